@@ -1,0 +1,11 @@
+"""The API that suites are written with. Every other name in this package is private.
+
+Importing it loads neither torch nor Hypothesis, so that `harness report` starts quickly.
+"""
+
+from harness.suite.binding import Binding, Unsupported, lookup
+from harness.suite.op import Args, Deep, Op, Workload
+from harness.suite.tensors import Data, Floats, Ints
+
+__all__ = ["Args", "Binding", "Data", "Deep", "Floats", "Ints", "Op", "Unsupported", "Workload", "lookup"]
+__version__ = "0.1.0"

@@ -1,0 +1,99 @@
+"""A binding: how one package spells the ops."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Unsupported(Exception):
+    """Raised by a binding when this release lacks the op, or cannot express these arguments."""
+
+
+def lookup(*paths: str) -> Any:
+    """The first of these dotted paths that the release has; `Unsupported` if it has none."""
+    for path in paths:
+        parts = path.split(".")
+        # The shortest module wins, since that is how `package.name.name` resolves for a user.
+        for split in range(1, len(parts) + 1):
+            module = ".".join(parts[:split])
+            try:
+                found = importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                if error.name != module:
+                    raise  # The module is there, and one of its own imports is broken.
+                break
+            for name in parts[split:]:
+                found = getattr(found, name, None)  # type: ignore[assignment]
+            if callable(found):
+                return found
+    raise Unsupported(f"it has no {paths[0]}")
+
+
+@dataclass(frozen=True)
+class Shim:
+    """A change to a release that lets it run here. Every report lists the shims that were used."""
+
+    reason: str
+    apply: Callable[[], None]
+    cpu_only: bool
+    before_import: bool
+
+
+@dataclass(eq=False)
+class Binding:
+    """How one package spells the ops. Several bindings of one package add up."""
+
+    package: str
+    """The distribution's name."""
+    _: KW_ONLY
+    module: str | None = None
+    """The name that it is imported by, where the release's own files do not make that plain."""
+    default: bool = False
+    """Whether a bare version such as `1.10.2` means this package when nothing else says."""
+    build_requires: Sequence[str] = ()
+    """What its sdists need in order to build and do not declare."""
+    calls: dict[str, Callable[..., Any]] = field(default_factory=dict, init=False, repr=False)
+    shims: list[Shim] = field(default_factory=list, init=False, repr=False)
+    forms: dict[str, Callable[[], AbstractContextManager[Any]]] = field(
+        default_factory=dict, init=False, repr=False
+    )
+
+    def op(self, name: str) -> Callable[[F], F]:
+        """Declare how the package computes an op.
+
+        The function runs in the release's process, gets the oracle's arguments, and returns what the
+        oracle returns. It may instead do its set-up and return a function of no arguments that makes
+        the call: then only that function is timed. Import the package inside it, or use `lookup`.
+        """
+
+        def declare(function: F) -> F:
+            self.calls[name] = function
+            return function
+
+        return declare
+
+    def shim(self, reason: str, *, cpu_only: bool = True, before_import: bool = False) -> Callable[[F], F]:
+        """Declare a function that changes the release so that it can run, such as lifting a GPU check."""
+
+        def declare(function: F) -> F:
+            self.shims.append(Shim(reason, function, cpu_only, before_import))
+            return function
+
+        return declare
+
+    def form(self, name: str) -> Callable[[F], F]:
+        """Declare a second code path of this binding's ops, which is then checked on every input class.
+
+        The function returns a context manager that selects the path. It raises `Unsupported` where the
+        path does not exist.
+        """
+
+        def declare(function: F) -> F:
+            self.forms[name] = function
+            return function
+
+        return declare

@@ -1,0 +1,96 @@
+"""An op: the one declaration that drives comparisons, property tests, benchmarks and replays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+Args = dict[str, Any]
+"""Keyword arguments as plain data: None, bools, numbers, strings, tensor descriptions, and lists,
+tuples and dicts of those. The oracle and the binding get them with real tensors in place."""
+
+ASPECTS = ("forward", "backward")
+DTYPES = ("float32", "float16", "bfloat16", "float64")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A size to time: `params` go to the op's `workload` function."""
+
+    name: str
+    params: Mapping[str, Any]
+    _: KW_ONLY
+    dtype: str = "float32"
+    large: bool = False
+    """Runs on a GPU only. The others must be small enough for Triton's interpreter."""
+
+
+@dataclass(frozen=True)
+class Deep:
+    """A small case that `--deep` stacks along dimension 0 until a tensor passes 2**31 elements.
+
+    Stacking the arguments named in `stacked` must stack every output in the same way. Use an odd
+    size, so that an address that wrapped around cannot land on a copy of the right value.
+    """
+
+    args: Args
+    stacked: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Op:
+    """What an op computes, on which inputs, and what it promises."""
+
+    name: str
+    cases: SearchStrategy[Args]
+    """Ordinary arguments. They should shrink towards the smallest call that does real work."""
+    oracle: Callable[..., Any] | None = None
+    """Plain dense torch that works in any dtype: it runs in float64 for the truth, and in the case's
+    dtype for the error that plain torch makes. Gradients come from autograd. It returns a tensor, a
+    plain value, or a tuple or dict of those; a NaN in it means "unspecified". Without an oracle the
+    old release is the reference for the new one."""
+    _: KW_ONLY
+    classes: Mapping[str, SearchStrategy[Args]] = field(default_factory=dict)
+    """Further input classes by name ("empty layout"). Each is always visited and judged apart."""
+    refuses: Mapping[str, SearchStrategy[Args]] = field(default_factory=dict)
+    """Invalid inputs by name. The right outcome is an error."""
+    exact: Sequence[str] = ()
+    """The aspects ("forward", "backward") that only move data and must be exact."""
+    overwrites: Sequence[str] = ()
+    """Arguments that the op may write to; "gradient" stands for the upstream gradients."""
+    dtypes: Sequence[str] = ("float32", "float16", "bfloat16")
+    """The first is the ordinary one."""
+    tf32: bool = False
+    """Whether float32 products may be rounded to tf32."""
+    nonfinite: bool = False
+    """Whether the oracle defines the result for infinite and NaN inputs."""
+    observe: Callable[..., Any] | None = None
+    """`observe(result, **args)` reduces the oracle's and the binding's result to what is compared."""
+    workload: Callable[..., Args] | None = None
+    """Builds the arguments for a `Workload` from its `params`."""
+    workloads: Sequence[Workload] = ()
+    least_work: Callable[..., tuple[int, int]] | None = None
+    """`least_work(aspect, **args)`: the fewest bytes moved and floating-point operations, given real
+    tensors. By default every input is read once, every output written once, and arithmetic is free."""
+    deep: Deep | None = None
+
+    def __post_init__(self) -> None:
+        strategies = [self.cases, *self.classes.values(), *self.refuses.values()]
+        if not all(hasattr(strategy, "flatmap") for strategy in strategies):
+            raise ValueError(
+                f"Op {self.name!r}: cases, classes and refuses take Hypothesis strategies; "
+                "call a @composite function to get one"
+            )
+        for argument, given, known in (("exact", self.exact, ASPECTS), ("dtypes", self.dtypes, DTYPES)):
+            if not set(given) <= set(known):
+                raise ValueError(f"Op {self.name!r}: {argument}={given!r} must be a list out of {known}")
+        if not self.dtypes:
+            raise ValueError(f"Op {self.name!r}: dtypes is empty; name at least one of {DTYPES}")
+        if isinstance(self.overwrites, str):
+            raise ValueError(f"Op {self.name!r}: overwrites takes a list, such as [{self.overwrites!r}]")
+        if self.workloads and self.workload is None:
+            raise ValueError(f"Op {self.name!r}: workloads need a workload function to build their arguments")
