@@ -1,4 +1,4 @@
-"""The two conversions that let every oracle be written on dense tensors."""
+"""The conversions that let every oracle be written on dense tensors."""
 
 from torch import Tensor
 
@@ -15,3 +15,10 @@ def pack(x: Tensor, layout: Tensor, block: int) -> Tensor:
     """The blocks of the dense tensor `x` where `layout` is set."""
     batches, rows, columns = layout.shape
     return x.reshape(batches, rows, block, columns, block).transpose(2, 3)[layout.bool()]
+
+
+def lone_elements(x: Tensor) -> Tensor:
+    """The blocks `x` with zeros everywhere but in their bottom left corner."""
+    result = x.new_zeros(x.shape)
+    result[:, -1, 0] = x[:, -1, 0]
+    return result

@@ -120,10 +120,10 @@ def miscounted(cases: st.SearchStrategy[Args], name: str = "x") -> dict[str, st.
     return {"wrong block count": cases.map(add_block)}
 
 
-def sizes(**params: Any) -> list[Workload]:
+def sizes(small: Sequence[int] = (2, 2, 4), **params: Any) -> list[Workload]:
     """The two standard workloads. The large one holds 0.5 GB of float32, far more than any cache."""
     return [
-        Workload("small", {"shape": [2, 2, 4], "density": 0.5, "block": 32, **params}),
+        Workload("small", {"shape": list(small), "density": 0.5, "block": 32, **params}),
         Workload("large", {"shape": [16, 64, 64], "density": 0.5, "block": 64, **params}, large=True),
     ]
 
