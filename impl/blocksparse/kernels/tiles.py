@@ -11,7 +11,7 @@ from torch import Tensor
 LARGEST_TILE = 64
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constants: Any) -> None:
+def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **constants: Any) -> None:
     """Run on a one-dimensional grid, the only one that may pass 65535, on the device of `first`."""
     if not programs:
         return
