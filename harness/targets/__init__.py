@@ -1,0 +1,1 @@
+"""From "1.10.2", a wheel, a folder or a git ref to an installed, cached release."""

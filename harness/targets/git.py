@@ -1,0 +1,125 @@
+"""Reads git repositories. Nothing here changes a checkout, its index or its refs."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness.errors import HarnessError, UsageError
+from harness.targets.index import without_credentials
+
+
+class GitFailed(HarnessError):
+    pass
+
+
+def git(folder: Path, *arguments: str, **environment: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            env={**os.environ, "GIT_TERMINAL_PROMPT": "0", **environment},
+            check=False,
+        )
+    except FileNotFoundError:
+        raise GitFailed("git is not installed. Install it, or name the targets as folders.") from None
+    if done.returncode:
+        raise GitFailed(without_credentials(done.stderr.strip()))
+    return done.stdout.rstrip("\n")
+
+
+def _deepen(folder: Path) -> str:
+    if git(folder, "rev-parse", "--is-shallow-repository") != "true":
+        return ""
+    return (
+        " This clone is shallow. Run: git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'"
+        " (with actions/checkout, set fetch-depth: 0)."
+    )
+
+
+def _require_repository(folder: Path) -> None:
+    try:
+        git(folder, "rev-parse", "--git-dir")
+    except GitFailed as failure:
+        raise UsageError(f"Run this in a git repository, or name two targets. ({failure})") from None
+
+
+def commit_of(folder: Path, ref: str) -> str:
+    _require_repository(folder)
+    try:
+        return git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    except GitFailed:
+        raise HarnessError(
+            f"This repository has no branch, tag or commit {ref!r}.{_deepen(folder)}"
+        ) from None
+
+
+def merge_base(folder: Path) -> str:
+    """Where the current branch left the branch that it will be merged into."""
+    _require_repository(folder)
+    branches = ["origin/HEAD", "origin/main", "origin/master", "main", "master"]
+    if named := os.environ.get("GITHUB_BASE_REF") or os.environ.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"):
+        branches = [f"origin/{named}", named]
+    for branch in branches:
+        try:
+            return git(folder, "merge-base", "--end-of-options", branch, "HEAD")
+        except GitFailed:
+            continue
+    advice = _deepen(folder) or " Name the base yourself: harness gate git:BRANCH ."
+    raise HarnessError(f"No merge base with {' or '.join(branches)} was found.{advice}")
+
+
+def export(folder: Path, commit: str, tree: Path) -> None:
+    """Write the files that `folder` has at `commit` into `tree`, with those of checked-out submodules."""
+    top = Path(git(folder, "rev-parse", "--show-toplevel"))
+    inside = f"{commit}:{git(folder, 'rev-parse', '--show-prefix')}"
+    with tempfile.TemporaryDirectory() as scratch:
+        # An index of our own. `git archive` would drop whatever is marked export-ignore.
+        index = str(Path(scratch, "index"))
+        git(top, "read-tree", "--no-sparse-checkout", inside, GIT_INDEX_FILE=index)
+        git(top, "checkout-index", "--all", f"--prefix={tree}/", GIT_INDEX_FILE=index)
+    for entry in git(top, "ls-tree", "-r", "-z", inside).split("\0"):
+        if entry.startswith("160000"):
+            details, name = entry.split("\t", 1)
+            if (folder / name / ".git").exists():
+                export(folder / name, details.split()[2], tree / name)
+
+
+def fetch(url: str, ref: str, folder: Path) -> str:
+    """Fetch `ref` into a new repository in `folder`, and return its commit."""
+    git(folder, "init", "--quiet")
+    try:
+        try:
+            git(folder, "fetch", "--quiet", "--depth=1", "--end-of-options", url, ref)
+            return commit_of(folder, "FETCH_HEAD")
+        except GitFailed:  # Servers only hand out names and whole hashes.
+            git(
+                folder,
+                "fetch",
+                "--quiet",
+                "--tags",
+                "--end-of-options",
+                url,
+                "+refs/heads/*:refs/remotes/o/*",
+            )
+            return commit_of(folder, ref)
+    except GitFailed as failure:
+        raise HarnessError(f"Could not fetch {ref} from {without_credentials(url)}: {failure}") from None
+
+
+def working_files(folder: Path) -> list[Path] | None:
+    """The tracked and the untracked files that git does not ignore; None if git knows none here."""
+    try:
+        listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    except GitFailed:
+        return None
+    files: list[Path] = []
+    for path in (folder / name for name in listed.split("\0") if name):
+        if (path / ".git").exists():
+            files += working_files(path) or []
+        elif path.is_file():
+            files.append(path)
+    return files or None

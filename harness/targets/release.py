@@ -1,0 +1,38 @@
+"""An installed target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Release:
+    package: str
+    label: str
+    """What the report calls it: `1.10.2`, `git:main`, `impl`. Never a path or a URL."""
+    version: str
+    root: Path
+    """The folder that holds the importable package."""
+    module: str
+    in_place: bool = False
+    """It lives among other packages rather than in the cache, so `root` is not its alone."""
+    dependencies: tuple[Path, ...] = ()
+    requires: tuple[str, ...] = ()
+    requires_python: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.label if self.label == self.package else f"{self.package} {self.label}"
+
+    def files(self) -> dict[str, Path]:
+        """Its own files, by their path under `root`."""
+        top = self.module.split(".")[0]
+        found = (
+            [*(self.root / top).rglob("*"), self.root / f"{top}.py"]
+            if self.in_place
+            else self.root.rglob("*")
+        )
+        return {
+            path.relative_to(self.root).as_posix(): path
+            for path in sorted(found)
+            if path.is_file() and "__pycache__" not in path.parts
+        }

@@ -1,0 +1,68 @@
+"""What the user typed for a target."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
+from harness.errors import UsageError
+
+_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
+_FORMS = (
+    "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, "
+    "git:REF, git+URL@REF, installed or impl."
+)
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: Literal["index", "archive", "folder", "git", "installed", "impl"]
+    package: str | None = None
+    """The distribution, where the text itself names it."""
+    wanted: str = ""
+    """A version specifier (empty for the latest), or a git ref."""
+    place: str = ""
+    """A path, or a git URL."""
+
+
+def parse_target(text: str) -> Spec:
+    text = text.strip()
+    if (word := text.lower()) in ("impl", "installed", "latest"):
+        return {"impl": Spec("impl", "impl"), "installed": Spec("installed"), "latest": Spec("index")}[word]
+    if text.startswith("git:") and not text.startswith("git://"):
+        return _git("", text.removeprefix("git:"))
+    if text.startswith("git+"):
+        # The ref follows the first @ of the path; one before that belongs to the user name.
+        parts = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*|[^@]*@[^@:/]*:[^@]*|[^@]*)(?:@(.*))?", text)
+        assert parts
+        return _git(parts[1], "HEAD" if parts[2] is None else parts[2])
+    try:
+        return Spec("index", wanted=f"=={Version(text)}")
+    except InvalidVersion:
+        pass
+    path = Path(text).expanduser()
+    if text and path.is_dir():
+        return Spec("folder", place=str(path.resolve()))
+    if word.endswith(_ARCHIVES):
+        if not path.is_file():
+            raise UsageError(f"There is no file {text}.")
+        name = re.match(r"(.+?)-\d", path.name)
+        return Spec("archive", name[1] if name else None, place=str(path.resolve()))
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        problem = f"There is no folder {text}." if "/" in text else f"{text!r} is not a target."
+        raise UsageError(f"{problem} {_FORMS}") from None
+    # A bare word is more often a typo or a branch than a package, and installing it would run its code.
+    if not requirement.specifier or requirement.url:
+        raise UsageError(f"{text!r} is not a target. {_FORMS}")
+    return Spec("index", requirement.name, str(requirement.specifier))
+
+
+def _git(url: str, ref: str) -> Spec:
+    if not ref or ref.startswith("-") or url.startswith("-"):
+        raise UsageError("A git target needs a branch, tag or commit, as in git:main or git+URL@v1.2.")
+    return Spec("git", wanted=ref, place=url)

@@ -1,0 +1,80 @@
+"""Source trees on disk: which files count, and which package they hold."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.errors import UsageError
+from harness.targets import git
+
+MAX_FILES = 100_000
+_NOT_PACKAGES = {
+    "tests",
+    "test",
+    "docs",
+    "examples",
+    "benchmarks",
+    "scripts",
+    "bin",
+    "setup",
+    "conftest",
+    "noxfile",
+}
+
+
+def source_files(folder: Path) -> list[Path]:
+    found = git.working_files(folder)
+    if found is None:
+        found = []
+        for parent, folders, names in os.walk(folder):
+            folders[:] = [
+                name
+                for name in folders
+                if not (name.startswith(".") or name == "__pycache__" or name.endswith(".egg-info"))
+                and not Path(parent, name, "pyvenv.cfg").exists()
+                and not (name == "build" and Path(parent) == folder)
+            ]
+            found += [path for name in names if (path := Path(parent, name)).is_file()]
+            if len(found) > MAX_FILES:
+                raise UsageError(
+                    f"{folder} holds more than {MAX_FILES} files. Name the project's own folder."
+                )
+    # Earlier reports are no part of a release, and would make every run look like a new one.
+    reports = {path.parent for path in found if path.name == "report.json" and path.parent != folder}
+    reports = {path for path in reports if not (path / "__init__.py").exists()}
+    return sorted({p for p in found if "__pycache__" not in p.parts and reports.isdisjoint(p.parents)})
+
+
+def fingerprint(base: Path, files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as content:
+            digest.update(
+                bytes(path.relative_to(base)) + b"\0" + hashlib.file_digest(content, "sha256").digest()
+            )
+    return digest.hexdigest()
+
+
+def copy_files(base: Path, files: list[Path], tree: Path) -> None:
+    for path in files:
+        (copy := tree / path.relative_to(base)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+
+
+def importable_names(root: Path) -> list[str]:
+    names = [path.stem for path in root.glob("*.py")]
+    names += [path.name for path in root.iterdir() if path.is_dir() and any(path.rglob("*.py"))]
+    return sorted(
+        name for name in names if name.isidentifier() and name not in _NOT_PACKAGES and name[0] != "_"
+    )
+
+
+def module_of(root: Path, package: str) -> str | None:
+    """The name that a distribution is imported by, if its files make that plain."""
+    names = importable_names(root)
+    same = [name for name in names if canonicalize_name(name) == canonicalize_name(package)]
+    packages = [name for name in names if (root / name / "__init__.py").is_file()]
+    return next((found[0] for found in (same, packages, names) if len(found) == 1), None)
