@@ -1,0 +1,144 @@
+"""A case, the input class that it belongs to, and its JSON form."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from harness.suite.op import Args
+from harness.suite.tensors import Data, Floats, Ints, TensorSpec
+
+ORDINARY = "ordinary"
+_SPECS = {"floats": Floats, "ints": Ints, "data": Data}
+
+
+@dataclass(frozen=True)
+class InputClass:
+    """How a case departs from the ordinary one. An empty field is the ordinary choice."""
+
+    kind: str = ""
+    """One of the op's own `classes` or `refuses`."""
+    dtype: str = ""
+    values: str = ""
+    inputs: str = ""
+    """The memory layout of the inputs."""
+    gradient: str = ""
+    """The memory layout of the upstream gradients."""
+    mode: str = ""
+    """The circumstances of the call."""
+    form: str = ""
+    """One of the binding's other code paths."""
+
+    @property
+    def factors(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    @property
+    def name(self) -> str:
+        prefixes = {"inputs": "input ", "gradient": "gradient "}
+        return ", ".join(prefixes.get(name, "") + value for name, value in self.factors.items()) or ORDINARY
+
+    def without(self, factor: str) -> "InputClass":
+        return dataclasses.replace(self, **{factor: ""})
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    args: Args
+    input_class: InputClass
+    dtype: str
+    seed: int
+    config: int = 0
+    """Which of a kernel's autotune configurations to run."""
+
+    @property
+    def key(self) -> str:
+        return json.dumps(self.to_json(), sort_keys=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "args": encode(self.args), "input_class": self.input_class.factors}
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "Case":
+        return Case(
+            **{**data, "args": decode(data["args"]), "input_class": InputClass(**data["input_class"])}
+        )
+
+
+def encode(value: Any) -> Any:
+    """Plain data as strict JSON. Whatever JSON cannot tell apart becomes a one-key object."""
+    if isinstance(value, TensorSpec):
+        defaults = {field.name: field.default for field in dataclasses.fields(value)}
+        given = {name: encode(item) for name, item in vars(value).items() if item != defaults[name]}
+        return {"$" + type(value).__name__.lower(): given}
+    if isinstance(value, tuple):
+        return {"$tuple": [encode(item) for item in value]}
+    if isinstance(value, list):
+        return [encode(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) and key[:1] != "$" for key in value):
+        return {key: encode(item) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": repr(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise TypeError(f"a case holds plain data and Floats, Ints or Data, not {type(value).__name__}")
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    items = {key: decode(item) for key, item in value.items()}
+    match list(items.items()):
+        case [("$tuple", content)]:
+            return tuple(content)
+        case [("$float", content)]:
+            return float(content)
+        case [(tag, content)] if tag[:1] == "$":
+            return _SPECS[tag[1:]](**content)
+    return items
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Everything in nested containers, each with a path such as `steps.2.grad`."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, f"{path}.{key}" if path else str(key))
+    else:
+        yield path, value
+
+
+def specs(args: Args) -> dict[str, TensorSpec]:
+    return {path: value for path, value in leaves(args) if isinstance(value, TensorSpec)}
+
+
+def substitute(value: Any, make: Callable[[str, TensorSpec], Any], path: str = "") -> Any:
+    """The same containers with `make(path, spec)` in place of each tensor description."""
+    prefix = f"{path}." if path else ""
+    if isinstance(value, TensorSpec):
+        return make(path, value)
+    if isinstance(value, dict):
+        return {key: substitute(item, make, prefix + key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(substitute(item, make, f"{prefix}{index}") for index, item in enumerate(value))
+    return value
+
+
+def describe(case: Case) -> str:
+    """A case in one line, for people."""
+
+    def show(_: str, spec: TensorSpec) -> Any:
+        if isinstance(spec, Data):
+            return spec.values
+        return _Verbatim(f"{spec.dtype or case.dtype}[{', '.join(map(str, spec.shape))}]")
+
+    return ", ".join(f"{name}={value!r}" for name, value in substitute(case.args, show).items())
+
+
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,98 @@
+"""Turns a case into tensors, and results into named tensors."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from harness.cases.case import Case, leaves, specs
+from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters
+from harness.cases.values import VALUE_CLASSES
+from harness.suite.op import Op
+from harness.suite.tensors import Data, Floats, Ints, TensorSpec
+
+Tensors = dict[str, torch.Tensor]
+
+
+def seed_for(seed: int, name: str) -> int:
+    return zlib.crc32(f"{seed}/{name}".encode())
+
+
+def input_values(case: Case, device: str = "cpu") -> Tensors:
+    """The values of each tensor argument, by path, before any memory layout."""
+    return {path: _values(case, path, spec, device) for path, spec in specs(case.args).items()}
+
+
+def _values(case: Case, path: str, spec: TensorSpec, device: str) -> torch.Tensor:
+    dtype = getattr(torch, spec.dtype or case.dtype)
+    if isinstance(spec, Data):
+        literal = torch.tensor(spec.values, dtype=dtype, device=device)
+        return literal if spec.shape is None else literal.reshape(tuple(spec.shape))
+    generator = torch.Generator(device).manual_seed(seed_for(case.seed, path))
+    if isinstance(spec, Ints):
+        count = spec.among if isinstance(spec.among, int) else len(spec.among)
+        picks = torch.randint(count, tuple(spec.shape), generator=generator, device=device)
+        among = picks if isinstance(spec.among, int) else torch.tensor(spec.among, device=device)[picks]
+        return among.to(dtype)
+    # On a GPU these are timing inputs, where float64 would only cost memory.
+    precision = torch.float64 if device == "cpu" else torch.float32
+    drawn = torch.randn(tuple(spec.shape), generator=generator, dtype=precision, device=device)
+    if case.input_class.values and spec.extremes:
+        drawn = VALUE_CLASSES[case.input_class.values](drawn, dtype)
+    drawn = drawn.mul_(spec.std).add_(spec.mean)
+    return (drawn.abs_() if spec.positive else drawn).to(dtype)
+
+
+def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed_for(case.seed, f"gradient of {name}"))
+    return torch.randn(output.shape, generator=generator, dtype=torch.float64).to(getattr(torch, case.dtype))
+
+
+def input_layouts(op: Op, case: Case) -> dict[str, Layout]:
+    """The inputs that this case puts in another memory layout."""
+    if not (name := case.input_class.inputs):
+        return {}
+    return {
+        path: INPUT_LAYOUTS[name]
+        for path, spec in specs(case.args).items()
+        if not isinstance(spec, Data) and spec.strided and alters(INPUT_LAYOUTS[name], spec.shape)
+        # No op can write its result to elements that share an address.
+        if not (name == "expanded" and may_overwrite(op, path))
+    }
+
+
+def gradient_layouts(case: Case, gradients: Tensors) -> dict[str, Layout]:
+    layout = GRADIENT_LAYOUTS.get(case.input_class.gradient)
+    return {name: layout for name, values in gradients.items() if layout and alters(layout, values.shape)}
+
+
+def arranged(values: Tensors, layouts: Mapping[str, Layout], fill: float = 0) -> Tensors:
+    """Fresh copies of these values, each in its layout. The gaps of float tensors hold `fill`."""
+    return {
+        name: layouts[name](t.clone(), fill if t.is_floating_point() else 0) if name in layouts else t.clone()
+        for name, t in values.items()
+    }
+
+
+def may_overwrite(op: Op, path: str) -> bool:
+    return path.split(".")[0] in op.overwrites
+
+
+def differentiable(case: Case) -> list[str]:
+    return [path for path, spec in specs(case.args).items() if isinstance(spec, Floats) and spec.grad]
+
+
+def named_outputs(result: Any) -> Tensors:
+    """A result as tensors by name. Numbers become tensors, and text its bytes."""
+    outputs = {}
+    for path, value in leaves(result if isinstance(result, dict) else {"output": result}):
+        if isinstance(value, str):
+            value = torch.tensor(list(value.encode()), dtype=torch.uint8)
+        elif isinstance(value, int | float):
+            value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
+        if isinstance(value, torch.Tensor):
+            outputs[path] = value
+        elif value is not None:
+            raise TypeError(f"a result holds tensors, numbers and text, not {type(value).__name__}")
+    return outputs

@@ -1,0 +1,77 @@
+"""Poisoned allocations and guard bands, which make a stray access show in the result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.worker.dispatch import UNINITIALISED, OperatorHook
+
+_FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
+_ALIGNMENT = 512  # torch's CUDA allocator gives this much, and Triton specialises on alignment.
+_WIDEST_BAND = 1 << 22
+# As a float of any width, 0xFF bytes are a NaN and 0x7B bytes are huge. One of the two gets through
+# anything that swallows the other: a NaN-skipping maximum, or a product with zero.
+POISONS = (0xFF, 0x7B)
+
+
+@dataclass(frozen=True)
+class _Banded:
+    name: str
+    before: torch.Tensor
+    after: torch.Tensor
+
+
+class Guards(OperatorHook):
+    """While active, every tensor that the release allocates is poisoned and has a band on each side."""
+
+    def __init__(self, device: str, fresh: int, outside: int) -> None:
+        super().__init__(device)
+        self._device = device
+        self._fresh, self._outside = POISONS[fresh], POISONS[outside]
+        self._banded: list[_Banded] = []
+
+    @property
+    def gap_value(self) -> float:
+        """What the gaps of a strided float tensor hold."""
+        return float("nan") if self._outside == POISONS[0] else 60000.0
+
+    def protect(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """A copy on the device with the same strides, whose storage is exactly as large and has bands."""
+        size = tensor.untyped_storage().nbytes()
+        if not size:
+            return tensor.to(self._device)
+        # As wide as the tensor would be if it were dense: a wrong stride reaches about that far.
+        band = -(-min(max(size, tensor.nbytes, 4096), _WIDEST_BAND) // _ALIGNMENT) * _ALIGNMENT
+        whole = torch.full((size + 2 * band,), self._outside, dtype=torch.uint8, device=self._device)
+        whole[band:-band] = storage_bytes(tensor)
+        self._banded.append(_Banded(name, whole[:band], whole[-band:]))
+        storage = whole.untyped_storage()[band : band + size]
+        empty = torch.empty(0, dtype=tensor.dtype, device=self._device)
+        return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        name = operator.overloadpacket.__name__
+        if name not in UNINITIALISED and name not in _FILLED:
+            return result
+        plain = type(result) is torch.Tensor and result.layout == torch.strided and "out" not in kwargs
+        if not plain or result.device.type != self._device or not result.numel():
+            return result
+        if name in UNINITIALISED:
+            storage_bytes(result).fill_(self._fresh)
+        return self.protect(f"a new tensor of shape {list(result.shape)}", result)
+
+    def breached(self) -> str | None:
+        """The first tensor whose bands were written to since the last time that this was asked."""
+        found = None
+        for banded in self._banded:
+            if bool((torch.cat([banded.before, banded.after]) != self._outside).any()):
+                found = found or banded.name
+                banded.before.fill_(self._outside)
+                banded.after.fill_(self._outside)
+        return found
+
+
+def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """All of a tensor's storage as bytes, sharing its memory but not its version counter."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

@@ -1,0 +1,46 @@
+"""Imports the release that was asked for, and proves it."""
+
+import importlib
+import importlib.machinery
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+
+class _OnlyFrom:
+    """Serves a release's top-level names from its own folder, whatever else is installed."""
+
+    def __init__(self, root: Path, names: set[str]) -> None:
+        self.root, self.names = root, names
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self.names:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, [str(self.root)])
+        if spec is None:
+            raise ModuleNotFoundError(f"the release has no module named {name!r}", name=name)
+        if spec.origin is None:  # A namespace package would otherwise merge with other copies.
+            spec.submodule_search_locations = [str(self.root / name)]
+        return spec
+
+
+def prefer(root: Path, module: str, on_path: bool) -> None:
+    names = {module.split(".")[0]}
+    if on_path:
+        sys.path.insert(0, str(root))
+        # The harness installs these two names, and a project may well have folders of its own so named.
+        names |= {name for name in ("impl", "suites") if (root / name).is_dir()}
+    sys.meta_path.insert(0, _OnlyFrom(root, names))
+
+
+def import_proven(root: Path, module: str) -> None:
+    importlib.import_module(module)
+    for name, loaded in list(sys.modules.items()):
+        file = vars(loaded).get("__file__") if f"{name}.".startswith(f"{module}.") and loaded else None
+        # A package may publish another library's module under its own name; that one keeps its `__name__`.
+        foreign = name != module and file and loaded.__name__ != name
+        if file and not foreign and Path(file).is_absolute() and not Path(file).is_relative_to(root):
+            raise ImportError(f"{name} was imported from {file}, which is not the release that was asked for")

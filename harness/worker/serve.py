@@ -1,0 +1,176 @@
+"""A worker's life: import the release, then answer requests until the main process hangs up."""
+
+import contextlib
+import functools
+import gc
+import os
+import random
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from harness.cases.case import Case
+from harness.errors import UsageError
+from harness.suite.binding import Shim, Unsupported
+from harness.suite.loading import Suites, load_suites, suite_mistake
+from harness.worker import device, importing, wire
+from harness.worker.calls import run_case
+from harness.worker.session import HAS_TRITON, NO_TRITON, Session, lacks_triton
+from harness.worker.timing import Bench
+
+_SLOW_IMPORTS = ("torch._dynamo",)
+_suites: list[Suites] = []
+
+
+def preload(suites: Sequence[Path]) -> None:
+    """Runs once, in the launcher."""
+    _suites.append(load_suites(suites))
+    if HAS_TRITON:
+        import triton.runtime.interpreter  # noqa: F401
+    # Autograd imports this on the first backward pass that is given a gradient.
+    import torch.fx.experimental.symbolic_shapes  # noqa: F401
+
+    gc.freeze()
+
+
+def serve(channel: socket.socket) -> None:
+    order = wire.receive(channel)
+    try:
+        session, facts = _import_release(order)
+    except UsageError as error:
+        wire.send(channel, {"mistake": str(error)})
+        return
+    except BaseException as error:
+        wire.send(channel, {"broken": f"{type(error).__name__}: {error}"[:500]})
+        return
+    wire.send(channel, facts)
+    requests = _Requests(session, channel)
+    while True:
+        try:
+            request, arguments = wire.receive(channel)
+        except EOFError:
+            return
+        try:
+            reply = getattr(requests, request)(**arguments)
+        except UsageError as error:
+            reply = {"mistake": str(error)}
+        except (Exception, SystemExit) as error:
+            reply = {"failed": session.classify(error), "spoilt": True}
+        wire.send(channel, reply)
+
+
+def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
+    root, module, on_cpu = Path(order["root"]), order["module"], order["device"] == "cpu"
+    if (core := order.get("core")) is not None:
+        os.sched_setaffinity(0, {core})
+    if seed := order.get("scatter"):
+        _scatter_heap(seed)
+    if cache := order.get("compile_cache"):
+        os.environ["TRITON_CACHE_DIR"] = cache
+    if HAS_TRITON:
+        from harness.worker import autotuning
+        from harness.worker.interpreter import launch
+
+        autotuning.install(interpreted=on_cpu)
+        if on_cpu:
+            launch.install()
+    package = _suites[0].package(order["package"])
+    shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
+    slow = [name for name in _SLOW_IMPORTS if name not in sys.modules]
+    importing.prefer(root, module, order["on_path"])
+    gap = ""
+    try:
+        _apply([shim for shim in shims if shim.before_import])
+        importing.import_proven(root, module)
+        _apply([shim for shim in shims if not shim.before_import])
+    except ModuleNotFoundError as error:
+        if not lacks_triton(error):
+            raise
+        gap = NO_TRITON
+    libraries = {"torch": str(torch.__version__), "numpy": numpy.__version__}
+    if HAS_TRITON:
+        libraries["triton"] = sys.modules["triton"].__version__
+    return Session(_suites[0], package, root, module, order["device"], gap), {
+        "libraries": libraries,
+        "shims": [shim.reason for shim in shims],
+        "slow_imports": [name for name in slow if name in sys.modules],
+    }
+
+
+def _apply(shims: list[Shim]) -> None:
+    for shim in shims:
+        try:
+            shim.apply()
+        except Unsupported:
+            continue  # This release has nothing for the shim to change.
+        except ImportError:
+            raise
+        except Exception as error:
+            raise suite_mistake(error, _suites[0].paths) from error
+
+
+@functools.cache  # Keeps the blocks alive.
+def _scatter_heap(seed: int) -> list[bytes]:
+    """Forked workers would lay out their objects alike, and repeat the same luck in every round."""
+    chance = random.Random(seed)
+    blocks = [
+        bytes(chance.randrange(2 ** chance.randrange(4, 16))) for _ in range(chance.randrange(200, 600))
+    ]
+    return chance.sample(blocks, len(blocks) // 2)
+
+
+class _Requests:
+    """One method for each thing that the main process can ask."""
+
+    def __init__(self, session: Session, channel: socket.socket) -> None:
+        self.session, self.channel = session, channel
+
+    def run(self, case: Any, inputs: Any, upstream: Any, poison: Any) -> dict[str, Any]:
+        def forward_done(outcome: Any) -> None:  # So that a crash in backward does not take it along.
+            wire.send(self.channel, {"partial": outcome.to_message()})
+
+        torch.manual_seed(case["seed"])
+        outcome = run_case(self.session, Case.from_json(case), inputs, upstream, poison, forward_done)
+        return {"outcome": outcome.to_message(), "spoilt": self.session.spoilt()}
+
+    def load(self, case: Any, aspect: str) -> dict[str, Any]:
+        self.unload()
+        loaded = Case.from_json(case)
+        self.form = contextlib.ExitStack()
+        self.form.enter_context(self.session.form(loaded))
+        self.bench = Bench(self.session, loaded, aspect)
+        return {}
+
+    def unload(self) -> dict[str, Any]:
+        if hasattr(self, "bench"):
+            del self.bench
+            self.form.close()
+            gc.collect()
+            if self.session.device == "cuda":
+                torch.cuda.empty_cache()
+        return {}
+
+    def profile(self) -> dict[str, Any]:
+        return self.bench.profile()
+
+    def wall(self, loops: int, on_device: bool) -> dict[str, Any]:
+        return {"seconds": self.bench.wall(loops, on_device)}
+
+    def start_clock(self) -> dict[str, Any]:
+        self.clock = device.DeviceClock()
+        return {}
+
+    def tick(self) -> dict[str, Any]:
+        self.clock.run(self.bench.call)
+        return {}
+
+    def stop_clock(self) -> dict[str, Any]:
+        return {"calls": self.clock.stop()}
+
+    def ceilings(self) -> dict[str, Any]:
+        return device.ceilings()

@@ -1,0 +1,113 @@
+"""The release as its worker holds it: imported, bound, and ready to be called."""
+
+import contextlib
+import dis
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from harness.cases.case import Case, substitute
+from harness.cases.tensors import Tensors
+from harness.suite.binding import Unsupported
+from harness.suite.loading import Package, Suites, suite_mistake
+from harness.worker.outcome import Gap, State
+from harness.worker.watch import WATCH
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+NO_TRITON = "it needs Triton, which is not installed here; run on Linux with `pip install triton`"
+_REFUSALS = (ValueError, TypeError, NotImplementedError, AssertionError, RuntimeError)
+
+
+def lacks_triton(error: BaseException) -> bool:
+    return not HAS_TRITON and isinstance(error, ModuleNotFoundError) and error.name == "triton"
+
+
+@dataclass(frozen=True)
+class Session:
+    suites: Suites
+    package: Package
+    root: Path
+    module: str
+    device: str
+    gap: str
+    """Why nothing at all can run here, if so."""
+
+    def prepare(self, case: Case, tensors: Tensors) -> Callable[[], Any]:
+        """The call that a case stands for. A binding without a set-up stage has then made it once."""
+        if self.gap:
+            raise Gap(self.gap)
+        binding, args = self.package.calls[case.op], substitute(case.args, lambda path, _: tensors[path])
+        first = [binding(**args)]
+        if callable(first[0]):
+            return first[0]
+        return lambda: first.pop() if first else binding(**args)
+
+    def form(self, case: Case) -> contextlib.AbstractContextManager[Any]:
+        return self.package.forms(case.op).get(case.input_class.form, contextlib.nullcontext)()
+
+    def synchronise(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def spoilt(self) -> bool:
+        """Whether a fault has ended the CUDA context, after which every call fails."""
+        try:
+            self.synchronise()
+        except RuntimeError:
+            return True
+        return False
+
+    def owns(self, file: str) -> bool:
+        return file.startswith(os.path.join(self.root, self.module.split(".")[0]))
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Record which of the release's functions run."""
+
+        def note(frame: FrameType, event: str, _: Any) -> None:
+            if event == "call":
+                WATCH.ran.add((frame.f_code.co_filename, frame.f_code.co_qualname))
+
+        sys.setprofile(note)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def ran(self) -> list[str]:
+        own = (f"{Path(file).relative_to(self.root)}::{name}" for file, name in WATCH.ran if self.owns(file))
+        return sorted(own)
+
+    def classify(self, error: BaseException) -> tuple[State, str]:
+        """Whose doing an exception is. A suite's own mistake is raised, since it is not an outcome."""
+        message = f"{type(error).__name__}: {error}".strip().removesuffix(":").split("\n")[0][:300]
+        if isinstance(error, Unsupported):
+            return "unsupported", str(error)
+        if isinstance(error, Gap):
+            return "gap", str(error)
+        if lacks_triton(error):
+            return "gap", NO_TRITON
+        if isinstance(error, torch.OutOfMemoryError):
+            return "raised", "OutOfMemoryError: out of memory"
+        frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+        file = frame.f_code.co_filename
+        if self.owns(file):
+            deliberate = dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("RAISE_VARARGS", "RERAISE")
+            return "refused" if deliberate and isinstance(error, _REFUSALS) else "raised", message
+        # Anything else in a binding, such as a TypeError, can be a break in the release's API.
+        if isinstance(error, NameError) and frame.f_globals["__name__"].startswith("_suite_"):
+            raise suite_mistake(error, self.suites.paths)
+        if self.device == "cpu" and any(sign in message for sign in _NEEDS_CUDA):
+            return "gap", f"it asks for a GPU ({message}); run on one, or declare a shim"
+        return "raised", message
+
+
+_NEEDS_CUDA = ("not compiled with CUDA", "No CUDA GPUs", "no NVIDIA driver", "active drivers")

@@ -1,0 +1,23 @@
+"""What one call did, as seen by the launch hooks. One call runs at a time, so there is one record."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Watch:
+    config: int | None = None
+    """The autotune configuration to force; None leaves the choice to the autotuner."""
+    configs: int = 1
+    interpreted: bool = False
+    ran: set[tuple[str, str]] = field(default_factory=set)
+    faults: dict[str, str] = field(default_factory=dict)
+    launches: int = 0
+    allocations: int = 0
+    loaded: int = 0
+    stored: int = 0
+
+    def reset(self, config: int | None = None) -> None:
+        vars(self).update(vars(Watch(config)))
+
+
+WATCH = Watch()
