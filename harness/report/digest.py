@@ -1,0 +1,373 @@
+"""What a reader is told, whatever the format: the answer in words, then findings folded into entries."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.report import metrics
+from harness.report.model import Cause, Finding, Report
+
+Tone = Literal["bad", "warning", "good", "plain"]
+_CONTROL = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Findings that say the same thing."""
+
+    label: str
+    tone: Tone
+    title: str
+    lines: list[str] = field(default_factory=list)
+    findings: Sequence[Finding] = ()
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that text from a package cannot drive a terminal or break XML."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def listed(items: Iterable[str], most: int | None = None, joint: str = ", ") -> str:
+    names = list(dict.fromkeys(items))
+    if most is not None and len(names) > most + 1:
+        return f"{joint.join(names[:most])} and {len(names) - most} more"
+    return joint.join(names)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def subject(report: Report) -> str:
+    sides = [side for side in (report.old, report.new) if side]
+    names = [
+        side.label if side.package in (report.package, side.label) else f"{side.package} {side.label}"
+        for side in sides
+    ]
+    text = " -> ".join(names) if names[0] == report.package else f"{report.package} {' -> '.join(names)}"
+    return f"{text} on {report.run.device_name}" if report.run.device_name else text
+
+
+def _alone(report: Report) -> bool:
+    return report.old is None or bool(report.old.broken)
+
+
+def _is_time(finding: Finding) -> bool:
+    return finding.measurement is not None and metrics.metric(finding.measurement.metric).unit == "seconds"
+
+
+def answer(report: Report) -> str:
+    if report.new.broken:
+        return "it does not build or import"
+
+    def ops(kinds: Sequence[str], status: str, timed: bool | None = None) -> set[str]:
+        return {
+            f.op
+            for f in report.findings
+            if f.kind in kinds and f.status == status and not f.waived and timed in (None, _is_time(f))
+        }
+
+    results, speed = ("numerics", "memory"), ("performance",)
+    slower, faster = ops(speed, "regressed", True), ops(speed, "improved", True)
+    parts = [
+        (
+            ops(results, "regressed"),
+            *(("is wrong", "are wrong") if _alone(report) else ("regressed", "regressed")),
+        ),
+        (slower, "got slower", "got slower"),
+        (ops(speed, "regressed") - slower, "does more work", "do more work"),
+        (ops(results, "fixed"), "was fixed", "were fixed"),
+        (ops(results, "pre-existing"), "has old bugs", "have old bugs"),
+        (faster, "got faster", "got faster"),
+        (ops(speed, "improved") - faster, "does less work", "do less work"),
+    ]
+    said = [
+        f"{counted(len(names), 'op')} {one if len(names) == 1 else many}"
+        for names, one, many in parts
+        if names
+    ]
+    if breaks := ops(("api",), "regressed"):
+        said.insert(bool(parts[0][0]), counted(len(breaks), "API break"))
+    if waived := sum(bool(f.waived) for f in report.findings):
+        said.append(f"{counted(waived, 'regression')} waived")
+    if report.verdict == "incomplete":
+        checked = any(f.cases or f.measurement for f in report.findings)
+        said.insert(0, "incomplete" if checked else "nothing could be checked")
+    elif report.verdict == "clean":
+        unchecked = report.run.checks and not report.run.ops
+        said.insert(
+            0,
+            "nothing is wrong"
+            if _alone(report)
+            else "no API break; no op was run"
+            if unchecked
+            else "no regression",
+        )
+    return ", ".join(said)
+
+
+def headline(report: Report) -> str:
+    return f"{subject(report)}: {answer(report)}"
+
+
+def entries(report: Report, everything: bool = False) -> list[Entry]:
+    """Most urgent first. Without `everything`, long lists are cut and harmless changes are counted."""
+    most = None if everything else 4
+
+    def pick(kinds: Sequence[str], status: str, waived: bool = False) -> list[Finding]:
+        return [
+            f for f in report.findings if f.kind in kinds and f.status == status and bool(f.waived) == waived
+        ]
+
+    results, speed = ("numerics", "memory"), ("performance",)
+    changed = pick(results, "changed")
+    unsure = [f for f in pick(speed, "inconclusive") if f.measurement and f.measurement.threshold is not None]
+    found = [Entry("BROKEN", "bad", report.new.broken)] if report.new.broken else []
+    found += [Entry("UNFINISHED", "warning", text) for text in report.unfinished]
+    found += [Entry("NOTE", "warning", text) for text in report.notices]
+    found += _results(
+        "WRONG" if _alone(report) else "REGRESSED", "bad", pick(results, "regressed"), most, detail=True
+    )
+    found += _api("API BREAK", "bad", pick(("api",), "regressed"), most and 8)
+    found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, "regressed"), everything)
+    found += _results("WAIVED", "warning", pick((*results, "api"), "regressed", waived=True), most)
+    found += _speed(("WAIVED", "WAIVED"), "warning", pick(speed, "regressed", waived=True), everything)
+    found += _results("WARNING", "warning", [f for f in changed if f.warning], most)
+    found += _results("FIXED", "good", pick(results, "fixed"), most, detail=everything)
+    found += _results("OLD BUG", "warning", pick(results, "pre-existing"), most, detail=everything)
+    found += _speed(("FASTER", "LESS WORK"), "good", pick(speed, "improved"), everything)
+    if everything:
+        found += _results("CHANGED", "plain", [f for f in changed if not f.warning], most)
+        found += _api("API", "plain", pick(("api",), "changed"), None)
+        found += _speed(("UNCLEAR", "UNCLEAR"), "plain", unsure, everything)
+    else:
+        found += _brief(
+            "CHANGED",
+            "other bits, dtypes or errors, and nothing newly wrong",
+            [f for f in changed if not f.warning],
+        )
+        found += _brief("API", "added, or changed without a break", pick(("api",), "changed"))
+        found += _brief("UNCLEAR", f"{counted(len(unsure), 'timing')} too noisy to call", unsure)
+    return found + _same(report, most) + _unchecked(report, most) + _source(report, most)
+
+
+def _where(findings: Sequence[Finding], most: int | None) -> str:
+    classes = [f.input_class for f in findings if f.input_class]
+    if "ordinary" in classes and most is not None:
+        others = len(set(classes)) - 1
+        return "on ordinary inputs" + (
+            f" and in {counted(others, 'other class', 'other classes')}" if others else ""
+        )
+    # A class that adds a factor to another one here says nothing more.
+    parts = {name: set(name.split(", ")) for name in classes}
+    plain = [
+        name for name in classes if most is None or not any(other < parts[name] for other in parts.values())
+    ]
+    return (
+        f"with {listed(plain, most, '; ' if any(', ' in name for name in plain) else ', ')}" if plain else ""
+    )
+
+
+def _results(
+    label: str, tone: Tone, findings: list[Finding], most: int | None, detail: bool = False
+) -> list[Entry]:
+    by_op: dict[tuple[str, str, str, str], list[Finding]] = defaultdict(list)
+    for f in findings:
+        by_op[
+            f.op, f.kind, f.aspect, f.summary.split(",")[0].split(" (")[0] if f.kind == "memory" else ""
+        ].append(f)
+    alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    for (op, *rest), group in by_op.items():
+        causes = frozenset((c.file, c.symbol) for f in group for c in f.cause)
+        alike[(*rest, _where(group, most), causes, group[0].waived, op if most is None else "")] += group
+    made = []
+    for group in sorted(alike.values(), key=lambda group: group[0].kind == "memory"):
+        first = min(group, key=lambda f: f.input_class != "ordinary")
+        where = _where([f for f in group if f.op == first.op], most)
+        title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if where else ''}{where}"
+        lines = [first.summary, *filter(None, [first.waived])]
+        if detail and first.case_text:
+            shown = (
+                first.case_text
+                if most is None or len(first.case_text) < 130
+                else first.case_text[:127] + "..."
+            )
+            lines.append(f"smallest case: {first.op}({shown})")
+        lines += _cause_lines([c for f in group for c in f.cause], most)
+        if detail and first.reproducer:
+            lines.append(f"reproduce: {first.reproducer}")
+        if most is None:
+            lines += [f"id: {f.id}" for f in group]
+        made.append(Entry(label, tone, title, lines, group))
+    return made
+
+
+def _cause_lines(causes: list[Cause], most: int | None) -> list[str]:
+    proven = [cause for cause in causes if cause.proven]
+    places = listed((f"{c.file}, {c.symbol}" for c in proven or causes), most and 2, "; ")
+    return [f"{'cause' if proven else 'suspects (unproven)'}: {places}"] if causes else []
+
+
+def _api(label: str, tone: Tone, findings: list[Finding], most: int | None) -> list[Entry]:
+    made = [Entry(label, tone, f"{f.op} {f.summary}", findings=[f]) for f in findings[:most]]
+    rest = findings[len(made) :]
+    return made + ([Entry(label, tone, f"and {len(rest)} more", findings=rest)] if rest else [])
+
+
+def _rank(finding: Finding) -> tuple[int, bool, float]:
+    """The most telling measurement first: by metric, then the forward pass, then the largest workload."""
+    measured, order = finding.measurement, list(metrics.METRICS)
+    if measured is None or measured.metric not in order:
+        return -1, False, 0.0
+    return order.index(measured.metric), finding.aspect != "forward", -measured.old
+
+
+def _speed(labels: tuple[str, str], tone: Tone, findings: list[Finding], everything: bool) -> list[Entry]:
+    by_op: dict[str, list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=_rank):
+        by_op[finding.op].append(finding)
+    made = []
+    for op, group in by_op.items():
+        first = group[0]
+        caveat = f", but {first.warning}" if first.warning else f": {first.waived}" if first.waived else ""
+        if everything:
+            title, lines = op + caveat, [f"{f.aspect}, {f.input_class}: {f.summary}" for f in group]
+        else:
+            said = metrics.change(first.measurement) if first.measurement else first.summary
+            title = f"{op}{'' if first.aspect == 'forward' else ', ' + first.aspect}: {said}{caveat}"
+            lines = (
+                [metrics.certainty(first.measurement)]
+                if first.measurement and tone == "bad" and _is_time(first)
+                else []
+            )
+        lines += _cause_lines([c for f in group for c in f.cause], None if everything else 4)
+        label = labels[0] if _is_time(first) or not first.measurement else labels[1]
+        made.append(Entry(label, "warning" if first.warning else tone, title, lines, group))
+    # Neighbours with one cause name it once, after the last of them.
+    for entry, following in zip(made, made[1:], strict=False):
+        if not everything and entry.lines and entry.lines[-1:] == following.lines[-1:]:
+            entry.lines.pop()
+    return made
+
+
+def _brief(label: str, words: str, findings: list[Finding]) -> list[Entry]:
+    return (
+        [Entry(label, "plain", f"{listed((f.op for f in findings), 4)}: {words}", findings=findings)]
+        if findings
+        else []
+    )
+
+
+def _same(report: Report, most: int | None) -> list[Entry]:
+    results = [f for f in report.findings if f.kind in ("numerics", "memory") and f.status != "not-checked"]
+    said = []
+    for aspect in ("forward", "backward"):
+        ops = {f.op for f in results if f.aspect == aspect and f.cases}
+        differing = sorted({f.op for f in results if f.aspect == aspect and f.status != "same"})
+        if same := ops - set(differing):
+            which = (
+                f"all {counted(len(ops), 'op')}"
+                if len(same) == len(ops)
+                else f"{len(same)} of {counted(len(ops), 'op')}"
+            )
+            said.append(
+                f"{aspect} results of {which}"
+                + (f" (not {differing[0]})" if len(differing) == 1 and same != ops else "")
+            )
+    timings = [f for f in report.findings if f.measurement and f.measurement.threshold is not None]
+    if steady := [f for f in timings if f.status == "same"]:
+        noises = sorted(
+            f.measurement.noise for f in timings if f.measurement and f.measurement.noise is not None
+        )
+        floor = f" (median noise floor of the timings {noises[len(noises) // 2]:.1%})" if noises else ""
+        said.append(f"{len(steady)} of {counted(len(timings), 'performance figure')}{floor}")
+    lines = (
+        [] if most else [f"{f.op}, {f.aspect}, {f.input_class}: {f.summary}" for f in steady if _is_time(f)]
+    )
+    return [Entry("RIGHT" if _alone(report) else "SAME", "plain", "; ".join(said), lines)] if said else []
+
+
+def _unchecked(report: Report, most: int | None) -> list[Entry]:
+    by_reason: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        if finding.status == "not-checked":
+            by_reason[finding.expected_gap, finding.summary].append(finding)
+    # Whole ops first, then the reasons that cover the most.
+    ranked = sorted(by_reason.items(), key=lambda item: (item[0][0], not _whole_ops(item[1]), -len(item[1])))
+    made = []
+    for (expected, reason), group in ranked[: most and max(2, sum(not key[0] for key in by_reason))]:
+        ops = list(dict.fromkeys(f.op for f in group))
+        which = listed(ops, most) if most is None or len(ops) <= most else counted(len(ops), "op")
+        classes = (
+            "" if _whole_ops(group) else f" ({listed((f.input_class for f in group), most and 2, '; ')})"
+        )
+        made.append(
+            Entry(
+                "NOT CHECKED",
+                "plain" if expected else "warning",
+                f"{which}{classes}: {reason}",
+                findings=group,
+            )
+        )
+    if rest := [finding for _, group in ranked[len(made) :] for finding in group]:
+        which = listed((f.op for f in rest), 3)
+        made.append(
+            Entry(
+                "NOT CHECKED",
+                "plain",
+                f"{counted(len(rest), 'more class', 'more classes')} or workloads of {which}",
+                findings=rest,
+            )
+        )
+    if report.uncovered:
+        names = f": {listed(report.uncovered)}" if most is None else ""
+        made.append(
+            Entry(
+                "NOT CHECKED",
+                "plain",
+                f"{counted(len(report.uncovered), 'public function')} that no op runs{names}",
+            )
+        )
+    return made
+
+
+def _whole_ops(findings: list[Finding]) -> bool:
+    return {f.op for f in findings} == {
+        f.op for f in findings if (f.aspect, f.input_class) == ("forward", "ordinary")
+    }
+
+
+def _source(report: Report, most: int | None) -> list[Entry]:
+    if report.source is None:
+        return []
+    real = [file for file in report.source.files if not file.noise]
+    noise = [file for file in report.source.files if file.noise]
+    lines = [f"{file.path}: {listed(file.symbols, most) or file.change}" for file in real[:most]]
+    lines += [f"and {counted(len(real) - len(lines), 'more file')}"] if len(real) > len(lines) else []
+    aside = f" (set apart: {listed(file.noise for file in noise)})" if noise else ""
+    title = f"{counted(len(real), 'file')} changed{aside}" if real else f"no code changed{aside}"
+    return [Entry("SOURCE", "plain", title, lines + report.source.requirements)]
+
+
+def footer(report: Report) -> str:
+    run = report.run
+    cases = sum(f.cases for f in report.findings if f.kind == "numerics" and f.id.count(".") == 3)
+    libraries = [
+        f"{name} {version}"
+        for side in (report.old, report.new)
+        if side
+        for name, version in side.libraries.items()
+    ]
+    parts = (
+        [f"{cases} checks of {counted(len(run.ops), 'op')} in {run.seconds:.0f} s, seed {run.seed}"]
+        if run.ops
+        else []
+    )
+    parts += [listed(name for name in libraries if not name.startswith("numpy"))]
+    if shims := {shim for side in (report.old, report.new) if side for shim in side.shims}:
+        parts.append(counted(len(shims), "shim"))
+    return "; ".join(filter(None, parts))

@@ -1,0 +1,167 @@
+"""What a report holds. `report.json` and its JSON Schema are both derived from these classes."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SCHEMA = 1
+
+Kind = Literal["numerics", "memory", "performance", "api"]
+Status = Literal[
+    "regressed", "fixed", "pre-existing", "changed", "same", "improved", "inconclusive", "not-checked"
+]
+Verdict = Literal["regressed", "clean", "incomplete"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one release did on a finding's case."""
+
+    state: str
+    """right, wrong, refused, raised, crashed, hung, unsupported, gap or skipped; or a memory fault."""
+    message: str = ""
+    output: str = ""
+    """The first output or gradient that is wrong, or else the one nearest its tolerance."""
+    error: float | None = None
+    """The largest error over the largest true value; null where it is not finite."""
+    tolerance: float | None = None
+    error_map: list[list[float]] = field(default_factory=list)
+    """Where that output is wrong: the share of wrong elements in each cell of a coarse grid."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A hunk of the source diff."""
+
+    file: str
+    symbol: str
+    line: int = 0
+    """In the new release."""
+    diff: str = ""
+    proven: bool = False
+    """Whether undoing the finding's hunks was seen to undo the finding."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One metric of one workload. Times are seconds; the ratio is new over old."""
+
+    metric: str
+    old: float
+    new: float
+    threshold: float | None = None
+    """Null for a figure that is shown and not judged."""
+    ratio: float | None = None
+    interval: list[float] = field(default_factory=list)
+    confidence: float | None = None
+    """Of all the run's intervals together."""
+    noise: float | None = None
+    """How far the old release differed from itself, from one process to another."""
+    floor: float | None = None
+    """The least time that this card's memory or arithmetic allows."""
+    paired: bool = True
+    samples: dict[str, list[list[float]]] = field(default_factory=dict)
+    """By side (old, new, and control for the old release again), then by round."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    """Stable across runs."""
+    kind: Kind
+    op: str
+    aspect: str
+    input_class: str
+    """For a performance finding, the workload."""
+    status: Status
+    summary: str
+    cause: list[Cause] = field(default_factory=list)
+    cases: int = 0
+    """How many cases had the power to fail."""
+    case: dict[str, Any] | None = None
+    """The smallest case that shows it, as `harness replay` reads it."""
+    case_text: str = ""
+    old: Evidence | None = None
+    new: Evidence | None = None
+    measurement: Measurement | None = None
+    expected_gap: bool = False
+    """Not checked for a reason that is known beforehand, which does not make the run incomplete."""
+    warning: str = ""
+    """Why this is not the plain good or bad news that its status suggests."""
+    waived: str = ""
+    """Why this regression does not fail a gate."""
+    reproducer: str = ""
+    """A script beside the report."""
+
+
+def finding_id(kind: Kind, *parts: str) -> str:
+    return ".".join(re.sub(r"[^\w.]+", "-", part).strip("-") for part in (kind, *parts) if part)
+
+
+@dataclass(frozen=True)
+class Target:
+    package: str
+    label: str
+    version: str = ""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """The versions of torch, Triton and numpy that its worker ran on."""
+    shims: list[str] = field(default_factory=list)
+    broken: str = ""
+    """Why it does not build or import."""
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    change: Literal["added", "removed", "changed"]
+    symbols: list[str] = field(default_factory=list)
+    noise: str = ""
+    """Why it cannot change behaviour: a version bump, packaging, or comments and formatting."""
+
+
+@dataclass(frozen=True)
+class Source:
+    files: list[FileChange] = field(default_factory=list)
+    requirements: list[str] = field(default_factory=list)
+    """Changes to the dependencies and to the Python requirement, in words."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """How the report was made."""
+
+    harness: str = ""
+    started: str = ""
+    seconds: float = 0.0
+    python: str = ""
+    platform: str = ""
+    device: str = ""
+    device_name: str = ""
+    seed: int = 0
+    cases: int = 0
+    budget: float | None = None
+    checks: list[str] = field(default_factory=list)
+    ops: list[str] = field(default_factory=list)
+    shard: list[int] = field(default_factory=list)
+    """[K, N] for one shard of a run."""
+    ceilings: dict[str, float] = field(default_factory=dict)
+    """The card's measured bytes a second, and operations a second by dtype."""
+
+
+@dataclass(frozen=True)
+class Report:
+    schema: int
+    package: str
+    verdict: Verdict
+    findings: list[Finding]
+    new: Target
+    old: Target | None = None
+    """Null when one target was checked against the oracles alone."""
+    run: Run = field(default_factory=Run)
+    source: Source | None = None
+    uncovered: list[str] = field(default_factory=list)
+    """Public functions that no op ran."""
+    notices: list[str] = field(default_factory=list)
+    """What the reader must know before trusting the verdict."""
+    unfinished: list[str] = field(default_factory=list)
+    """Work that was planned and did not run."""

@@ -1,0 +1,71 @@
+"""report.json."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from harness.errors import UsageError
+from harness.files import read_json, write_text
+from harness.report import codec
+from harness.report.model import SCHEMA, Report
+
+REPORTS = Path("reports")
+FILE = "report.json"
+
+
+def default_folder(package: str, labels: list[str]) -> Path:
+    package, *labels = (
+        re.sub(r"[^\w.+=-]+", "-", name).strip(".-") or "target" for name in (package, *labels)
+    )
+    return REPORTS / package / "__".join(labels)
+
+
+def to_json(report: Report) -> str:
+    """One line for each finding, so that the file can be searched and diffed."""
+    compact = json.JSONEncoder(allow_nan=False).encode
+
+    def member(name: str, value: Any) -> str:
+        if name == "findings" and value:
+            return '  "findings": [\n' + ",\n".join(f"    {compact(item)}" for item in value) + "\n  ]"
+        return f'  "{name}": {compact(value)}'
+
+    return "{\n" + ",\n".join(member(*item) for item in dataclasses.asdict(report).items()) + "\n}\n"
+
+
+def save(report: Report, folder: Path) -> Path:
+    write_text(folder / FILE, to_json(report))
+    return folder / FILE
+
+
+def locate(path: Path | None) -> Path:
+    """A report from its file or its folder; by default the newest under ./reports."""
+    if path is not None and (not path.is_dir() or (path / FILE).is_file()):
+        return path / FILE if path.is_dir() else path
+    if not (found := list((path or REPORTS).rglob(FILE))):
+        raise UsageError(
+            f"There is no report under {path or REPORTS}/. Run `harness compare OLD NEW`, or give a path."
+        )
+    return max(found, key=lambda file: file.stat().st_mtime)
+
+
+def load(path: Path) -> Report:
+    data = read_json(path)
+    if not isinstance(data, dict) or type(data.get("schema")) is not int:
+        raise UsageError(
+            f"{path} is not a kernel-harness report. Give the report.json that a comparison wrote."
+        )
+    if data["schema"] > SCHEMA:
+        raise UsageError(
+            f"{path} has format {data['schema']}, and this version reads up to {SCHEMA}. Upgrade kernel-harness."
+        )
+    try:
+        return codec.read(Report, data, "report")
+    except codec.Mismatch as mismatch:
+        raise UsageError(f"{path} is damaged: {mismatch}. Produce it again.") from None
+
+
+def json_schema() -> dict[str, Any]:
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kernel-harness report"}
+    return head | codec.schema(Report)
