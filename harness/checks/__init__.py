@@ -1,0 +1,1 @@
+"""Each check turns two targets into findings."""

@@ -1,0 +1,140 @@
+"""Which changes to a release's names break the code that calls it."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.checks.api.surface import Surface, Symbol
+from harness.report.model import Cause, Finding, finding_id
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    position: int | None
+    by_name: bool
+    default: str | None
+
+
+def _parameters(arguments: ast.arguments) -> dict[str, _Parameter]:
+    ordered = [*arguments.posonlyargs, *arguments.args]
+    defaults: list[ast.expr | None] = [
+        *[None] * (len(ordered) - len(arguments.defaults)),
+        *arguments.defaults,
+    ]
+    found = {
+        argument.arg: _Parameter(
+            position, position >= len(arguments.posonlyargs), default and ast.unparse(default)
+        )
+        for position, (argument, default) in enumerate(zip(ordered, defaults, strict=True))
+    }
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        found[argument.arg] = _Parameter(None, True, default and ast.unparse(default))
+    return found
+
+
+def _signature_changes(old: ast.arguments, new: ast.arguments) -> Iterator[tuple[bool, str]]:
+    """Each difference, with whether it breaks a call that used to work."""
+    before, after = _parameters(old), _parameters(new)
+    at = {parameter.position: name for name, parameter in after.items()}
+    for name, was in list(before.items()):
+        if not was.by_name and name not in after and at.get(was.position, name) not in before:
+            name = at[was.position]  # Nobody could have used its old name.
+            before[name] = was
+        if (now := after.get(name)) is None:
+            absorbed = (new.kwarg or not was.by_name) and (
+                was.position is None or (new.vararg and was.position not in at)
+            )
+            yield not absorbed, f"`{name}` was removed"
+            continue
+        if was.position is not None and now.position != was.position:
+            yield True, f"`{name}` " + ("is now keyword-only" if now.position is None else "moved")
+        if was.by_name and not now.by_name:
+            yield True, f"`{name}` is now positional-only"
+        if was.default != now.default:
+            if now.default is None:
+                yield True, f"`{name}` is now required"
+            else:
+                yield (
+                    False,
+                    f"`{name}` now defaults to {now.default}"
+                    + (f" (before: {was.default})" if was.default else ""),
+                )
+    for name, now in after.items():
+        if name not in before:
+            yield now.default is None, f"`{name}` is new" + (" and required" if now.default is None else "")
+    for stars, had, has in (("*", old.vararg, new.vararg), ("**", old.kwarg, new.kwarg)):
+        if rest := (had or has) if bool(had) != bool(has) else None:
+            yield bool(had), f"`{stars}{rest.arg}` " + ("was removed" if had else "is new")
+
+
+def _promised(symbol: Symbol, surface: Surface) -> bool:
+    """Outside what a package exports, a name that its own code uses is taken for an internal one."""
+    if symbol.reach == "exported":
+        return True
+    return symbol.kind in ("function", "class") and symbol.name.split(".")[0] not in surface.used
+
+
+def diff_api(old: Surface, new: Surface) -> list[Finding]:
+    # One change to one definition is one finding, under the path that users are likeliest to know.
+    changes: dict[tuple[str, str, str, str], list[tuple[bool, bool, str]]] = defaultdict(list)
+
+    def note(path: str, symbol: Symbol, aspect: str, words: str, breaks: bool) -> None:
+        changes[symbol.file, symbol.name, aspect, words].append((breaks, symbol.reach == "exported", path))
+
+    for path, was in old.symbols.items():
+        parent, now = path.rpartition(".")[0], new.symbols.get(path)
+        if was.reach == "imported":
+            continue
+        if now is None:
+            whole_class = parent in old.symbols and parent not in new.symbols and was.name.count(".")
+            if not whole_class and not (parent in new.symbols and new.symbols[parent].kind == "value"):
+                unsure = parent in new.dynamic
+                words = (
+                    "is no longer in the source, though its module may still supply it"
+                    if unsure
+                    else "was removed"
+                )
+                note(path, was, "removed", words, _promised(was, old) and not unsure)
+        elif (
+            was.arguments
+            and now.arguments
+            and (found := list(_signature_changes(was.arguments, now.arguments)))
+        ):
+            words = "changed: " + ", ".join(words for _, words in found)
+            note(path, now, "signature", words, _promised(was, old) and any(breaks for breaks, _ in found))
+    for path, now in new.symbols.items():
+        parent = path.rpartition(".")[0]
+        whole_class = parent in new.symbols and parent not in old.symbols and now.name.count(".")
+        if path not in old.symbols and now.reach != "imported" and _promised(now, new) and not whole_class:
+            note(path, now, "added", "was added", False)
+
+    findings = []
+    for (file, name, aspect, words), paths in changes.items():
+        breaks, exported, path = min(
+            paths, key=lambda item: (not item[0], not item[1], len(item[2]), item[2])
+        )
+        internal = "" if breaks or exported or aspect == "added" else " (not exported)"
+        findings.append(
+            Finding(
+                finding_id("api", path, aspect),
+                "api",
+                path,
+                aspect,
+                "",
+                "regressed" if breaks else "changed",
+                f"{words}{internal}",
+                [Cause(file, name, proven=True)],
+            )
+        )
+    return findings
+
+
+def uncovered(surface: Surface, ran: set[str]) -> list[str]:
+    """The public functions that no op ran, each under its shortest path."""
+    paths: dict[str, str] = {}
+    public = {path: symbol for path, symbol in surface.symbols.items() if symbol.reach != "imported"}
+    for path, symbol in sorted(public.items(), key=lambda item: (len(item[0]), item[0])):
+        if symbol.kind == "function" and _promised(symbol, surface):
+            paths.setdefault(f"{symbol.file}::{symbol.name}", path)
+    return sorted(path for place, path in paths.items() if place not in ran)

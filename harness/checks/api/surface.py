@@ -1,0 +1,195 @@
+"""A release's names under the paths that users import, read from its source without running it."""
+
+import ast
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.checks.source import Definition, parse
+from harness.targets.release import Release
+
+Reach = Literal["exported", "defined", "imported"]
+"""Offered by a package's `__init__` or by `__all__`; defined in a public module; or merely imported there."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    kind: Literal["function", "kernel", "class", "value"]
+    file: str
+    name: str
+    """Within its file, such as `Linear.forward`."""
+    reach: Reach
+    arguments: ast.arguments | None = None
+
+
+@dataclass(frozen=True)
+class Surface:
+    symbols: dict[str, Symbol]
+    used: set[str]
+    """Names that the package's own code calls or otherwise reads."""
+    dynamic: set[str]
+    """Modules that make up names at run time, or whose source cannot be read."""
+
+
+@dataclass(frozen=True)
+class _Import:
+    module: str
+    name: str
+
+
+@dataclass(frozen=True)
+class _Local:
+    module: str
+    name: str
+    node: Definition | None
+
+
+@dataclass
+class _Module:
+    file: str
+    names: dict[str, _Import | _Local] = field(default_factory=dict)
+    stars: list[str] = field(default_factory=list)
+    listed: list[str] | None = None
+
+
+def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """With conditional blocks flattened. The first choice of a `try` or an `if` comes last, and so wins."""
+    for node in body:
+        if isinstance(node, ast.If) and "__name__" not in ast.unparse(node.test):
+            yield from _statements([*node.orelse, *node.body])
+        elif isinstance(node, ast.Try):
+            handled = [inner for handler in node.handlers for inner in handler.body]
+            yield from _statements([*handled, *node.body, *node.orelse, *node.finalbody])
+        elif isinstance(node, ast.With):
+            yield from _statements(node.body)
+        else:
+            yield node
+
+
+def _without_bodies(tree: ast.Module, used: set[str]) -> None:
+    """Note the names that are read, then drop function bodies, which are most of a large package's memory."""
+    functions = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+            used.add(node.id if isinstance(node, ast.Name) else node.attr)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            functions.append(node)
+    for function in functions:
+        function.body = []
+
+
+class _Reader:
+    def __init__(self, release: Release) -> None:
+        self.modules: dict[str, _Module] = {}
+        self.used: set[str] = set()
+        self.dynamic: set[str] = set()
+        for file, path in release.files().items():
+            name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            if not file.endswith(".py") or not f"{name}.".startswith(f"{release.module}."):
+                continue
+            self.modules[name] = module = _Module(file)
+            if tree := parse(path):
+                _without_bodies(tree, self.used)
+                module.names = self.namespace(name, tree.body, "")
+            if tree is None or "__getattr__" in module.names:
+                self.dynamic.add(name)
+
+    def namespace(self, module: str, body: list[ast.stmt], owner: str) -> dict[str, _Import | _Local]:
+        names: dict[str, _Import | _Local] = {}
+        home = self.modules[module]
+        package = module if home.file.endswith("__init__.py") else module.rpartition(".")[0]
+        for node in _statements(body):
+            if isinstance(node, Definition):
+                names[node.name] = _Local(module, owner + node.name, node)
+            elif isinstance(node, ast.ImportFrom) and node.level <= package.count(".") + bool(package):
+                origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                for alias in node.names:
+                    if alias.name == "*":
+                        home.stars.append(origin)
+                    else:
+                        names[alias.asname or alias.name] = _Import(origin, alias.name)
+            elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    for name in (
+                        part.id for part in getattr(target, "elts", [target]) if isinstance(part, ast.Name)
+                    ):
+                        if name == "__all__":
+                            texts = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)]
+                            home.listed = [
+                                *(home.listed or []),
+                                *(text for text in texts if isinstance(text, str)),
+                            ]
+                        same = names.get(node.value.id) if isinstance(node.value, ast.Name) else None
+                        names[name] = same or _Local(module, owner + name, None)
+        return names
+
+    def names(self, module: str, seen: tuple[str, ...] = ()) -> dict[str, _Import | _Local]:
+        if module not in self.modules or module in seen:
+            return {}
+        found: dict[str, _Import | _Local] = {}
+        for origin in self.modules[module].stars:
+            listed = self.modules[origin].listed if origin in self.modules else None
+            offered = listed if listed is not None else self.names(origin, (*seen, module))
+            found |= {name: _Import(origin, name) for name in offered if listed or name[0] != "_"}
+        return found | self.modules[module].names
+
+    def resolve(self, entry: _Import | _Local | None) -> _Local | None:
+        """None for a module, and for anything from another package."""
+        seen = set()
+        while isinstance(entry, _Import) and entry not in seen:
+            seen.add(entry)
+            entry = self.names(entry.module).get(entry.name)
+        return entry if isinstance(entry, _Local) else None
+
+    def members(self, local: _Local, depth: int = 0) -> dict[str, _Import | _Local]:
+        if not isinstance(local.node, ast.ClassDef) or depth > 20:
+            return {}
+        found: dict[str, _Import | _Local] = {}
+        for base in reversed(local.node.bases):
+            if (parent := self.resolve(self.names(local.module).get(ast.unparse(base)))) and parent != local:
+                found |= self.members(parent, depth + 1)
+        return found | self.namespace(local.module, local.node.body, f"{local.name}.")
+
+    def symbols(self, path: str, local: _Local, reach: Reach, depth: int = 0) -> Iterator[tuple[str, Symbol]]:
+        file, node = self.modules[local.module].file, local.node
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            decorators = " ".join(map(ast.unparse, node.decorator_list))
+            if "property" in decorators or ".setter" in decorators:
+                yield path, Symbol("value", file, local.name, reach)
+            else:
+                yield (
+                    path,
+                    Symbol(
+                        "kernel" if "jit" in decorators else "function", file, local.name, reach, node.args
+                    ),
+                )
+            return
+        members = self.members(local)
+        constructor = getattr(getattr(members.get("__init__"), "node", None), "args", None)
+        yield path, Symbol("class" if node else "value", file, local.name, reach, constructor)
+        for name, entry in members.items():
+            if (name[0] != "_" or name == "__call__") and depth < 4 and (member := self.resolve(entry)):
+                yield from self.symbols(f"{path}.{name}", member, reach, depth + 1)
+
+
+def read_surface(release: Release) -> Surface:
+    reader, symbols = _Reader(release), dict[str, Symbol]()
+    for module, home in reader.modules.items():
+        if any(part[0] == "_" or part == "tests" for part in module.split(".")[1:]):
+            continue
+        for name, entry in reader.names(module).items():
+            listed = name in (home.listed or [])
+            if name[0] == "_" and not listed:
+                continue
+            offered = listed or (
+                home.listed is None and (home.file.endswith("__init__.py") or module == release.module)
+            )
+            reach: Reach = "exported" if offered else "defined" if isinstance(entry, _Local) else "imported"
+            if local := reader.resolve(entry):
+                for path, symbol in reader.symbols(f"{module}.{name}", local, reach):
+                    if path not in symbols or reach == "exported":
+                        symbols[path] = symbol
+            elif isinstance(entry, _Import) and f"{entry.module}.{entry.name}" not in reader.modules:
+                symbols.setdefault(f"{module}.{name}", Symbol("value", "", name, "imported"))
+    return Surface(symbols, reader.used, reader.dynamic)

@@ -1,0 +1,315 @@
+"""Visits every input class of one op, then mixes them, and shrinks what it finds."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from hypothesis.strategies import SearchStrategy
+
+from harness.cases import modes, search
+from harness.cases.case import Case, InputClass, describe, specs
+from harness.cases.tensors import seed_for
+from harness.checks.numerics import plan
+from harness.checks.numerics.trial import Result, Topic, Trial, Trials
+from harness.report.model import Finding, Status, finding_id
+from harness.suite.loading import suite_mistake
+from harness.suite.op import Args, Op
+from harness.suite.tensors import Data
+
+BUGS: tuple[Status, ...] = ("regressed", "fixed", "pre-existing")
+_ORDER: tuple[Status, ...] = (*BUGS, "changed", "same", "not-checked")
+ORDINARY_SHARE = 4
+"""The ordinary class and the mixtures each get this many times the cases of another class."""
+SHRINK_TRIALS = 30
+_POOL = 40  # Hypothesis starts with its smallest examples; a longer draw reaches ordinary ones.
+
+
+@dataclass
+class _Cell:
+    """All that was seen for one topic in one input class."""
+
+    cases: int = 0
+    statuses: Counter[Status] = field(default_factory=Counter)
+    shown: dict[Status, tuple[Trial, Result]] = field(default_factory=dict)
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class OpSearch:
+    def __init__(self, trials: Trials, op: Op, forms: Sequence[str], seed: int, cases: int) -> None:
+        self.trials, self.op, self.forms, self.seed, self.cases = trials, op, forms, seed, cases
+        self.deadline = math.inf
+        self.ran: set[str] = set()
+        self.interpreted = False
+        self._cells: dict[tuple[InputClass, Topic], _Cell] = {}
+        self._unvisited = [each for form in forms for each in plan.classes(op, form)]
+        self._remembered: dict[str, Trial] = {}
+        self._tuned: set[tuple[str, int]] = set()
+        self._hangs = 0
+
+    def steps(self, endless: bool) -> Iterator[None]:
+        """Yields after each class or batch, so that a budget can be shared evenly between ops."""
+        while self._unvisited and self._hangs < 2:
+            input_class = self._unvisited[0]
+            self._visit(input_class)
+            self._unvisited.remove(input_class)
+            if input_class.factors.keys() <= {"form"} and self._unusable(input_class):
+                self._unvisited = [each for each in self._unvisited if each.form != input_class.form]
+            yield
+        for batch in itertools.count() if endless else [0]:
+            usable = [form for form in self.forms if not self._unusable(InputClass(form=form))]
+            if self._hangs >= 2 or not usable:
+                return
+            for form in usable:
+                self._mix(form, batch)
+            yield
+
+    def replay(self, case: Case) -> None:
+        """Try a case that failed in an earlier run."""
+        if (
+            case.input_class.kind in ("", *self.op.classes, *self.op.refuses)
+            and case.input_class.form in self.forms
+        ):
+            self._record(self._run(case))
+
+    def _run(self, case: Case, repeat: bool = False) -> Trial:
+        if case.key not in self._remembered:
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
+            self._remembered[case.key] = trial = self.trials.run(case, repeat)
+            self.ran |= trial.ran
+            self.interpreted |= trial.interpreted
+            self._hangs += trial.hung
+        return self._remembered[case.key]
+
+    def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:
+        try:
+            drawn = search.draw(strategy, self._seed(name), count)
+            for args in drawn[:1]:
+                if "class" not in args:
+                    _ = plan.make_case(self.op, InputClass(), dict(args), 0).key
+        except Exception as error:
+            raise suite_mistake(error, self.trials.suites.paths) from error
+        return drawn
+
+    def _seed(self, name: str) -> int:
+        return seed_for(self.seed, f"{self.op.name}/{name}")
+
+    def _visit(self, input_class: InputClass) -> None:
+        ordinary = input_class.factors.keys() <= {"form"}
+        wanted = self.cases * (ORDINARY_SHARE if ordinary else 1)
+        drawn = self._draw(plan.strategy(self.op, input_class), input_class.name, max(_POOL, 2 * wanted))
+        # Last first, since those are the least simple; the simplest case of all is an edge of its own.
+        order = [*drawn[:1], *drawn[:0:-1]] if ordinary or (input_class.kind and wanted > 1) else drawn[::-1]
+        seen: set[str] = set()
+        for args in order:
+            case = plan.make_case(self.op, input_class, args, self.seed)
+            if case.key in seen:
+                continue
+            trial = self._run(
+                case, repeat=len(seen) == min(1, wanted - 1) or (ordinary and len(seen) % 4 == 3)
+            )
+            if trial.results:
+                seen.add(case.key)
+                self._record(trial)
+                if not input_class.mode and input_class.kind not in self.op.refuses:
+                    self._visit_configurations(trial)
+            if len(seen) == wanted or trial.hung:
+                break
+        self._shrink(input_class)
+
+    def _visit_configurations(self, trial: Trial) -> None:
+        """The first case to reach each number of autotune configurations runs with all of them."""
+        found = trial.case.input_class
+        if (
+            trial.configs == 1
+            or (found.form, trial.configs) in self._tuned
+            or found.factors.keys() - {"kind", "form"}
+        ):
+            return
+        self._tuned.add((found.form, trial.configs))
+        for mode, configs in (
+            (modes.OTHER_CONFIGS, range(1, trial.configs)),
+            (modes.AUTOTUNING, [modes.TUNE]),
+        ):
+            for config in configs:
+                varied = dataclasses.replace(found, mode=mode)
+                self._record_novel(
+                    self._run(plan.make_case(self.op, varied, trial.case.args, self.seed, config)), True
+                )
+
+    def _mix(self, form: str, batch: int) -> None:
+        self._remembered.clear()
+        count = self.cases * ORDINARY_SHARE
+        for drawn in self._draw(plan.mixtures(self.op, form), f"mix {form} {batch}", max(_POOL, 2 * count))[
+            -count:
+        ]:
+            if self._hangs < 2:
+                self._record_novel(
+                    self._run(plan.make_case(self.op, drawn["class"], drawn["args"], self.seed))
+                )
+
+    def _record_novel(self, trial: Trial, counts_as_class: bool = False) -> None:
+        """File a mixed case's bugs under the fewest factors that still show them."""
+        shown_as = InputClass(mode=trial.case.input_class.mode, form=trial.case.input_class.form)
+        for topic, result in trial.results.items():
+            if result.status not in BUGS:
+                if result.status != "not-checked":
+                    self._file(shown_as if counts_as_class else _mixed(shown_as.form), topic, trial)
+            elif not self._explained(trial.case.input_class, topic, result.status):
+                reduced = trial if trial.hung else self._fewest_factors(trial, topic)
+                self._file(reduced.case.input_class, topic, reduced)
+                self._shrink(reduced.case.input_class)
+
+    def _explained(self, mixed: InputClass, topic: Topic, status: Status) -> bool:
+        """Whether a class that this one includes already shows the same thing."""
+        return any(
+            seen == topic and cell.statuses[status] and simpler.factors.items() <= mixed.factors.items()
+            for (simpler, seen), cell in self._cells.items()
+        )
+
+    def _fewest_factors(self, trial: Trial, topic: Topic) -> Trial:
+        for factor in [name for name in trial.case.input_class.factors if name not in ("kind", "form")]:
+            case = trial.case
+            simpler = self._run(
+                plan.make_case(self.op, case.input_class.without(factor), case.args, self.seed, case.config)
+            )
+            if simpler.status(topic) == trial.status(topic):
+                trial = simpler
+        return trial
+
+    def _record(self, trial: Trial) -> None:
+        for topic in trial.results:
+            self._file(trial.case.input_class, topic, trial)
+
+    def _file(self, input_class: InputClass, topic: Topic, trial: Trial) -> None:
+        cell, result = self._cells.setdefault((input_class, topic), _Cell()), trial.results[topic]
+        cell.cases += result.demanding and result.status != "not-checked"
+        cell.statuses[result.status] += 1
+        shown = cell.shown.get(result.status)
+        if shown is None or _preference(trial, result) < _preference(*shown):
+            cell.shown[result.status] = (trial, result)
+
+    def _shrink(self, input_class: InputClass) -> None:
+        for (seen, topic), cell in list(self._cells.items()):
+            for status in BUGS:
+                if seen == input_class and status in cell.shown and not cell.shown[status][0].hung:
+                    with contextlib.suppress(OutOfTime):
+                        self._shrink_one(cell, topic, status)
+
+    def _shrink_one(self, cell: _Cell, topic: Topic, status: Status) -> None:
+        """The predicate is the status itself, so that a new bug cannot shrink into an old one."""
+        start = cell.shown[status][0].case
+        budget = len(self._remembered) + SHRINK_TRIALS
+
+        def fails(args: Args) -> bool:
+            case = dataclasses.replace(start, args=args)
+            affordable = (
+                len(self._remembered) < budget and self._hangs < 2 and time.monotonic() < self.deadline
+            )
+            trial = self._run(case) if affordable else self._remembered.get(case.key)
+            if trial is None or trial.status(topic) != status:
+                return False
+            if _preference(trial, trial.results[topic]) < _preference(*cell.shown[status]):
+                cell.shown[status] = (trial, trial.results[topic])
+            return True
+
+        strategy, name = plan.strategy(self.op, start.input_class), start.input_class.name
+        if not fails(self._draw(strategy, name, 1)[0]):
+            search.shrink(strategy, self._seed(name), _POOL, _settled(fails))
+
+    def _unusable(self, ordinary: InputClass) -> bool:
+        """Whether no release can run the op here at all; then no other class is worth trying."""
+        cell = self._cells.get((ordinary, ("numerics", "forward", "")))
+        results = [result for _, result in cell.shown.values()] if cell else []
+        absent = all(
+            side is None or side.state in ("unsupported", "gap") for r in results for side in (r.old, r.new)
+        )
+        return bool(results) and absent
+
+    def findings(self) -> list[Finding]:
+        found = []
+        for (input_class, topic), cell in self._cells.items():
+            # An old bug stays visible beside a new one; otherwise the weightiest status speaks for the class.
+            statuses = [status for status in _ORDER if status in cell.shown]
+            if "regressed" in statuses:
+                statuses = [status for status in statuses if status in ("regressed", "pre-existing")]
+            else:
+                statuses = ["pre-existing"] if "pre-existing" in statuses else statuses[:1]
+            found += [
+                self._finding(input_class, topic, cell, status, status != statuses[0]) for status in statuses
+            ]
+        reason = "not run: the op hung twice" if self._hangs >= 2 else "not run: the run ended first"
+        for input_class in self._unvisited:
+            if not any(seen == input_class for seen, _ in self._cells) and input_class.factors.keys() <= {
+                "kind",
+                "form",
+            }:
+                name = finding_id("numerics", self.op.name, "forward", input_class.name)
+                found.append(
+                    Finding(
+                        name, "numerics", self.op.name, "forward", input_class.name, "not-checked", reason
+                    )
+                )
+        return found
+
+    @property
+    def unvisited(self) -> int:
+        return len(self._unvisited)
+
+    def _finding(
+        self, input_class: InputClass, topic: Topic, cell: _Cell, status: Status, second: bool
+    ) -> Finding:
+        (kind, aspect, detail), (trial, result) = topic, cell.shown[status]
+        summary, invalid = result.summary, input_class.kind in self.op.refuses
+        if status == "same" and not cell.cases and not invalid and not detail:
+            summary += "; an all-zero result would pass too, so it counts as no coverage"
+        shown = status not in ("same", "not-checked")
+        return Finding(
+            finding_id(kind, self.op.name, aspect, input_class.name, detail, status if second else ""),
+            kind,
+            self.op.name,
+            aspect,
+            input_class.name,
+            status,
+            summary,
+            cases=cell.cases,
+            case=trial.case.to_json() if shown else None,
+            case_text=describe(trial.case) if shown else "",
+            old=result.old.evidence() if result.old and status != "same" else None,
+            new=result.new.evidence() if status != "same" else None,
+            expected_gap=status == "not-checked",
+            warning=result.warning,
+        )
+
+
+def _mixed(form: str) -> InputClass:
+    return InputClass(kind="several classes mixed", form=form)
+
+
+def _preference(trial: Trial, result: Result) -> tuple[bool, int, int]:
+    """Lower is the better case to show: one that carries a warning, then the smallest."""
+    tensors = [spec for spec in specs(trial.case.args).values() if not isinstance(spec, Data)]
+    return not result.warning, sum(math.prod(spec.shape) for spec in tensors), len(trial.case.key)
+
+
+def _settled(fails: Callable[[Args], bool]) -> Callable[[Args], bool]:
+    """Hypothesis replays its last example, and must get the same answer even if time has run out."""
+    answers: dict[str, bool] = {}
+
+    def remembered(args: Args) -> bool:
+        if (key := repr(args)) not in answers:
+            try:
+                answers[key] = fails(args)
+            except OutOfTime:
+                answers[key] = False
+        return answers[key]
+
+    return remembered

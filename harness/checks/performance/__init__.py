@@ -1,0 +1,1 @@
+"""Speed and work: `sampling` measures, `statistics` decides, and `findings` puts it into words."""

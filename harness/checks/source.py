@@ -1,0 +1,133 @@
+"""Which files and functions differ between two releases, with what cannot matter set apart."""
+
+import ast
+import filecmp
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.report.model import FileChange, Source
+from harness.targets.dependencies import applicable
+from harness.targets.release import Release
+
+MODULE_LEVEL = "<module>"
+MAX_PARSED_BYTES = 4 * 2**20
+"""A larger file is generated code or data, and is reported as changed without its functions."""
+_PACKAGING = re.compile(r"\.(dist|egg)-info/|^bin/|(^|/)(LICENSE|README|NOTICE|CHANGELOG)[^/]*$|\.(md|rst)$")
+_VERSION_NAME = re.compile(r"_*(version(_tuple|_info)?|commit_id|git_version)_*", re.IGNORECASE)
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def diff_source(old: Release, new: Release) -> Source:
+    return Source([_change(*pair) for pair in differing_files(old, new)], _requirements(old, new))
+
+
+def differing_files(old: Release, new: Release) -> Iterator[tuple[str, Path | None, Path | None]]:
+    # The metadata folder has the version in its name.
+    before, after = (
+        {re.sub(r"-[^-/]+(?=\.dist-info/)", "", name): path for name, path in release.files().items()}
+        for release in (old, new)
+    )
+    for name in sorted(before.keys() | after.keys()):
+        if (
+            name not in before
+            or name not in after
+            or not filecmp.cmp(before[name], after[name], shallow=False)
+        ):
+            yield name, before.get(name), after.get(name)
+
+
+def parse(path: Path) -> ast.Module | None:
+    if path.suffix != ".py" or path.stat().st_size > MAX_PARSED_BYTES:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _change(name: str, old: Path | None, new: Path | None) -> FileChange:
+    noise = "packaging" if _PACKAGING.search(name) and not name.endswith(".py") else ""
+    if old is None or new is None:
+        return FileChange(name, "added" if old is None else "removed", noise=noise)
+    before, after = parse(old), parse(new)
+    if before is None or after is None:
+        return FileChange(name, "changed", noise=noise)
+    first, second = _fingerprints(before.body), _fingerprints(after.body)
+    symbols = [symbol for symbol in second | first if first.get(symbol) != second.get(symbol)]
+    if symbols == ["<version>"]:
+        return FileChange(name, "changed", noise="version bump")
+    symbols = [symbol for symbol in symbols if symbol != "<version>"]
+    return FileChange(name, "changed", symbols, "" if symbols else "comments and formatting")
+
+
+def _fingerprints(body: list[ast.stmt], owner: str = "") -> dict[str, str]:
+    """Each function's and class's code, without positions, comments or docstrings."""
+    found: dict[str, str] = {}
+    for node in body:
+        name = owner or MODULE_LEVEL
+        if isinstance(node, Definition):
+            name = f"{owner}.{node.name}" if owner else node.name
+            if isinstance(node, ast.ClassDef):
+                found |= _fingerprints(node.body, name)
+                node.body = []
+            else:
+                node.body = [inner for inner in node.body if not _is_docstring(inner)]
+        elif _is_docstring(node):
+            continue
+        elif not owner and _sets_version(node):
+            name = "<version>"
+        found[name] = found.get(name, "") + ast.dump(node)
+    return found
+
+
+def _is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _sets_version(node: ast.stmt) -> bool:
+    targets = (
+        node.targets
+        if isinstance(node, ast.Assign)
+        else [node.target]
+        if isinstance(node, ast.AnnAssign)
+        else []
+    )
+    return bool(targets) and all(_VERSION_NAME.fullmatch(ast.unparse(target)) for target in targets)
+
+
+def symbol_at(tree: ast.Module | None, line: int) -> str:
+    """The function, method or class that a line belongs to."""
+    names: list[str] = []
+    body = tree.body if tree else []
+    while node := next((n for n in body if isinstance(n, Definition) and _spans(n, line)), None):
+        names.append(node.name)
+        body = node.body if isinstance(node, ast.ClassDef) else []
+    return ".".join(names) or MODULE_LEVEL
+
+
+def _spans(node: Definition, line: int) -> bool:
+    return min(part.lineno for part in (node, *node.decorator_list)) <= line <= (node.end_lineno or 0)
+
+
+def _requirements(old: Release, new: Release) -> list[str]:
+    before, after = (
+        {canonicalize_name(r.name): str(r) for r in applicable(side.requires)} for side in (old, new)
+    )
+    changes = []
+    if old.requires_python != new.requires_python:
+        changes.append(
+            f"Python {new.requires_python or 'of any version'} (before: {old.requires_python or 'any'})"
+        )
+    for name in sorted(before.keys() | after.keys()):
+        if name not in after:
+            changes.append(f"no longer needs {before[name]}")
+        elif before.get(name) != after[name]:
+            changes.append(
+                f"now needs {after[name]}" + (f" (before: {before[name]})" if name in before else "")
+            )
+    return changes

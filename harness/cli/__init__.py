@@ -1,0 +1,33 @@
+"""The command line: parse, call, print. Commands import the engine late, so that help and reports are quick."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from harness.cli.arguments import parser
+from harness.errors import HarnessError
+from harness.report.digest import printable
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    module, _, function = options.run.partition(":")
+    try:
+        status: int = getattr(importlib.import_module(f"harness.cli.{module}"), function)(options)
+        sys.stdout.flush()
+        return status
+    except HarnessError as error:
+        print(f"harness: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("harness: interrupted.", file=sys.stderr)
+        return 3
+    except BrokenPipeError:  # As in `harness report | head`. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 3
+    except OSError as error:
+        print(f"harness: {printable(str(error))}", file=sys.stderr)
+        return 3

@@ -1,0 +1,145 @@
+"""Every command and flag."""
+
+import argparse
+import math
+import re
+from pathlib import Path
+
+import harness
+
+FORMATS = ("terminal", "json")
+_CHECKS = ("source", "api", "numerics", "performance")
+_TARGETS = (
+    "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, git:REF, "
+    "git+URL@REF, installed or impl. Exit status: 0 done; 1 a gate or a check failed; 2 wrong usage or "
+    "configuration; 3 the question could not be answered."
+)
+
+
+def _checks(text: str) -> list[str]:
+    named = [name.strip().lower() for name in text.split(",")]
+    if unknown := [name for name in named if name not in _CHECKS]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(_CHECKS)}")
+    return [name for name in _CHECKS if name in named]
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d+\.?\d*s?", text) or not 0 < float(text.rstrip("s")) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return float(text.rstrip("s"))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10000")
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    if not (parts := re.fullmatch(r"(\d+)/(\d+)", text)) or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not K/N with K from 1 to N, such as 2/4")
+    return int(parts[1]), int(parts[2])
+
+
+def _selection(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--package", metavar="NAME", help="the distribution (default: from the targets or the configuration)")
+    add(
+        "--suite", metavar="PATH", type=Path, action="append", default=[], help="a further suite (repeatable)"
+    )
+    add("--op", metavar="GLOB", action="append", default=[], help="only these ops (repeatable)")
+    add("--device", choices=("auto", "cpu", "cuda"), type=str.lower, default="auto")
+    add(
+        "--find-links",
+        metavar="DIR",
+        type=Path,
+        action="append",
+        default=[],
+        help="a folder of wheels or sdists",
+    )
+    add("--offline", action="store_true", help="use only the cache and --find-links")
+
+
+def _search(command: argparse.ArgumentParser) -> None:
+    _selection(command)
+    add = command.add_argument
+    add("--only", metavar="CHECKS", type=_checks, default=list(_CHECKS), help=f"some of {','.join(_CHECKS)}")
+    add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same cases (default: 0)")
+    add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
+    add("--budget", metavar="SECONDS", type=_seconds, help="search until this deadline")
+    add("--out", metavar="DIR", type=Path, help="where report.json goes (default: reports/PACKAGE/OLD__NEW)")
+    add("--all", action="store_true", help="print every finding")
+
+
+def _pair(command: argparse.ArgumentParser) -> None:
+    _search(command)
+    add = command.add_argument
+    add(
+        "--threshold",
+        metavar="[OP:]METRIC=N%",
+        action="append",
+        default=[],
+        help="the change that counts (repeatable)",
+    )
+    add("--cold-start", action="store_true", help="time first calls from an empty compile cache")
+    add(
+        "--old-with",
+        metavar="PIN",
+        action="append",
+        default=[],
+        help="pin a dependency of OLD, as in triton==3.6.0",
+    )
+    add("--new-with", metavar="PIN", action="append", default=[], help="the same for NEW")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="harness",
+        description="What a new release of a kernel package broke, and what it sped up or slowed down.",
+        epilog=_TARGETS,
+    )
+    top.add_argument("--version", action="version", version=f"kernel-harness {harness.__version__}")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: str, summary: str, epilog: str | None = _TARGETS) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        made.set_defaults(run=run)
+        return made
+
+    compare = command("compare", "running:compare", "compare two targets, or each successive pair of several")
+    compare.add_argument("old", metavar="OLD")
+    compare.add_argument("new", metavar="NEW", nargs="+")
+    _pair(compare)
+
+    gate = command("gate", "running:gate", "compare, and fail on a regression")
+    gate.add_argument(
+        "old",
+        metavar="OLD",
+        nargs="?",
+        help="a target or a pytest-benchmark JSON file (default: the merge base)",
+    )
+    gate.add_argument("new", metavar="NEW", nargs="?", help="likewise (default: the working tree)")
+    gate.add_argument("--report", metavar="PATH", type=Path, help="judge a saved report instead")
+    _pair(gate)
+
+    check = command("check", "running:check", "check one target against the oracles")
+    check.add_argument("target", metavar="TARGET")
+    _search(check)
+
+    report = command("report", "reading:report", "show a saved report", None)
+    report.add_argument(
+        "path", metavar="PATH", type=Path, nargs="?", help="a report or its folder (default: the latest)"
+    )
+    report.add_argument("--format", choices=FORMATS, type=str.lower, default="terminal")
+    report.add_argument("--all", action="store_true", help="print every finding")
+
+    listing = command("list", "housekeeping:list_ops", "list the ops and the packages bound to them", None)
+    listing.add_argument(
+        "--suite", metavar="PATH", type=Path, action="append", default=[], help="a further suite"
+    )
+
+    cache = command("cache", "housekeeping:cache", "show or prune the cache of installed releases", None)
+    cache.add_argument(
+        "--prune", metavar="GLOB", nargs="?", const="*", help="remove these entries (default: all)"
+    )
+    return top

@@ -1,0 +1,121 @@
+"""Commands that run releases."""
+
+import argparse
+import dataclasses
+import itertools
+from pathlib import Path
+
+from harness.cli.progress import progress
+from harness.cli.reading import show
+from harness.config import Config, find_config, load_config, parse_threshold
+from harness.errors import UsageError
+from harness.files import write_text
+from harness.report import pytest_benchmark, store
+from harness.report.model import SCHEMA, Report, Run, Target
+from harness.request import Request, Side
+from harness.targets import git
+from harness.targets.index import Index
+from harness.verdict import concluded, exit_status
+
+
+def compare(options: argparse.Namespace) -> int:
+    pairs = list(itertools.pairwise([options.old, *options.new]))
+    status = 0
+    for number, (old, new) in enumerate(pairs):
+        request = request_from(options, [Side(old, options.old_with), Side(new, options.new_with)])
+        if options.out and len(pairs) > 1:
+            request = dataclasses.replace(
+                request, out=options.out / store.default_folder("", [old, new]).name
+            )
+        if number:
+            print()
+        report, interrupted = _run(request, options.all)
+        if interrupted:
+            return 3
+        status = max(status, exit_status(report, gate=False))
+    return status
+
+
+def gate(options: argparse.Namespace) -> int:
+    if options.report:
+        if options.old:
+            raise UsageError("Give either --report or targets, not both.")
+        path = store.locate(options.report)
+        report = concluded(store.load(path), config_from(options))
+        show(report, path, options.all)
+    elif any((target or "").lower().endswith(".json") for target in (options.old, options.new)):
+        report = _gate_saved_timings(options)
+    else:
+        old = options.old or f"git:{git.merge_base(Path.cwd())}"
+        sides = [Side(old, options.old_with), Side(options.new or ".", options.new_with)]
+        report, _ = _run(request_from(options, sides), options.all)
+    return exit_status(report, gate=True)
+
+
+def check(options: argparse.Namespace) -> int:
+    if "numerics" not in options.only:
+        raise UsageError(
+            "One target can only be checked for numerics. The other checks need `harness compare`."
+        )
+    report, _ = _run(request_from(options, [Side(options.target)]), options.all)
+    return exit_status(report, gate=True)
+
+
+def config_from(options: argparse.Namespace) -> Config:
+    config = load_config(find_config(Path.cwd()))
+    given = [parse_threshold(text) for text in getattr(options, "threshold", [])]
+    return dataclasses.replace(config, thresholds=[*config.thresholds, *given])
+
+
+def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
+    optional = {"only": "checks", "seed": "seed", "cases": "cases", "budget": "budget", "out": "out"}
+    optional |= {"cold_start": "cold_start", "shard": "shard", "explain": "explain"}
+    return Request(
+        sides,
+        config_from(options),
+        options.package,
+        options.suite,
+        options.op,
+        device=options.device,
+        index=Index(options.find_links, options.offline),
+        **{field: getattr(options, flag) for flag, field in optional.items() if hasattr(options, flag)},
+    )
+
+
+def _run(request: Request, everything: bool) -> tuple[Report, bool]:
+    with progress() as say:
+        from harness.comparison import Comparison
+
+        comparison = Comparison(request, say)
+        report = comparison.run()
+    path = store.save(report, comparison.folder)
+    for side in ("old", "new"):
+        exported = comparison.folder / f"benchmark-{side}.json"
+        if any(finding.measurement and finding.measurement.samples for finding in report.findings):
+            write_text(exported, pytest_benchmark.render(report, side))
+        else:
+            exported.unlink(missing_ok=True)
+    show(report, path, everything)
+    return report, comparison.interrupted
+
+
+def _gate_saved_timings(options: argparse.Namespace) -> Report:
+    from harness.checks.performance.saved import UNPAIRED, compare_saved
+
+    if not all((target or "").lower().endswith(".json") for target in (options.old, options.new)):
+        raise UsageError(
+            "Give two pytest-benchmark JSON files, or judge a report with `harness gate --report PATH`."
+        )
+    config, old, new = config_from(options), Path(options.old), Path(options.new)
+    package = options.package or "benchmarks"
+    findings = compare_saved(old, new, config)
+    report = Report(
+        SCHEMA, package, "incomplete", findings, Target(package, new.name), Target(package, old.name), Run()
+    )
+    report = concluded(dataclasses.replace(report, notices=[UNPAIRED]), config)
+    show(
+        report,
+        store.save(report, options.out or store.default_folder(package, [old.stem, new.stem])),
+        options.all,
+    )
+    return report

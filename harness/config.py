@@ -1,0 +1,185 @@
+"""`[tool.harness]` in pyproject.toml."""
+
+import fnmatch
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from harness.errors import UsageError, suggestion
+from harness.files import read_text
+from harness.report.metrics import METRICS
+from harness.suite.op import DTYPES, Workload
+
+MAX_BYTES = 2**20
+KINDS = ("numerics", "memory", "performance", "api")
+_JUDGED = [name for name, metric in METRICS.items() if metric.threshold is not None]
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    finding: str
+    """A finding's id, or a glob of ids."""
+    reason: str
+    until: Version | None = None
+    """It lapses once the new release has this version or a later one."""
+
+
+@dataclass(frozen=True)
+class Config:
+    package: str | None = None
+    suites: list[Path] = field(default_factory=list)
+    fail_on: tuple[str, ...] = KINDS
+    thresholds: list[tuple[str, str, float]] = field(default_factory=list)
+    """An op glob, a metric and a fraction. The last match counts."""
+    workloads: list[tuple[str, Workload]] = field(default_factory=list)
+    accept: list[Acceptance] = field(default_factory=list)
+
+    def threshold(self, op: str, metric: str, default: float) -> float:
+        matches = [
+            value for glob, name, value in self.thresholds if name == metric and fnmatch.fnmatch(op, glob)
+        ]
+        return matches[-1] if matches else default
+
+    def thresholds_of(self, op: str) -> dict[str, float]:
+        return {name: self.threshold(op, name, METRICS[name].threshold or 0.0) for name in _JUDGED}
+
+
+def find_config(start: Path) -> Path | None:
+    """The nearest pyproject.toml, looking no further up than the repository's root."""
+    for folder in (start, *start.parents):
+        if (folder / "pyproject.toml").is_file():
+            return folder / "pyproject.toml"
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def read_table(path: Path) -> Any:
+    try:
+        document = tomllib.loads(read_text(path, MAX_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested far deeper than any configuration.") from None
+    tools = _lowered(_lowered(document).get("tool"))
+    return tools.get("harness", {})
+
+
+def _lowered(table: Any) -> dict[str, Any]:
+    return {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else {}
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    raw = read_table(path)
+    try:
+        table = _table(
+            raw, "tool.harness", ["package", "suites", "fail_on", "thresholds", "workloads", "accept"]
+        )
+        fail_on = [kind.lower() for kind in _list(table.get("fail_on", list(KINDS)), str, "fail_on")]
+        for kind in fail_on:
+            _known(kind, KINDS, "fail_on")
+        return Config(
+            _typed(table["package"], str, "package") if "package" in table else None,
+            [
+                path.parent / suite.replace("\\", "/")
+                for suite in _list(table.get("suites", []), str, "suites")
+            ],
+            tuple(fail_on),
+            _thresholds(_typed(table.get("thresholds", {}), dict, "thresholds")),
+            [_workload(entry) for entry in _list(table.get("workloads", []), dict, "workloads")],
+            [_acceptance(entry) for entry in _list(table.get("accept", []), dict, "accept")],
+        )
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def parse_threshold(text: str) -> tuple[str, str, float]:
+    """`[OP:]METRIC=5%`, as given on the command line."""
+    where, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"--threshold {text}: write it as METRIC=5% or OP:METRIC=5%.")
+    op, _, metric = where.rpartition(":")
+    return _threshold(op or "*", metric, value)
+
+
+def _threshold(op: str, metric: str, value: Any) -> tuple[str, str, float]:
+    metric = _known(_key(metric), _JUDGED, "the thresholds")
+    try:
+        # A bare 5 could mean 5% or 500%, so the sign is required.
+        if (
+            isinstance(value, str)
+            and value.strip().endswith("%")
+            and 0 <= (share := float(value.strip()[:-1])) < 1e9
+        ):
+            return op.lower(), metric, share / 100
+    except ValueError:
+        pass
+    raise UsageError(f'The threshold of {metric} is {value!r}. Give a percentage in quotes, such as "5%".')
+
+
+def _thresholds(table: dict[str, Any]) -> list[tuple[str, str, float]]:
+    general = [
+        _threshold("*", metric, value) for metric, value in table.items() if not isinstance(value, dict)
+    ]
+    by_op = {op: inner for op, inner in table.items() if isinstance(inner, dict)}
+    return general + [_threshold(op, *item) for op, inner in by_op.items() for item in inner.items()]
+
+
+def _workload(entry: Any) -> tuple[str, Workload]:
+    table = _table(
+        entry, "a workload", ["op", "name", "params", "dtype", "large"], required=["op", "name", "params"]
+    )
+    dtype = _known(_typed(table.get("dtype", "float32"), str, "dtype").lower(), DTYPES, "dtype")
+    name, params = _typed(table["name"], str, "name"), _typed(table["params"], dict, "params")
+    large = _typed(table.get("large", True), bool, "large")
+    return _typed(table["op"], str, "op").lower(), Workload(name, params, dtype=dtype, large=large)
+
+
+def _acceptance(entry: Any) -> Acceptance:
+    table = _table(
+        entry, "an accepted finding", ["finding", "reason", "until"], required=["finding", "reason"]
+    )
+    try:
+        until = Version(_typed(table["until"], str, "until")) if "until" in table else None
+    except InvalidVersion:
+        raise UsageError(f'until = {table["until"]!r} is not a version such as "2.1".') from None
+    return Acceptance(_typed(table["finding"], str, "finding"), _typed(table["reason"], str, "reason"), until)
+
+
+def _key(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _table(value: Any, where: str, keys: list[str], required: Iterable[str] = ()) -> dict[str, Any]:
+    table = {_known(_key(key), keys, where): item for key, item in _typed(value, dict, where).items()}
+    for key in required:
+        if table.get(key, "") == "":
+            raise UsageError(f"{where} needs `{key}`.")
+    return table
+
+
+def _known(word: str, known: Iterable[str], where: str) -> str:
+    if word not in known:
+        raise UsageError(
+            f"{word!r} is not known in {where}.{suggestion(word, known)} Known: {', '.join(known)}."
+        )
+    return word
+
+
+def _typed(value: Any, kind: type, where: str) -> Any:
+    if not isinstance(value, kind):
+        wanted = {str: "text in quotes", dict: "a table", list: "a list in brackets", bool: "true or false"}[
+            kind
+        ]
+        raise UsageError(f"{where} must be {wanted}, not {value!r}.")
+    return value
+
+
+def _list(value: Any, kind: type, where: str) -> list[Any]:
+    return [_typed(item, kind, f"each entry of {where}") for item in _typed(value, list, where)]

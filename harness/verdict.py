@@ -1,0 +1,71 @@
+"""From findings and the project's policy to a verdict and an exit status."""
+
+import dataclasses
+import fnmatch
+
+from packaging.version import InvalidVersion, Version
+
+from harness.config import Acceptance, Config
+from harness.report.model import Finding, Report, Verdict
+
+
+def concluded(report: Report, config: Config) -> Report:
+    """The report with the policy applied and its verdict set."""
+    notices, findings = list(report.notices), report.findings
+    for acceptance in config.accept:
+        matched = {
+            f.id
+            for f in findings
+            if f.status == "regressed" and fnmatch.fnmatchcase(f.id, acceptance.finding)
+        }
+        if matched and _lapsed(acceptance, report.new.version):
+            notices.append(f"The acceptance of {acceptance.finding} lapsed at version {acceptance.until}.")
+        elif matched:
+            findings = [
+                _waived(f, f"accepted: {acceptance.reason}") if f.id in matched else f for f in findings
+            ]
+        elif not report.run.shard and not report.unfinished:
+            notices.append(f"The accepted finding {acceptance.finding} matches no regression in this run.")
+    findings = [
+        _waived(f, f"fail_on leaves out {f.kind}")
+        if f.status == "regressed" and f.kind not in config.fail_on
+        else f
+        for f in findings
+    ]
+    report = dataclasses.replace(report, findings=findings, notices=list(dict.fromkeys(notices)))
+    return dataclasses.replace(report, verdict=verdict_of(report))
+
+
+def _waived(finding: Finding, reason: str) -> Finding:
+    return dataclasses.replace(finding, waived=finding.waived or reason)
+
+
+def _lapsed(acceptance: Acceptance, version: str) -> bool:
+    try:
+        return acceptance.until is not None and Version(version) >= acceptance.until
+    except InvalidVersion:
+        return False
+
+
+def verdict_of(report: Report) -> Verdict:
+    if report.new.broken or any(f.status == "regressed" and not f.waived for f in report.findings):
+        return "regressed"
+    missed = any(f.status == "not-checked" and not f.expected_gap for f in report.findings)
+    return "incomplete" if missed or report.unfinished or not answered(report) else "clean"
+
+
+def answered(report: Report) -> bool:
+    """Whether anything that was asked for was really checked. A source diff is no stand-in for ops."""
+    if report.run.ops or not {"source", "api"} & set(report.run.checks):
+        return any(
+            f.status != "not-checked" and (f.cases or f.kind == "performance" or f.status == "regressed")
+            for f in report.findings
+            if f.kind != "api"
+        ) or bool(report.run.shard and not report.run.ops)
+    return True
+
+
+def exit_status(report: Report, gate: bool) -> int:
+    if gate:
+        return {"clean": 0, "regressed": 1, "incomplete": 3}[report.verdict]
+    return 0 if answered(report) and not report.new.broken else 3
