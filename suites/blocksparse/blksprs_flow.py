@@ -72,6 +72,25 @@ def to_dense(x: Tensor, layout: Tensor, block: int, fill: float | None = None) -
     return lambda: function(x, layout, block, **options)
 
 
+def repeating(function: Any, arguments: Sequence[Any], keep: Tensor | None, caching: str) -> Call:
+    options = option(function, "sparsity_layout_output", keep)
+    cached = {} if caching == "off" else cache(function)
+    if caching == "reused":
+        function(*arguments, **options, **cached)
+
+    def call() -> Any:
+        try:
+            return function(*arguments, **options, **cached)
+        except UnboundLocalError:
+            # Some releases fail so on a filled cache. The "reused" cases report it; timing goes on without.
+            if caching == "reused" or not cached:
+                raise
+            cached.clear()
+            return function(*arguments, **options)
+
+    return call
+
+
 @binding.op("repeat")
 def repeat(
     x: Tensor,
@@ -79,20 +98,17 @@ def repeat(
     block: int,
     repeats: Sequence[int],
     keep: Tensor | None = None,
-    prepared: bool = True,
+    caching: str = "",
 ) -> Call:
-    function = public("repeat", "ops.repeat")
-    options = (cache(function) if prepared else {}) | option(function, "sparsity_layout_output", keep)
-    return lambda: function(x, layout, tuple(repeats), block, **options)
+    return repeating(public("repeat", "ops.repeat"), (x, layout, tuple(repeats), block), keep, caching)
 
 
 @binding.op("repeat_interleave")
 def repeat_interleave(
-    x: Tensor, layout: Tensor, block: int, repeats: int, keep: Tensor | None = None
+    x: Tensor, layout: Tensor, block: int, repeats: int, keep: Tensor | None = None, caching: str = ""
 ) -> Call:
     function = public("repeat_interleave", "misc.repeat_interleave")
-    options = cache(function) | option(function, "sparsity_layout_output", keep)
-    return lambda: function(x, layout, repeats, block, **options)
+    return repeating(function, (x, layout, repeats, block), keep, caching)
 
 
 @binding.op("split")

@@ -63,6 +63,20 @@ def to_dense(x: Tensor, layout: Tensor, block: int, fill: float = 0.0) -> Call:
     return call("to_dense", x, prepare(layout, block), fill)
 
 
+def repeating(
+    name: str, x: Tensor, layout: Tensor, block: int, repeats: Any, keep: Tensor | None, caching: str
+) -> Call:
+    def set_up() -> Call:
+        return call_with_layout(name, x, prepare(layout, block), repeats, prepare(keep, block))
+
+    if caching == "off":
+        return lambda: set_up()()
+    prepared = set_up()
+    if caching == "reused":
+        prepared()
+    return prepared
+
+
 @binding.op("repeat")
 def repeat(
     x: Tensor,
@@ -70,19 +84,16 @@ def repeat(
     block: int,
     repeats: Sequence[int],
     keep: Tensor | None = None,
-    prepared: bool = True,
+    caching: str = "",
 ) -> Call:
-    def set_up() -> Call:
-        return call_with_layout("repeat", x, prepare(layout, block), repeats, prepare(keep, block))
-
-    return set_up() if prepared else lambda: set_up()()
+    return repeating("repeat", x, layout, block, repeats, keep, caching)
 
 
 @binding.op("repeat_interleave")
 def repeat_interleave(
-    x: Tensor, layout: Tensor, block: int, repeats: int, keep: Tensor | None = None
+    x: Tensor, layout: Tensor, block: int, repeats: int, keep: Tensor | None = None, caching: str = ""
 ) -> Call:
-    return call_with_layout("repeat_interleave", x, prepare(layout, block), repeats, prepare(keep, block))
+    return repeating("repeat_interleave", x, layout, block, repeats, keep, caching)
 
 
 @binding.op("split")

@@ -69,9 +69,9 @@ def with_target(draw: st.DrawFn) -> Args:
     return grid.args(block_to=block_to, target=target.layout)
 
 
-HALVED = reblockings(grids([(1, 1, 1), (2, 1, 2), (1, 2, 3), (2, 2, 1)], [32, 64]), 0.5)
+DOUBLED = reblockings(grids([(1, 2, 2), (2, 2, 4), (1, 4, 2), (2, 4, 2), (3, 2, 2)], [16, 32]), 2)
 REBLOCKINGS = {
-    "larger blocks": reblockings(grids([(2, 2, 4), (1, 4, 2), (1, 2, 2)], [16, 32]), 2),
+    "smaller blocks": reblockings(grids([(2, 1, 2), (1, 2, 3), (1, 1, 1)], [32, 64]), 0.5),
     "larger blocks that overhang": reblockings(grids([(2, 3, 2), (1, 1, 3)], [16]), 2),
     "a quarter of the side": reblockings(grids([(1, 1, 2)], [64]), 0.25),
     "same block size": reblockings(IRREGULAR, 1),
@@ -80,18 +80,18 @@ REBLOCKINGS = {
 
 
 def adapt_workload(shape: Sequence[int], density: float = 0.5, block: int = 64) -> Args:
-    return one_tensor(shape, density, block, block_to=block // 2)
+    return one_tensor(shape, density, block, block_to=2 * block)
 
 
 adapt_layout = Op(
     "adapt_layout",
-    HALVED,
+    DOUBLED,
     adapt_layout_oracle,
     classes={**REBLOCKINGS, "output layout": with_target()},
-    refuses=miscounted(HALVED),
+    refuses=miscounted(DOUBLED),
     exact=["forward", "backward"],
     workload=adapt_workload,
-    workloads=sizes(small=[2, 2, 2]),
+    workloads=sizes(),
     deep=Deep(DEEP.args(block_to=32), ["x", "layout"]),
 )
 
@@ -107,11 +107,11 @@ def adaption_workload(shape: Sequence[int], density: float = 0.5, block: int = 6
 
 build_sparsity_layout_adaption = Op(
     "build_sparsity_layout_adaption",
-    HALVED.map(inspected),
+    DOUBLED.map(inspected),
     adaption_oracle,
     classes={
         **{name: cases.map(inspected) for name, cases in REBLOCKINGS.items()},
-        "one element per block": HALVED.map(lambda args: inspected(args, lone=True)),
+        "one element per block": DOUBLED.map(lambda args: inspected(args, lone=True)),
     },
     exact=["forward"],
     workload=adaption_workload,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,8 +37,8 @@ def matmul_oracle(
     return pack(unpack(x, x_layout, block) @ unpack(y, y_layout, block), layout, block)
 
 
-def operand(name: str, grid: Grid) -> Args:
-    return {name: Floats(grid.blocks_shape), f"{name}_layout": grid.layout}
+def operand(name: str, grid: Grid, **values: Any) -> Args:
+    return {name: Floats(grid.blocks_shape, **values), f"{name}_layout": grid.layout}
 
 
 def matmul_args(x: Grid, y: Grid, result: Grid) -> Args:
@@ -133,10 +134,18 @@ def full(batches: int, rows: int, columns: int, block: int) -> Grid:
     return Grid(np.ones((batches, rows, columns), dtype=bool), block)
 
 
-def attention_args(pattern: Grid, width: int = 1) -> Args:
+def scorers(q: Grid, k: Grid, mean: float = 0.0) -> Args:
+    """q and k stay out of the value classes, and `mean` makes their scores large instead.
+
+    Scores near 1e12 turn softmax into argmax, where any rounding may rightly pick another key.
+    """
+    return {**operand("q", q, mean=mean, extremes=False), **operand("k", k, mean=mean, extremes=False)}
+
+
+def attention_args(pattern: Grid, width: int = 1, mean: float = 0.0) -> Args:
     batches, queries, keys = pattern.shape
     q, kv = full(batches, queries, width, pattern.block), full(batches, keys, width, pattern.block)
-    operands = {**operand("q", q), **operand("k", kv), **operand("v", kv)}
+    operands = {**scorers(q, kv, mean), **operand("v", kv)}
     return {**operands, "pattern": pattern.layout, "block": pattern.block}
 
 
@@ -150,6 +159,8 @@ def attention_with(draw: st.DrawFn, option: str) -> Args:
     (batches, queries, keys), block = pattern.shape, pattern.block
     if option == "scale":
         return {**attention_args(pattern), "scale": draw(st.sampled_from([0.5, 0.05, -0.25]))}
+    if option == "large scores":  # About 100, where exp() overflows in float32.
+        return attention_args(pattern, mean=5.0)
     if option == "two blocks wide":
         return attention_args(pattern, 2)
     if option == "wider values":
@@ -157,7 +168,7 @@ def attention_with(draw: st.DrawFn, option: str) -> Args:
         return {**attention_args(pattern), **wider, "layout": full(batches, queries, 2, block).layout}
     if option == "sparse operands":
         q, k, v = (draw(patterns((batches, rows, 2), block)) for rows in (queries, keys, keys))
-        return {**attention_args(pattern), **operand("q", q), **operand("k", k), **operand("v", v)}
+        return {**attention_args(pattern), **scorers(q, k), **operand("v", v)}
     extra = draw(patterns(pattern.shape, block))
     if option == "bias":
         return {**attention_args(pattern), **operand("bias", extra)}
@@ -179,7 +190,7 @@ def attention_work(
     return elements * q.element_size(), passes * 4 * int(pattern.sum()) * q_layout.shape[2] * block**3
 
 
-OPTIONS = ("scale", "mask", "bias", "two blocks wide", "wider values", "sparse operands")
+OPTIONS = ("scale", "mask", "bias", "large scores", "two blocks wide", "wider values", "sparse operands")
 
 flash_attention = Op(
     "flash_attention",

@@ -11,15 +11,19 @@ from .dense import pack, unpack
 from .grids import DEEP, IRREGULAR, ORDINARY, Grids, edge_classes, miscounted, one_tensor, patterns, sizes
 
 
+def cache_classes(cases: st.SearchStrategy[Args]) -> dict[str, st.SearchStrategy[Args]]:
+    return {"layout cache reused": cases.map(lambda args: {**args, "caching": "reused"})}
+
+
 def repeat_oracle(
     x: Tensor,
     layout: Tensor,
     block: int,
     repeats: Sequence[int],
     keep: Tensor | None = None,
-    prepared: bool = True,
+    caching: str = "",
 ) -> tuple[Tensor, Tensor]:
-    """`prepared` only tells a binding whether it may cache what it derives from the layout."""
+    """`caching` is for the binding: "off" forbids a layout cache; "reused" asks for its second use."""
     result = layout.repeat(*repeats)
     if keep is not None:
         result = result & keep
@@ -41,7 +45,11 @@ repeat = Op(
     "repeat",
     repeat_cases(ORDINARY),
     repeat_oracle,
-    classes={**edge_classes(repeat_cases), "output layout": repeat_cases(IRREGULAR, keep=True)},
+    classes={
+        **edge_classes(repeat_cases),
+        "output layout": repeat_cases(IRREGULAR, keep=True),
+        **cache_classes(repeat_cases(IRREGULAR)),
+    },
     refuses=miscounted(repeat_cases(ORDINARY)),
     exact=["forward"],
     nonfinite=True,
@@ -49,7 +57,7 @@ repeat = Op(
     workloads=[
         *sizes(repeats=[2, 1, 1]),
         Workload(
-            "small, unprepared", {"shape": [2, 2, 4], "block": 32, "repeats": [2, 1, 1], "prepared": False}
+            "small, unprepared", {"shape": [2, 2, 4], "block": 32, "repeats": [2, 1, 1], "caching": "off"}
         ),
     ],
     deep=Deep(DEEP.args(repeats=(1, 1, 3)), ["x", "layout"]),
@@ -57,7 +65,7 @@ repeat = Op(
 
 
 def repeat_interleave_oracle(
-    x: Tensor, layout: Tensor, block: int, repeats: int, keep: Tensor | None = None
+    x: Tensor, layout: Tensor, block: int, repeats: int, keep: Tensor | None = None, caching: str = ""
 ) -> tuple[Tensor, Tensor]:
     result = layout.repeat_interleave(repeats, dim=0)
     if keep is not None:
@@ -83,6 +91,7 @@ repeat_interleave = Op(
     classes={
         **edge_classes(repeat_interleave_cases),
         "output layout": repeat_interleave_cases(IRREGULAR, keep=True),
+        **cache_classes(repeat_interleave_cases(IRREGULAR)),
     },
     refuses=miscounted(repeat_interleave_cases(ORDINARY)),
     exact=["forward"],
