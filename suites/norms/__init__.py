@@ -1,0 +1,1 @@
+"""Norms: RMSNorm, LayerNorm, GroupNorm and In-Place Activated BatchNorm."""
