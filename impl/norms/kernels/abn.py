@@ -1,6 +1,4 @@
-"""In-Place ABN's passes. With the statistics, a training step moves the tensor 8 times, which is the least."""
-
-from typing import Any
+"""In-Place ABN's passes. With the statistics, a training step moves the tensor 8 times."""
 
 import torch
 import triton
@@ -116,7 +114,7 @@ def backward(
 
 @triton.jit
 def affine(
-    weight: tl.tensor, bias: tl.tensor, channel: tl.tensor, sizes: Any, eps: tl.tensor
+    weight: tl.tensor, bias: tl.tensor, channel: tl.tensor, sizes: tl.tuple, eps: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
     """g and the bias, as columns."""
     gain = tl.full(channel.shape, 1.0, tl.float32)[:, None]
@@ -131,12 +129,12 @@ def affine(
 @triton.jit
 def forward_kernel(
     x: tl.tensor,
-    x_steps: Any,
+    x_steps: tl.tuple,
     mean: tl.tensor,
     var: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
-    sizes: Any,
+    sizes: tl.tuple,
     eps: tl.tensor,
     param: tl.tensor,
     ACTIVATION: tl.constexpr,
@@ -158,13 +156,13 @@ def forward_kernel(
 @triton.jit
 def partial_sums_kernel(
     z: tl.tensor,
-    z_steps: Any,
+    z_steps: tl.tuple,
     dz: tl.tensor,
-    dz_steps: Any,
+    dz_steps: tl.tuple,
     weight: tl.tensor,
     bias: tl.tensor,
     partials: tl.tensor,
-    sizes: Any,
+    sizes: tl.tuple,
     splits: tl.tensor,
     span: tl.tensor,
     eps: tl.tensor,
@@ -183,7 +181,7 @@ def partial_sums_kernel(
     inverse = 1 / gain
     sums = tl.zeros((HEIGHT, WIDTH), tl.float32)
     products = tl.zeros((HEIGHT, WIDTH), tl.float32)
-    for tile in range(0, tl.cdiv(tl.minimum(sizes[1] - start, span), WIDTH)):
+    for tile in range(tl.cdiv(tl.minimum(sizes[1] - start, span), WIDTH)):
         sample = start + tile * WIDTH + tl.arange(0, WIDTH)
         inside = within(channel, sample, sizes)
         values = tl.load(z + offsets(channel, sample, sizes, z_steps, ALIGN), inside, 0.0)
@@ -226,17 +224,17 @@ def merge_sums_kernel(
 @triton.jit
 def backward_kernel(
     z: tl.tensor,
-    z_steps: Any,
+    z_steps: tl.tuple,
     dz: tl.tensor,
-    dz_steps: Any,
+    dz_steps: tl.tuple,
     dx: tl.tensor,
-    dx_steps: Any,
+    dx_steps: tl.tuple,
     var: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     edz: tl.tensor,
     eydz: tl.tensor,
-    sizes: Any,
+    sizes: tl.tuple,
     eps: tl.tensor,
     param: tl.tensor,
     saturated: tl.tensor,

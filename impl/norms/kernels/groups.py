@@ -4,8 +4,6 @@ Each (sample, channel) plane is treated as a channel of one long image, so a few
 as well as many small ones. What lies between the passes is arithmetic on (N, G, C / G) values.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -69,14 +67,14 @@ def _combine(
 def combine_kernel(
     x: tl.tensor,
     out: tl.tensor,
-    steps: Any,
+    steps: tl.tuple,
     dy: tl.tensor,
-    dy_steps: Any,
+    dy_steps: tl.tuple,
     mean: tl.tensor,
     scale: tl.tensor,
     shift: tl.tensor,
     gain: tl.tensor,
-    sizes: Any,
+    sizes: tl.tuple,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     ALIGN: tl.constexpr,

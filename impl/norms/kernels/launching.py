@@ -20,6 +20,13 @@ def multiprocessors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
 
 
+@cache
+def shared_memory(device: torch.device) -> int:
+    """The bytes that one program may use."""
+    properties = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    return getattr(properties, "shared_memory_per_block_optin", 48 * 1024)
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 

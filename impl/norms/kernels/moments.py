@@ -1,7 +1,5 @@
 """Each channel's mean and variance, in one pass over memory."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -47,9 +45,9 @@ def mean_var(
 @triton.jit
 def partial_moments_kernel(
     x: tl.tensor,
-    x_steps: Any,
+    x_steps: tl.tuple,
     partials: tl.tensor,
-    sizes: Any,
+    sizes: tl.tuple,
     splits: tl.tensor,
     span: tl.tensor,
     HEIGHT: tl.constexpr,

@@ -11,15 +11,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from impl.norms.kernels.launching import ceil_div, dense, launch, multiprocessors, power_of_two
+from impl.norms.kernels.launching import ceil_div, dense, launch, multiprocessors, power_of_two, shared_memory
 from impl.norms.kernels.moments import mean_var
 
 # The widest row that stays in registers.
 WIDEST = 16384
-# The elements that a program holds when it takes several narrow rows, or a chunk of a wide one.
-TILE = 4096
-# The shared memory that one multiprocessor's backward programs may fill with rows fetched ahead.
-PREFETCH_BYTES = 144 * 1024
+CHUNK = 4096
+# A program takes several narrow rows, up to this many elements.
+NARROW = 1024
+# The elements whose backward pass fits in one multiprocessor's registers.
+RESIDENT = 8192
 
 
 def forward(
@@ -82,10 +83,14 @@ def backward(
         launch(chunk_sums_kernel, rows * chunks, *inputs, sums, rows, width, FORM=form, BLOCK=block)
         sums = sums.sum(1)
 
-    resident = 2 if height * block <= TILE else 1
+    resident = max(RESIDENT // (height * block), 1)
     teams = min(ceil_div(rows, height), ceil_div(resident * multiprocessors(x.device), chunks))
     partials = [None if out is None else rstds.new_empty((teams, width)) for out in (dweight, dbias)]
-    stage = height * block * x.element_size() * (2 if dtotal is None else 3)
+    reload = block > RESIDENT
+    # Rows are fetched ahead into shared memory. The rest of it is left for the reductions.
+    fetched = [x, dy, dtotal, weight if reload else None]
+    stage = height * block * sum(tensor.element_size() for tensor in fetched if tensor is not None)
+    ahead = shared_memory(x.device) * 7 // 8 // (resident * stage)
     dx = x.new_empty(x.shape)
     launch(
         backward_kernel,
@@ -100,20 +105,22 @@ def backward(
         FORM=form,
         HEIGHT=height,
         BLOCK=block,
-        STAGES=min(1 + PREFETCH_BYTES // (resident * stage), 4),
+        STAGES=1 + min(ahead, 3),
+        RELOAD=reload,
         num_warps=min(height * block // 512, 16),
     )
     if outputs := [out for out in (dweight, dbias) if out is not None]:
         first = next(partial for partial in partials if partial is not None)
         second = (partials[1], dbias) if len(outputs) == 2 else (None, None)
-        launch(column_sums_kernel, ceil_div(width, 32), first, outputs[0], *second, teams, width, BLOCK=32)
+        arguments = (first, outputs[0], *second, teams, width)
+        launch(column_sums_kernel, ceil_div(width, 16), *arguments, HEIGHT=256, BLOCK=16, num_warps=8)
     return dx
 
 
 def _tile(width: int) -> tuple[int, int]:
     """The rows and columns that a program holds."""
-    block = max(power_of_two(width), 64) if width <= WIDEST else TILE
-    return max(TILE // block, 1), block
+    block = max(power_of_two(width), 64) if width <= WIDEST else CHUNK
+    return max(NARROW // block, 1), block
 
 
 def _matrix(x: Tensor | None) -> tuple[Any, tuple[int, ...]]:
@@ -125,20 +132,18 @@ def _matrix(x: Tensor | None) -> tuple[Any, tuple[int, ...]]:
 
 
 @triton.jit
-def fetch(x: tl.tensor, steps: Any, row: tl.tensor, column: tl.tensor, inside: tl.tensor) -> tl.tensor:
+def fetch(x: tl.tensor, steps: tl.tuple, row: tl.tensor, column: tl.tensor, inside: tl.tensor) -> tl.tensor:
     return tl.load(x + row * steps[0] + column * steps[1], inside, 0.0).to(tl.float32)
 
 
 @triton.jit
-def weighted(
-    values: tl.tensor, weight: tl.tensor, column: tl.tensor, width: tl.tensor, FORM: tl.constexpr
-) -> tl.tensor:
+def scales(weight: tl.tensor, column: tl.tensor, width: tl.tensor, FORM: tl.constexpr) -> tl.tensor:
+    scale = tl.full(column.shape, 1.0, tl.float32)
     if weight is not None:
         scale = tl.load(weight + column, column < width, 0.0).to(tl.float32)
         if FORM == "gemma":
             scale += 1
-        values *= scale
-    return values
+    return scale
 
 
 @triton.jit
@@ -155,9 +160,9 @@ def normalised(
 @triton.jit
 def forward_kernel(
     x: tl.tensor,
-    x_steps: Any,
+    x_steps: tl.tuple,
     residual: tl.tensor,
-    residual_steps: Any,
+    residual_steps: tl.tuple,
     weight: tl.tensor,
     bias: tl.tensor,
     y: tl.tensor,
@@ -201,7 +206,7 @@ def forward_kernel(
         values, rstd = normalised(values, means, rstds, row, rows)
     if FORM == "llama":
         values = values.to(y.dtype.element_ty).to(tl.float32)
-    values = weighted(values, weight, column, width, FORM)
+    values *= scales(weight, column, width, FORM)
     if bias is not None:
         values += tl.load(bias + column, column < width, 0.0).to(tl.float32)
     tl.store(y + row * width + column, values, inside)
@@ -210,9 +215,9 @@ def forward_kernel(
 @triton.jit
 def chunk_sums_kernel(
     x: tl.tensor,
-    x_steps: Any,
+    x_steps: tl.tuple,
     dy: tl.tensor,
-    dy_steps: Any,
+    dy_steps: tl.tuple,
     weight: tl.tensor,
     means: tl.tensor,
     rstds: tl.tensor,
@@ -227,7 +232,7 @@ def chunk_sums_kernel(
     row = program // tl.cdiv(width, BLOCK)
     column = program % tl.cdiv(width, BLOCK) * BLOCK + tl.arange(0, BLOCK)
     xhat, _ = normalised(fetch(x, x_steps, row, column, column < width), means, rstds, row, rows)
-    h = weighted(fetch(dy, dy_steps, row, column, column < width), weight, column, width, FORM)
+    h = fetch(dy, dy_steps, row, column, column < width) * scales(weight, column, width, FORM)
     tl.store(sums + program * 2, tl.sum(h * xhat))
     tl.store(sums + program * 2 + 1, tl.sum(h))
 
@@ -235,14 +240,14 @@ def chunk_sums_kernel(
 @triton.jit
 def backward_kernel(
     x: tl.tensor,
-    x_steps: Any,
+    x_steps: tl.tuple,
     dy: tl.tensor,
-    dy_steps: Any,
+    dy_steps: tl.tuple,
     weight: tl.tensor,
     means: tl.tensor,
     rstds: tl.tensor,
     dtotal: tl.tensor,
-    dtotal_steps: Any,
+    dtotal_steps: tl.tuple,
     sums: tl.tensor,
     dx: tl.tensor,
     dweights: tl.tensor,
@@ -253,11 +258,13 @@ def backward_kernel(
     HEIGHT: tl.constexpr,
     BLOCK: tl.constexpr,
     STAGES: tl.constexpr,
+    RELOAD: tl.constexpr,
 ) -> None:
     """dx = (h - xhat mean(h xhat) - mean(h)) rstd, with h = dy weight. Reads x and dy and writes dx once.
 
     RMSNorm has no mean(h). A program stays for many rows and keeps their sum(dy xhat) and sum(dy) in
-    float32 registers, so these cost one row of writes for each program.
+    float32 registers, so these cost one row of writes for each program. The weight stays there too,
+    unless the row leaves no room and it is to be `RELOAD`ed from the cache.
     """
     program = tl.program_id(0).to(tl.int64)
     chunks = 1 if sums is None else tl.cdiv(width, BLOCK)
@@ -266,6 +273,7 @@ def backward_kernel(
     count = tl.cast(width, tl.float32)
     dweight = tl.zeros((HEIGHT, BLOCK), tl.float32)
     dbias = tl.zeros((HEIGHT, BLOCK), tl.float32)
+    scale = scales(weight, column, width, FORM)
     for tile in tl.range(team, tl.cdiv(rows, HEIGHT), tl.num_programs(0) // chunks, num_stages=STAGES):
         row = (tile * HEIGHT + tl.arange(0, HEIGHT))[:, None]
         inside = (row < rows) & (column < width)
@@ -273,7 +281,7 @@ def backward_kernel(
         gradients = fetch(dy, dy_steps, row, column, inside)
         dweight += gradients * xhat
         dbias += gradients
-        h = weighted(gradients, weight, column, width, FORM)
+        h = gradients * (scales(weight, column, width, FORM) if RELOAD else scale)
         if sums is None:
             along = tl.sum(h * xhat, 1, keep_dims=True)
             level = tl.sum(h, 1, keep_dims=True)
@@ -300,14 +308,15 @@ def column_sums_kernel(
     second_out: tl.tensor,
     teams: tl.tensor,
     width: tl.tensor,
+    HEIGHT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Adds up the programs' rows of one or two parameters' gradients, and rounds each sum once."""
     column = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    first_sums = tl.zeros((128, BLOCK), tl.float32)
-    second_sums = tl.zeros((128, BLOCK), tl.float32)
-    for start in range(0, teams, 128):
-        team = (start + tl.arange(0, 128)).to(tl.int64)[:, None]
+    first_sums = tl.zeros((HEIGHT, BLOCK), tl.float32)
+    second_sums = tl.zeros((HEIGHT, BLOCK), tl.float32)
+    for start in range(0, teams, HEIGHT):
+        team = (start + tl.arange(0, HEIGHT)).to(tl.int64)[:, None]
         inside = (team < teams) & (column < width)[None, :]
         first_sums += tl.load(first + team * width + column[None, :], inside, 0.0)
         if second is not None:

@@ -84,7 +84,7 @@ def tiling(*tensors: Tensor) -> Tiling:
 
 
 @triton.jit
-def own_band(program: tl.tensor, sizes: Any, HEIGHT: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def own_band(program: tl.tensor, sizes: tl.tuple, HEIGHT: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """A program's channels, and its place along their samples."""
     bands = tl.cdiv(sizes[0], HEIGHT)
     return (program % bands).to(tl.int64) * HEIGHT + tl.arange(0, HEIGHT), program // bands
@@ -92,7 +92,7 @@ def own_band(program: tl.tensor, sizes: Any, HEIGHT: tl.constexpr) -> tuple[tl.t
 
 @triton.jit
 def own_tile(
-    sizes: Any, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, INDEX: tl.constexpr
+    sizes: tl.tuple, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, INDEX: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """A program's channels, samples and mask. It counts from the end, which a reduction just left in L2."""
     channel, place = own_band(tl.num_programs(0) - 1 - tl.program_id(0), sizes, HEIGHT)
@@ -101,18 +101,20 @@ def own_tile(
 
 
 @triton.jit
-def within(channel: tl.tensor, sample: tl.tensor, sizes: Any) -> tl.tensor:
+def within(channel: tl.tensor, sample: tl.tensor, sizes: tl.tuple) -> tl.tensor:
     return (channel < sizes[0])[:, None] & (sample < sizes[1])[None, :]
 
 
 @triton.jit
-def offsets(channel: tl.tensor, sample: tl.tensor, sizes: Any, steps: Any, ALIGN: tl.constexpr) -> tl.tensor:
+def offsets(
+    channel: tl.tensor, sample: tl.tensor, sizes: tl.tuple, steps: tl.tuple, ALIGN: tl.constexpr
+) -> tl.tensor:
     positions = sizes[2] * ALIGN
     image, position = (sample // positions).to(tl.int64), (sample % positions).to(tl.int64)
     return (channel * steps[1] * ALIGN)[:, None] + (image * steps[0] * ALIGN + position * steps[2])[None, :]
 
 
 @triton.jit
-def per_channel(vector: tl.tensor, channel: tl.tensor, sizes: Any) -> tl.tensor:
+def per_channel(vector: tl.tensor, channel: tl.tensor, sizes: tl.tuple) -> tl.tensor:
     """A vector's values as a column. Channels past the end get 1, which is safe to divide by."""
     return tl.load(vector + channel, channel < sizes[0], 1.0).to(tl.float32)[:, None]
