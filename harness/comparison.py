@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import math
 import platform
 import time
@@ -23,10 +24,10 @@ from harness.checks.performance import findings as performance
 from harness.checks.performance.sampling import Sampler, Timed
 from harness.checks.performance.workloads import check_names, workloads
 from harness.checks.source import diff_source
-from harness.errors import BrokenRelease, HarnessError
+from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.report import store
 from harness.report.model import SCHEMA, Finding, Report, Run, Source, Target
-from harness.request import Request, resolve_device, resolve_targets
+from harness.request import Request, default_jobs, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets.install import Installer
 from harness.targets.release import Release
@@ -49,6 +50,8 @@ class Comparison:
         self.packages = [spec.package or "" for spec in self.specs]
         self.package = next((name for name in self.packages if name != "impl"), "impl")
         self.device = resolve_device(request.device)
+        if request.deep and self.device != "cuda":
+            raise UsageError("--deep needs a GPU: the interpreter would take days over 2^31 elements.")
         self.checks = [check for check in request.checks if len(self.specs) == 2 or check == "numerics"]
         self.ops = self.suites.select(self.packages, request.ops)
         check_names(request.config, list(self.suites.ops))
@@ -92,7 +95,7 @@ class Comparison:
                 workers = self._import(workers)
                 if workers and "numerics" in self.checks:
                     share = _NUMERICS_SHARE if "performance" in self.checks and len(workers) == 2 else 1.0
-                    self._numerics(workers, time.monotonic() + share * (deadline - time.monotonic()))
+                    self._numerics(pool, workers, time.monotonic() + share * (deadline - time.monotonic()))
                 for worker in workers:
                     worker.stop()
                 if len(workers) == 2 and "performance" in self.checks:
@@ -157,9 +160,10 @@ class Comparison:
                 working.append(worker)
         return [] if self.targets[-1].broken else working
 
-    def _numerics(self, workers: list[Worker], deadline: float) -> None:
-        trials = Trials(self.suites, workers)
-        for op in self.ops:
+    def _numerics(self, pool: Pool, workers: list[Worker], deadline: float) -> None:
+        jobs = min(self.request.jobs or default_jobs(), len(self.ops))
+        crews = [workers, *([pool.worker(worker.release) for worker in workers] for _ in range(jobs - 1))]
+        for op, trials in zip(self.ops, itertools.cycle([Trials(self.suites, crew) for crew in crews])):
             # A form is another way to run on the CPU, such as kernels through the interpreter.
             forms = [
                 name for package in self.packages for name in self.suites.package(package).forms(op.name)
@@ -172,7 +176,12 @@ class Comparison:
                     f"{op.name} has no oracle, so it needs a working release to be compared with."
                 )
         search_all(self.searches, self._saved_cases(), deadline, self.progress)
-        if not self.request.ops and not self.request.shard:
+        for worker in itertools.chain(*crews):
+            worker.stop()
+        for search in self.searches if self.request.deep else ():
+            self.progress(f"past 2^31 elements: {search.op.name}")
+            search.go_deep()
+        if not (self.request.ops or self.request.shard or workers[-1].release.focus):
             self.uncovered = uncovered(
                 read_surface(workers[-1].release), {n for s in self.searches for n in s.ran}
             )

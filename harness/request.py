@@ -1,6 +1,7 @@
 """What a comparison is asked to do, and what that resolves to on this machine."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,8 @@ class Request:
     index: Index = field(default_factory=Index)
     out: Path | None = None
     shard: tuple[int, int] | None = None
+    jobs: int | None = None
+    deep: bool = False
     cold_start: bool = False
     explain: bool = True
 
@@ -75,6 +78,12 @@ def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
         dataclasses.replace(spec, package=canonicalize_name(name or shared))
         for spec, name in zip(specs, own, strict=True)
     ]
+
+
+def default_jobs() -> int:
+    """Two cores for each pair of workers. Beyond eight pairs the oracles, which share one, hold them up."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores // 2, 8))
 
 
 def resolve_device(asked: str) -> str:

@@ -2,6 +2,7 @@
 
 INTERLEAVED = "a second call before the first is used"
 AUTOTUNING = "the call that autotunes"
+DEEP = "past 2^31 elements"
 OTHER_CONFIGS = "other autotune configurations"
 
 TUNE = -1

@@ -1,9 +1,9 @@
 """Draws and shrinks an op's arguments with Hypothesis, repeatably."""
 
+import functools
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from unittest import mock
+from collections.abc import Callable
+from contextlib import suppress
 
 from hypothesis import Phase, Verbosity, find, settings
 from hypothesis.configuration import set_hypothesis_home_dir
@@ -40,14 +40,14 @@ def _find(
         derandomize=False,
         verbosity=Verbosity.quiet,
     )
-    with _repeatable(), suppress(NoSuchExample):
+    _make_repeatable()
+    with suppress(NoSuchExample):
         return find(strategy, fails, settings=chosen, random=random.Random(seed))
     return None
 
 
-@contextmanager
-def _repeatable() -> Iterator[None]:
+@functools.cache
+def _make_repeatable() -> None:
     """Hypothesis mixes in constants from whichever modules are imported; a seed alone must decide."""
     set_hypothesis_home_dir(cache_root() / "hypothesis")
-    with mock.patch.object(providers, "_get_local_constants", providers.Constants):  # type: ignore[attr-defined]
-        yield
+    providers._get_local_constants = providers.Constants  # type: ignore[attr-defined]

@@ -22,7 +22,9 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def diff_source(old: Release, new: Release) -> Source:
-    return Source([_change(*pair) for pair in differing_files(old, new)], _requirements(old, new))
+    differing = list(differing_files(old, new))
+    changes = [_change(*each) for each in differing if new.matters(each[0])]
+    return Source(changes, _requirements(old, new), elsewhere=len(differing) - len(changes))
 
 
 def differing_files(old: Release, new: Release) -> Iterator[tuple[str, Path | None, Path | None]]:

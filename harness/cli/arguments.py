@@ -67,6 +67,14 @@ def _search(command: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same cases (default: 0)")
     add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
     add("--budget", metavar="SECONDS", type=_seconds, help="search until this deadline")
+    add("--deep", action="store_true", help="on a GPU, also run one case past 2^31 elements for each op")
+    add(
+        "--jobs",
+        metavar="N",
+        type=_count,
+        help="ops to check at once (default: by the cores); timing runs alone",
+    )
+    add("--shard", metavar="K/N", type=_shard, help="do the Kth of N shares of the ops; see `harness merge`")
     add("--out", metavar="DIR", type=Path, help="where report.json goes (default: reports/PACKAGE/OLD__NEW)")
     add("--all", action="store_true", help="print every finding")
 

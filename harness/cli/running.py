@@ -69,7 +69,13 @@ def config_from(options: argparse.Namespace) -> Config:
 
 def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
     optional = {"only": "checks", "seed": "seed", "cases": "cases", "budget": "budget", "out": "out"}
-    optional |= {"cold_start": "cold_start", "shard": "shard", "explain": "explain"}
+    optional |= {
+        "jobs": "jobs",
+        "deep": "deep",
+        "cold_start": "cold_start",
+        "shard": "shard",
+        "explain": "explain",
+    }
     return Request(
         sides,
         config_from(options),

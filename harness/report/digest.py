@@ -167,9 +167,22 @@ def _where(findings: Sequence[Finding], most: int | None) -> str:
     plain = [
         name for name in classes if most is None or not any(other < parts[name] for other in parts.values())
     ]
-    return (
-        f"with {listed(plain, most, '; ' if any(', ' in name for name in plain) else ', ')}" if plain else ""
-    )
+    # "rank 1" and "rank 4" become "rank 1 or 4".
+    endings: dict[str, list[str]] = defaultdict(list)
+    for name in dict.fromkeys(plain):
+        start, *rest = name.split()
+        endings[start if len(rest) == 1 else name] += rest if len(rest) == 1 else [""]
+    phrases = [
+        f"{start} {' or '.join(filter(None, [', '.join(ends[:-1]), ends[-1]]))}".strip()
+        for start, ends in endings.items()
+    ]
+    return f"with {listed(phrases, most, '; ')}" if phrases else ""
+
+
+def _manner(finding: Finding) -> str:
+    """How it goes wrong: which memory fault, or wrong values against an error or a crash."""
+    side = finding.old if finding.status == "fixed" else finding.new
+    return "" if side is None else side.message.split(",")[0] if finding.kind == "memory" else side.state
 
 
 def _results(
@@ -177,9 +190,7 @@ def _results(
 ) -> list[Entry]:
     by_op: dict[tuple[str, str, str, str], list[Finding]] = defaultdict(list)
     for f in findings:
-        by_op[
-            f.op, f.kind, f.aspect, f.summary.split(",")[0].split(" (")[0] if f.kind == "memory" else ""
-        ].append(f)
+        by_op[f.op, f.kind, f.aspect, _manner(f)].append(f)
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for (op, *rest), group in by_op.items():
         causes = frozenset((c.file, c.symbol) for f in group for c in f.cause)
@@ -270,8 +281,8 @@ def _same(report: Report, most: int | None) -> list[Entry]:
         differing = sorted({f.op for f in results if f.aspect == aspect and f.status != "same"})
         if same := ops - set(differing):
             which = (
-                f"all {counted(len(ops), 'op')}"
-                if len(same) == len(ops)
+                (f"all {len(ops)} ops" if len(ops) > 2 else " and ".join(sorted(ops)))
+                if same == ops
                 else f"{len(same)} of {counted(len(ops), 'op')}"
             )
             said.append(
@@ -350,7 +361,16 @@ def _source(report: Report, most: int | None) -> list[Entry]:
     lines += [f"and {counted(len(real) - len(lines), 'more file')}"] if len(real) > len(lines) else []
     aside = f" (set apart: {listed(file.noise for file in noise)})" if noise else ""
     title = f"{counted(len(real), 'file')} changed{aside}" if real else f"no code changed{aside}"
-    return [Entry("SOURCE", "plain", title, lines + report.source.requirements)]
+    if report.source.elsewhere:
+        title += f", and {report.source.elsewhere} outside the modules that the suite follows"
+    return [
+        Entry(
+            "SOURCE",
+            "plain",
+            title,
+            lines + [listed(report.source.requirements, most, "; ")] * bool(report.source.requirements),
+        )
+    ]
 
 
 def footer(report: Report) -> str:
@@ -363,7 +383,9 @@ def footer(report: Report) -> str:
         for name, version in side.libraries.items()
     ]
     parts = (
-        [f"{cases} checks of {counted(len(run.ops), 'op')} in {run.seconds:.0f} s, seed {run.seed}"]
+        [
+            f"{f'{cases} checks of ' if cases else ''}{counted(len(run.ops), 'op')} in {run.seconds:.0f} s, seed {run.seed}"
+        ]
         if run.ops
         else []
     )

@@ -69,5 +69,7 @@ def certainty(measured: Measurement) -> str:
     if measured.noise is not None:
         parts.append(f"noise floor {measured.noise:.1%}")
     if measured.floor:
-        parts.append(f"{measured.new / measured.floor:.2f} times the card's floor")
+        parts.append(
+            f"{measured.new / measured.floor:,.{2 if measured.new < 100 * measured.floor else 0}f} times the card's floor"
+        )
     return ", ".join(parts)

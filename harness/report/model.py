@@ -124,6 +124,8 @@ class Source:
     files: list[FileChange] = field(default_factory=list)
     requirements: list[str] = field(default_factory=list)
     """Changes to the dependencies and to the Python requirement, in words."""
+    elsewhere: int = 0
+    """How many more files changed, outside the modules that the suite says matter."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,10 @@ class Package:
         return [need for binding in self.bindings for need in binding.build_requires]
 
     @property
+    def focus(self) -> list[str]:
+        return [module for binding in self.bindings for module in binding.focus]
+
+    @property
     def calls(self) -> dict[str, Callable[..., Any]]:
         return {op: call for binding in self.bindings for op, call in binding.calls.items()}
 

@@ -53,7 +53,12 @@ class Installer:
         release: Release = getattr(self, f"_from_{spec.kind}")(spec)
         needs = () if release.in_place else release.requires
         label = " with ".join([release.label, ", ".join(pins)]) if pins else release.label
-        return dataclasses.replace(release, label=label, dependencies=overlay(needs, self.index, pins))
+        return dataclasses.replace(
+            release,
+            label=label,
+            dependencies=overlay(needs, self.index, pins),
+            focus=tuple(self.package.focus),
+        )
 
     def _from_impl(self, _: Spec) -> Release:
         return Release("impl", "impl", harness.__version__, HARNESS.parent, "impl", in_place=True)

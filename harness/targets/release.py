@@ -18,6 +18,14 @@ class Release:
     dependencies: tuple[Path, ...] = ()
     requires: tuple[str, ...] = ()
     requires_python: str = ""
+    focus: tuple[str, ...] = ()
+
+    def matters(self, file: str) -> bool:
+        """Whether a file is in, or is a package above, one of the modules that the suite named."""
+        module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") + "."
+        return not self.focus or any(
+            module.startswith(f"{m}.") or f"{m}.".startswith(module) for m in self.focus
+        )
 
     @property
     def title(self) -> str:

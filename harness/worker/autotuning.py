@@ -14,6 +14,7 @@ _tuned_run = Autotuner.run
 def install(interpreted: bool) -> None:
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         if WATCH.config is None and not interpreted:
+            WATCH.configs = max(WATCH.configs, len(self.configs))
             return _tuned_run(self, *args, **kwargs)
         self.nargs = dict(zip(self.arg_names, args, strict=False))
         candidates = self.prune_configs(kwargs) if len(self.configs) > 1 else self.configs

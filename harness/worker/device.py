@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import statistics
 import warnings
 from collections.abc import Callable
@@ -60,9 +61,13 @@ class DeviceClock:
 
 
 def peak_memory(call: Callable[[], Any]) -> int:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    call()
+    # Anything freed during the call would hide its peak: garbage, or what autograd's own thread still holds.
+    with torch.autograd.set_multithreading_enabled(False):
+        call()
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        call()
     # Requested bytes, since the allocator's rounding depends on what it happens to have cached.
     return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
 

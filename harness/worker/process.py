@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -44,6 +45,7 @@ class Launcher:
     def __init__(self, dependencies: Sequence[Path], suites: Sequence[Path], device: str) -> None:
         self.device = device
         self._paths = json.dumps([list(map(str, dependencies)), list(map(str, suites))])
+        self._turn = threading.Lock()
         self._start()
 
     def _start(self) -> None:
@@ -67,8 +69,9 @@ class Launcher:
 
     def ask(self, request: str, descriptors: Sequence[int] = ()) -> int:
         try:
-            socket.send_fds(self._control, [request.encode()], descriptors)
-            return int(self._control.recv(64))
+            with self._turn:
+                socket.send_fds(self._control, [request.encode()], descriptors)
+                return int(self._control.recv(64))
         except (OSError, ValueError):
             raise HarnessError(f"A worker could not be started: {_last_line(self._log)}") from None
 
@@ -155,6 +158,12 @@ class Worker:
     def ask(self, request: str, seconds: float, **arguments: Any) -> Any:
         self.send(request, **arguments)
         return self.receive(seconds)
+
+    def hang_up(self) -> None:
+        """Wake a thread that is waiting for this worker."""
+        if self._pid:
+            with contextlib.suppress(OSError):
+                self._channel.shutdown(socket.SHUT_RDWR)
 
     def stop(self) -> int:
         if not self._pid:

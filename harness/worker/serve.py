@@ -14,12 +14,14 @@ from typing import Any
 import numpy
 import torch
 
+from harness.cases import modes
 from harness.cases.case import Case
 from harness.errors import UsageError
 from harness.suite.binding import Shim, Unsupported
 from harness.suite.loading import Suites, load_suites, suite_mistake
 from harness.worker import device, importing, wire
 from harness.worker.calls import run_case
+from harness.worker.deep import run_deep
 from harness.worker.session import HAS_TRITON, NO_TRITON, Session, lacks_triton
 from harness.worker.timing import Bench
 
@@ -135,7 +137,10 @@ class _Requests:
             wire.send(self.channel, {"partial": outcome.to_message()})
 
         torch.manual_seed(case["seed"])
-        outcome = run_case(self.session, Case.from_json(case), inputs, upstream, poison, forward_done)
+        if (parsed := Case.from_json(case)).input_class.mode == modes.DEEP:
+            # Ending the process is the sure way to give the card's memory back.
+            return {"outcome": run_deep(self.session, parsed, inputs, upstream).to_message(), "spoilt": True}
+        outcome = run_case(self.session, parsed, inputs, upstream, poison, forward_done)
         return {"outcome": outcome.to_message(), "spoilt": self.session.spoilt()}
 
     def load(self, case: Any, aspect: str) -> dict[str, Any]:
@@ -160,6 +165,14 @@ class _Requests:
 
     def wall(self, loops: int, on_device: bool) -> dict[str, Any]:
         return {"seconds": self.bench.wall(loops, on_device)}
+
+    def warm(self, clock: bool) -> dict[str, Any]:
+        """Start CUDA, or its profiler. Each takes a second or more, which workers can spend at once."""
+        device.evict_cache()
+        if clock:
+            device.DeviceClock().stop()
+        gc.freeze()  # Later collections need not walk the release's modules again.
+        return {}
 
     def start_clock(self) -> dict[str, Any]:
         self.clock = device.DeviceClock()

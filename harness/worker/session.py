@@ -74,11 +74,15 @@ class Session:
 
         def note(frame: FrameType, event: str, _: Any) -> None:
             if event == "call":
-                WATCH.ran.add((frame.f_code.co_filename, frame.f_code.co_qualname))
+                code = frame.f_code
+                if code.co_qualname == "JITFunction.run":
+                    code = frame.f_locals["self"].fn.__code__
+                WATCH.ran.add((code.co_filename, code.co_qualname))
 
         sys.setprofile(note)
         try:
-            yield
+            with torch.autograd.set_multithreading_enabled(False):  # A profile function sees one thread.
+                yield
         finally:
             sys.setprofile(None)
 

@@ -38,7 +38,7 @@ class Bench:
         """Everything about the call that is a count rather than a time."""
         on_cuda = self.session.device == "cuda"
         WATCH.reset()
-        with Counter(self.session.device):
+        with Counter(self.session.device), self.session.tracing():
             self.call()
         counts = {"launches": WATCH.launches, "allocations": WATCH.allocations}
         counts |= {"bytes_loaded": WATCH.loaded, "bytes_stored": WATCH.stored}
@@ -52,7 +52,13 @@ class Bench:
             "least_work": self.least_work,
             "uses_device": on_cuda and not host_only,
         }
-        return {"counts": counts, "interpreted": WATCH.interpreted, **facts}
+        return {
+            "counts": counts,
+            "interpreted": WATCH.interpreted,
+            "tunes": WATCH.configs > 1,
+            "ran": self.session.ran(),
+            **facts,
+        }
 
     def wall(self, loops: int, on_device: bool) -> float:
         """Seconds for one call, from the host's first step to the device's last."""

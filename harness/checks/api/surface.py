@@ -89,7 +89,7 @@ class _Reader:
             if not file.endswith(".py") or not f"{name}.".startswith(f"{release.module}."):
                 continue
             self.modules[name] = module = _Module(file)
-            if tree := parse(path):
+            if tree := parse(path) if release.matters(file) else None:
                 _without_bodies(tree, self.used)
                 module.names = self.namespace(name, tree.body, "")
             if tree is None or "__getattr__" in module.names:

@@ -2,40 +2,62 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from harness.cases.case import Case
+from harness.cases.case import ORDINARY, Case
 from harness.checks.numerics.search import OpSearch, OutOfTime
-from harness.report.model import Finding
+from harness.checks.numerics.trial import Trials
+from harness.report.model import Finding, finding_id
 
 
 def search_all(
     searches: Sequence[OpSearch], saved: Sequence[Case], deadline: float, progress: Callable[[str], None]
 ) -> None:
-    """Ops take turns, so that a deadline costs each of them its last classes instead of some ops all."""
-    by_name = {search.op.name: search for search in searches}
-    running = {search: search.steps(endless=math.isfinite(deadline)) for search in searches}
+    """Searches that share workers take turns on one thread; those with workers of their own run at once."""
     planned = sum(search.unvisited for search in searches)
+    lanes: dict[Trials, list[OpSearch]] = {}
     for search in searches:
         search.deadline = deadline
+        lanes.setdefault(search.trials, []).append(search)
+    threads = ThreadPoolExecutor(max(len(lanes), 1))
+    try:
+        running = {
+            threads.submit(_take_turns, lane, saved, math.isfinite(deadline)) for lane in lanes.values()
+        }
+        while running:
+            progress(f"numerics: {planned - sum(s.unvisited for s in searches)} of {planned} input classes")
+            done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
+            for lane in done:
+                lane.result()
+    except BaseException:
+        for trials in lanes:
+            trials.cancel()
+        raise
+    finally:
+        threads.shutdown()
+
+
+def _take_turns(searches: list[OpSearch], saved: Sequence[Case], endless: bool) -> None:
+    """A class at a time, so that a deadline costs each op its last classes instead of some ops all."""
+    running = [search.steps(endless) for search in searches]
     with contextlib.suppress(OutOfTime):
-        for case in saved:
-            if case.op in by_name:
-                by_name[case.op].replay(case)
-        while running and time.monotonic() < deadline:
-            for search, steps in list(running.items()):
-                done = planned - sum(each.unvisited for each in searches)
-                progress(f"numerics: {done} of {planned} input classes")
-                if next(steps, StopIteration) is StopIteration:
-                    del running[search]
+        for search, case in itertools.product(searches, saved):
+            if case.op == search.op.name:
+                search.replay(case)
+        while running and time.monotonic() < searches[0].deadline:
+            running = [steps for steps in running if next(steps, "finished") != "finished"]
 
 
 def findings_of(search: OpSearch) -> list[Finding]:
-    """An op that every release refuses outright was planned and not checked, unlike one refused dtype."""
+    """An op that never returned in any release was not checked, though each class alone has its excuse."""
     found = search.findings()
-    ordinary = [f for f in found if (f.kind, f.aspect, f.input_class) == ("numerics", "forward", "ordinary")]
-    if any(f.cases for f in found) or not all(f.new and f.new.state == "refused" for f in ordinary):
+    ordinary = next((f for f in found if f.id == finding_id("numerics", f.op, "forward", ORDINARY)), None)
+    if any(f.cases for f in found) or not ordinary or ordinary.status in ("regressed", "same"):
         return found
-    return [dataclasses.replace(f, expected_gap=False) if f in ordinary else f for f in found]
+    if ordinary.new is None or ordinary.new.state in ("gap", "unsupported"):
+        return found
+    return [dataclasses.replace(ordinary, status="not-checked", expected_gap=False)]

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,7 @@ _ORDER: tuple[Status, ...] = (*BUGS, "changed", "same", "not-checked")
 ORDINARY_SHARE = 4
 """The ordinary class and the mixtures each get this many times the cases of another class."""
 SHRINK_TRIALS = 30
-_POOL = 40  # Hypothesis starts with its smallest examples; a longer draw reaches ordinary ones.
+_POOL = 32  # Draws for each case: Hypothesis starts with its smallest examples, and repeats itself.
 
 
 @dataclass
@@ -52,6 +53,7 @@ class OpSearch:
         self._unvisited = [each for form in forms for each in plan.classes(op, form)]
         self._remembered: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
+        self._pools: dict[str, list[Args]] = {}
         self._hangs = 0
 
     def steps(self, endless: bool) -> Iterator[None]:
@@ -71,12 +73,18 @@ class OpSearch:
                 self._mix(form, batch)
             yield
 
+    def go_deep(self) -> None:
+        self.deadline = math.inf  # It was asked for by name, so no budget rules it out.
+        if self.op.deep and self.op.oracle and not self._unusable(InputClass()):
+            self._record(
+                self._run(plan.make_case(self.op, InputClass(mode=modes.DEEP), self.op.deep.args, self.seed))
+            )
+
     def replay(self, case: Case) -> None:
-        """Try a case that failed in an earlier run."""
-        if (
-            case.input_class.kind in ("", *self.op.classes, *self.op.refuses)
-            and case.input_class.form in self.forms
-        ):
+        """Try a case that failed in an earlier run, if the op still has its class."""
+        found = case.input_class
+        known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self.forms
+        if known and found.mode != modes.DEEP:
             self._record(self._run(case))
 
     def _run(self, case: Case, repeat: bool = False) -> Trial:
@@ -99,15 +107,25 @@ class OpSearch:
             raise suite_mistake(error, self.trials.suites.paths) from error
         return drawn
 
+    def _pool(self, input_class: InputClass) -> list[Args]:
+        """The arguments that classes with the same strategy take their cases from."""
+        if (kind := input_class.kind) not in self._pools:
+            self._pools[kind] = self._draw(plan.strategy(self.op, input_class), kind, self._pool_size(kind))
+        return self._pools[kind]
+
+    def _pool_size(self, kind: str) -> int:
+        return self.cases * (_POOL // 4 if kind else _POOL)
+
     def _seed(self, name: str) -> int:
         return seed_for(self.seed, f"{self.op.name}/{name}")
 
     def _visit(self, input_class: InputClass) -> None:
         ordinary = input_class.factors.keys() <= {"form"}
         wanted = self.cases * (ORDINARY_SHARE if ordinary else 1)
-        drawn = self._draw(plan.strategy(self.op, input_class), input_class.name, max(_POOL, 2 * wanted))
-        # Last first, since those are the least simple; the simplest case of all is an edge of its own.
-        order = [*drawn[:1], *drawn[:0:-1]] if ordinary or (input_class.kind and wanted > 1) else drawn[::-1]
+        simplest, *rest = self._pool(input_class)
+        random.Random(self._seed(input_class.name)).shuffle(rest)
+        # The simplest case is an edge of its own, and too plain to stand for a layout or a dtype.
+        order = [simplest, *rest] if ordinary or (input_class.kind and wanted > 1) else [*rest, simplest]
         seen: set[str] = set()
         for args in order:
             case = plan.make_case(self.op, input_class, args, self.seed)
@@ -148,9 +166,7 @@ class OpSearch:
     def _mix(self, form: str, batch: int) -> None:
         self._remembered.clear()
         count = self.cases * ORDINARY_SHARE
-        for drawn in self._draw(plan.mixtures(self.op, form), f"mix {form} {batch}", max(_POOL, 2 * count))[
-            -count:
-        ]:
+        for drawn in self._draw(plan.mixtures(self.op, form), f"mix {form} {batch}", 3 * count)[-count:]:
             if self._hangs < 2:
                 self._record_novel(
                     self._run(plan.make_case(self.op, drawn["class"], drawn["args"], self.seed))
@@ -221,9 +237,14 @@ class OpSearch:
                 cell.shown[status] = (trial, trial.results[topic])
             return True
 
-        strategy, name = plan.strategy(self.op, start.input_class), start.input_class.name
-        if not fails(self._draw(strategy, name, 1)[0]):
-            search.shrink(strategy, self._seed(name), _POOL, _settled(fails))
+        kind, pool = start.input_class.kind, self._pool(start.input_class)
+        if not fails(pool[0]):
+            # Straight to the case that is known to fail, if Hypothesis will come to it.
+            known = (
+                {repr(args): False for args in pool[: pool.index(start.args)]} if start.args in pool else {}
+            )
+            strategy = plan.strategy(self.op, start.input_class)
+            search.shrink(strategy, self._seed(kind), self._pool_size(kind), _settled(fails, known))
 
     def _unusable(self, ordinary: InputClass) -> bool:
         """Whether no release can run the op here at all; then no other class is worth trying."""
@@ -300,9 +321,8 @@ def _preference(trial: Trial, result: Result) -> tuple[bool, int, int]:
     return not result.warning, sum(math.prod(spec.shape) for spec in tensors), len(trial.case.key)
 
 
-def _settled(fails: Callable[[Args], bool]) -> Callable[[Args], bool]:
+def _settled(fails: Callable[[Args], bool], answers: dict[str, bool]) -> Callable[[Args], bool]:
     """Hypothesis replays its last example, and must get the same answer even if time has run out."""
-    answers: dict[str, bool] = {}
 
     def remembered(args: Args) -> bool:
         if (key := repr(args)) not in answers:

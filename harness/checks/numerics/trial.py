@@ -1,16 +1,19 @@
 """Runs one case on each release and compares what they did."""
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 
 import torch
 
+from harness.cases import modes
 from harness.cases.case import Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics import status as table
-from harness.checks.numerics.judge import Judgement, beyond_rounding, judge, same_values
+from harness.checks.numerics.judge import Judgement, beyond_rounding, distances, judge, same_values
 from harness.checks.numerics.reference import Expected, Reference, expectation, reference
 from harness.errors import UsageError
 from harness.report.model import Kind, Status
@@ -63,6 +66,13 @@ class Trials:
     def __init__(self, suites: Suites, workers: Sequence[Worker]) -> None:
         self.suites, self.workers = suites, workers
         self._slowest: dict[str, float] = {}
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        """From another thread: make the case in progress end now, without an outcome."""
+        self._cancelled = True
+        for worker in self.workers:
+            worker.hang_up()
 
     def run(self, case: Case, repeat: bool = False) -> Trial:
         """With `repeat`, or if a result is wrong, the case runs again to see what it depends on."""
@@ -76,7 +86,12 @@ class Trials:
         upstream = {} if invalid else truth.upstream if truth else None
         if not _applies(op, case, upstream):
             return Trial(case)
-        outcomes = self._ask(self.workers, case, inputs, upstream, (0, 0))
+        if deep := case.input_class.mode == modes.DEEP:
+            assert truth and op.deep
+            outcomes = [self._ask([worker], case, inputs, upstream, (0, 0))[0] for worker in self.workers]
+            _take_worst_copies(outcomes, truth, op.deep.stacked)
+        else:
+            outcomes = self._ask(self.workers, case, inputs, upstream, (0, 0))
         if invalid:
             return _trial(case, outcomes, {("numerics", "forward", ""): _refusal(outcomes)})
         truth = truth or _old_as_reference(op, case, inputs, outcomes)
@@ -84,11 +99,15 @@ class Trials:
         if case.input_class.gradient:
             aspects.remove("forward")  # It never sees the gradient.
         judged = [{a: judge(outcome.of(a), truth.expected[a]) for a in aspects} for outcome in outcomes]
-        if repeat or any(j.state == "wrong" for each in judged for j in each.values()):
+        # A GPU's atomics add in any order, so other bits may be a release's own jitter.
+        alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
+        repeat |= self.workers[0].launcher.device == "cuda" and not all(alike.values())
+        if not deep and (repeat or any(j.state == "wrong" for each in judged for j in each.values())):
             again = self._ask(self.workers, case, inputs, upstream, (1, 1))
             for worker, first, second, each in zip(self.workers, outcomes, again, judged, strict=True):
                 for aspect in aspects:
                     expected = truth.expected[aspect]
+                    alike[aspect] |= not same_values(first.of(aspect).tensors, second.of(aspect).tensors)
                     if beyond_rounding(first.of(aspect), second.of(aspect), expected):
                         fault = self._dependence(
                             worker, case, inputs, upstream, aspect, first.of(aspect), expected
@@ -101,7 +120,9 @@ class Trials:
         results: dict[Topic, Result] = {}
         for aspect in aspects:
             halves = [outcome.of(aspect) for outcome in outcomes]
-            results |= _compare(op, aspect, halves, [each[aspect] for each in judged], truth.expected[aspect])
+            results |= _compare(
+                op, aspect, halves, [each[aspect] for each in judged], truth.expected[aspect], alike[aspect]
+            )
         return _trial(case, outcomes, results)
 
     def _dependence(
@@ -130,12 +151,16 @@ class Trials:
         upstream: Tensors | None,
         poison: tuple[int, int],
     ) -> list[Outcome]:
+        if self._cancelled:
+            raise CancelledError
         for worker in workers:
             worker.start()
         for worker in workers:
             worker.send("run", case=case.to_json(), inputs=inputs, upstream=upstream, poison=poison)
         started = time.monotonic()
         outcomes = [self._outcome(worker, case.op, started) for worker in workers]
+        if self._cancelled:
+            raise CancelledError
         for outcome in outcomes:
             if outcome.forward.state in ("gap", "unsupported", "refused"):
                 outcome.backward.message = (
@@ -175,6 +200,21 @@ def _applies(op: Op, case: Case, upstream: Tensors | None) -> bool:
         and (not chosen.values or any(spec.extremes for spec in floats))
         and (not chosen.dtype or any(spec.dtype is None for spec in floats))
     )
+
+
+def _take_worst_copies(outcomes: list[Outcome], truth: Reference, stacked: Sequence[str]) -> None:
+    """Of the least and the greatest value over a deep case's copies, keep the one further from the truth."""
+    for name in set(truth.expected["backward"]) - set(stacked):
+        del truth.expected["backward"][name]  # A sum over the copies, which the small case does not predict.
+    for outcome, aspect in itertools.product(outcomes, ASPECTS):
+        tensors = outcome.of(aspect).tensors
+        for name, (least, greatest) in tensors.items():
+            wanted = truth.expected[aspect].get(name)
+            tensors[name] = least
+            if wanted and least.shape == wanted.truth.shape:
+                tensors[name] = least.where(
+                    distances(least, wanted.truth) > distances(greatest, wanted.truth), greatest
+                )
 
 
 def _trial(case: Case, outcomes: list[Outcome], results: dict[Topic, Result]) -> Trial:
@@ -221,14 +261,16 @@ def _refusal(outcomes: list[Outcome]) -> Result:
 
 
 def _compare(
-    op: Op, aspect: str, halves: list[Pass], sides: list[Judgement], expected: dict[str, Expected]
+    op: Op,
+    aspect: str,
+    halves: list[Pass],
+    sides: list[Judgement],
+    expected: dict[str, Expected],
+    alike: bool,
 ) -> dict[Topic, Result]:
-    demanding = any(wanted.demanding for wanted in expected.values())
-    results: dict[Topic, Result] = {
-        ("numerics", aspect, ""): _result(
-            sides, same_values(halves[0].tensors, halves[-1].tensors), demanding
-        )
-    }
+    returned = any(half.state == "returned" for half in halves)
+    demanding = returned and any(wanted.demanding for wanted in expected.values())
+    results: dict[Topic, Result] = {("numerics", aspect, ""): _result(sides, alike, demanding)}
     # A release that never ran its kernels says nothing about whether they stay in bounds.
     if any(half.state in ("gap", "skipped") for half in halves):
         return results

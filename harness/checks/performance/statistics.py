@@ -22,6 +22,11 @@ class Round:
     new: list[float]
     control: list[float]
 
+    def standard_error(self) -> float:
+        """Of this round's log ratio, from its own samples alone."""
+        variances = [_variance_of_median(_log_ratios(self.new, base)) for base in (self.old, self.control)]
+        return math.sqrt(0.75 * statistics.fmean(variances))
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -63,7 +68,7 @@ def paired(rounds: Sequence[Round], alpha: float, as_if: int | None = None) -> E
         against = [_log_ratios(each.new, each.old), _log_ratios(each.new, each.control)]
         effects.append(statistics.fmean(map(statistics.median, against)))
         nulls.append(statistics.median(_log_ratios(each.control, each.old)))
-        sampling.append(0.75 * statistics.fmean(map(_variance_of_median, against)))
+        sampling.append(each.standard_error() ** 2)
     # With a variance v for each process, an effect has 1.5 v, and a null has 2 v around a known mean of 0.
     count, spread = len(rounds), statistics.variance(effects)
     pooled = ((count - 1) * spread + 0.75 * sum(null**2 for null in nulls)) / (2 * count - 1)

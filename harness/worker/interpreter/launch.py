@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, mangle_type
 
-from harness.worker.interpreter import arithmetic, memory
+from harness.worker.interpreter import arithmetic, memory, shortcuts
 from harness.worker.interpreter.source import runnable
 from harness.worker.outcome import Gap
 from harness.worker.watch import WATCH
@@ -29,6 +29,7 @@ def install() -> None:
     # Once for the process: the stock interpreter does this at every launch and every nested call.
     interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())
+    shortcuts.install()
     JITFunction.run = _launch
     JITFunction.__call__ = _inline
     for name, member in list(vars(tl.tensor).items()):

@@ -18,7 +18,9 @@ def pointer(name: str, kernel: str, tensor: Any, element: Any) -> Any:
     # The interpreter hands this very object on through additions, broadcasts and reshapes.
     dtype = tl.pointer_type(element)
     dtype.origin = (storage.data_ptr(), storage.nbytes(), f"`{name}` in {kernel}")
-    return tl.tensor(TensorHandle(np.array([tensor.data_ptr()], dtype=np.uint64), dtype), dtype)
+    return tl.tensor(
+        TensorHandle(np.array([tensor.data_ptr()], dtype=np.uint64), dtype), tl.pointer_type(element)
+    )
 
 
 def _allowed(pointers: Any, mask: Any, fault: str) -> tuple[Any, Any, int]:

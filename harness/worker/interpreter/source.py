@@ -4,6 +4,7 @@ import ast
 import builtins
 import functools
 import inspect
+import operator
 import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,8 @@ from triton.runtime.interpreter import interpreter_semantic as semantic
 
 def _assigned(value: Any) -> Any:
     """A number becomes a typed scalar when it is assigned without `: tl.constexpr`."""
+    if type(value) is tl.tensor:
+        return value
     if isinstance(value, tuple):
         return value if hasattr(value, "_fields") else tuple(map(_assigned, value))
     return semantic.to_tensor(value, False)
@@ -28,7 +31,10 @@ def _combined(conjunction: bool, *operands: Callable[[], Any]) -> Any:
             tensors.append(value)
         elif bool(value) != conjunction:
             return value
-    return functools.reduce(semantic.logical_and if conjunction else semantic.logical_or, tensors or [value])
+    if not tensors:
+        return value
+    masks = [mask if mask.dtype is tl.int1 else semantic.bitcast(mask, tl.int1) for mask in tensors]
+    return functools.reduce(operator.and_ if conjunction else operator.or_, masks)
 
 
 def _negated(value: Any) -> Any:

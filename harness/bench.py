@@ -1,0 +1,110 @@
+"""The suites' workloads as pytest-benchmark benchmarks of one target.
+
+    pytest -p harness.bench --pyargs harness.bench --target 1.10.2 --op repeat
+
+The release runs in a worker as always, so pytest-benchmark is given the worker's clock: it advances
+only while a call runs, from an idle device with a cold cache until the device is idle again.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness.cases.case import Case
+from harness.checks.performance.workloads import workloads
+from harness.config import find_config, load_config
+from harness.errors import HarnessError
+from harness.request import Request, Side, resolve_device, resolve_targets
+from harness.suite.loading import load_suites
+from harness.targets.index import Index
+from harness.targets.install import Installer
+from harness.worker.process import Pool, Worker
+
+_WAIT = 600.0
+_ROUNDS = 30
+_SAMPLE_SECONDS = 0.0005
+_WORKLOADS = pytest.StashKey[list[tuple[str, str, Case]]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("kernel-harness").addoption
+    add("--target", default="impl", help="any target that `harness compare` takes (default: impl)")
+    add("--package", help="the distribution that a bare version means")
+    add("--op", action="append", default=[], help="only these ops (a glob; repeatable)")
+    add("--suite", action="append", default=[], type=Path, help="a further suite")
+    add("--device", default="auto", choices=("auto", "cpu", "cuda"))
+    add("--find-links", action="append", default=[], type=Path, help="a folder of wheels or sdists")
+    add("--offline", action="store_true", help="use only the cache and --find-links")
+
+
+def _request(config: pytest.Config) -> Request:
+    given, policy = config.option, load_config(find_config(Path.cwd()))
+    index = Index(given.find_links, given.offline)
+    return Request(
+        [Side(given.target)], policy, given.package, [*policy.suites, *given.suite], given.op, index=index
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # This module is both a plugin and a test module, so pytest calls this twice.
+    if _WORKLOADS in metafunc.config.stash or "workload" not in metafunc.fixturenames:
+        return
+    try:
+        request = _request(metafunc.config)
+        suites, device = load_suites(request.suites), resolve_device(metafunc.config.option.device)
+        ops = suites.select([resolve_targets(request, suites)[0].package or ""], request.ops)
+        found = [each for op in ops for each in workloads(op, suites, request.config, device)]
+    except HarnessError as error:
+        pytest.exit(str(error), error.exit_status)
+    metafunc.parametrize(
+        "workload", range(len(found)), ids=[f"{c.op}-{name}-{aspect}" for name, aspect, c in found]
+    )
+    metafunc.config.stash[_WORKLOADS] = found
+
+
+@pytest.fixture(scope="session")
+def release_worker(pytestconfig: pytest.Config) -> Iterator[Worker]:
+    request = _request(pytestconfig)
+    suites = load_suites(request.suites)
+    (spec,) = resolve_targets(request, suites)
+    with Pool(suites.paths, resolve_device(pytestconfig.option.device)) as pool:
+        try:
+            worker = pool.worker(Installer(suites.package(spec.package or ""), request.index).install(spec))
+            worker.ready()
+        except HarnessError as error:
+            pytest.exit(str(error), error.exit_status)
+        yield worker
+        worker.stop()
+
+
+def test_workload(benchmark: Any, release_worker: Worker, pytestconfig: pytest.Config, workload: int) -> None:
+    _, aspect, case = pytestconfig.stash[_WORKLOADS][workload]
+
+    def ask(request: str, **arguments: Any) -> Any:
+        reply = release_worker.ask(request, _WAIT, **arguments)
+        if "failed" in reply:
+            state, message = reply["failed"]
+            excused = state in ("gap", "unsupported") or "out of memory" in message
+            (pytest.skip if excused else pytest.fail)(message)
+        return reply
+
+    ask("load", case=case.to_json(), aspect=aspect)
+    profile = ask("profile")
+    if profile["interpreted"]:
+        pytest.skip("its Triton kernels would be interpreted here, and that time says nothing about a GPU")
+    on_device, clock = profile["uses_device"], 0.0
+    loops = 1 if on_device else 1 + int(_SAMPLE_SECONDS / ask("wall", loops=3, on_device=False)["seconds"])
+
+    def call() -> None:
+        nonlocal clock
+        clock += ask("wall", loops=loops, on_device=on_device)["seconds"]
+
+    benchmark._timer = lambda: clock  # Its --benchmark-timer option only takes a global function.
+    benchmark.group = case.op
+    benchmark.extra_info.update(
+        op=case.op, target=release_worker.release.title, device=release_worker.launcher.device
+    )
+    benchmark.pedantic(call, rounds=_ROUNDS, warmup_rounds=2)
+    ask("unload")

@@ -1,0 +1,75 @@
+"""Each session pins an environment and calls `harness` or pytest.
+
+To run on the torch that is already installed, pass nox's own `--no-venv`.
+"""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import nox
+
+PINNED = ["torch==2.13.0", *(["triton==3.7.1"] if sys.platform == "linux" else [])]
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = (
+    "virtualenv"  # And so pip, whose configuration says which torch build to take.
+)
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, extras: str = "") -> None:
+    """Once for each pyproject.toml, so that a second run needs no network."""
+    if session.venv_backend == "none":
+        return
+    stamp = Path(session.virtualenv.location, "installed")
+    wanted = hashlib.sha256(Path("pyproject.toml").read_bytes() + repr(PINNED).encode()).hexdigest()
+    if not stamp.is_file() or stamp.read_text() != wanted:
+        session.install(*PINNED, "--editable", f".{extras}")
+        stamp.write_text(wanted)
+
+
+def python(session: nox.Session, module: str, *arguments: str) -> None:
+    session.run(sys.executable if session.venv_backend == "none" else "python", "-m", module, *arguments)
+
+
+@nox.session
+def compare(session: nox.Session) -> None:
+    """Compare releases: nox -s compare -- OLD NEW [NEWER ...] [flags]"""
+    install(session)
+    python(session, "harness", "compare", *session.posargs)
+
+
+@nox.session
+def gate(session: nox.Session) -> None:
+    """Compare, and fail on a regression: nox -s gate -- [OLD NEW] [flags]"""
+    install(session)
+    python(session, "harness", "gate", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time a target's workloads with pytest-benchmark: nox -s bench -- [--target 1.10.2] [--op GLOB]"""
+    install(session)
+    python(session, "pytest", "-p", "harness.bench", "--pyargs", "harness.bench", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests."""
+    install(session, "[test]")
+    python(
+        session,
+        "pytest",
+        *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup"]),
+    )
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and the import rules."""
+    install(session, "[lint]")
+    python(session, "ruff", "check", ".")
+    python(session, "ruff", "format", "--check", ".")
+    python(session, "mypy")
+    session.run("lint-imports")
