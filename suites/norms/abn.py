@@ -105,7 +105,7 @@ def changed(cases: Cases, name: str, **changes: Any) -> Cases:
 
 ELU = {"activation": "elu", "activation_param": 1.0}
 # Without a bias a value can land exactly on leaky ReLU's kink, where either slope is right.
-UNBIASED = {"bias": None, **ELU}
+UNBIASED = changed(varied(**ELU), "bias", std=0.0)
 UNTRACKED = {"running_mean": None, "running_var": None}
 
 inplace_abn = Op(
@@ -123,15 +123,16 @@ inplace_abn = Op(
         "a steep slope, a large eps and momentum": varied(activation_param=0.3, eps=0.25, momentum=0.7),
         "negative weights": with_weight(varied(), -1.0),
         "no running statistics": varied(**UNTRACKED),
-        "not affine": changed(varied(weight=None, **UNBIASED), "x", extremes=True),
+        "not affine": changed(varied(weight=None, bias=None, **ELU), "x", extremes=True),
+        "a weight and no bias": varied(bias=None, **ELU),
         "a mean far above the spread": changed(varied(), "x", mean=1000.0).map(
             lambda args: in_dtype(args, "float32")
         ),
-        "a variance far below eps": changed(varied(**UNBIASED), "x", std=1e-4),
+        "a variance far below eps": changed(UNBIASED, "x", std=1e-4),
         # A saturated output has lost its input. In training, x's gradient needs that; the others do not.
         "saturated ELU, eval mode": with_weight(varied(training=False, **ELU), 10.0),
         "saturated ELU, parameters' gradients": changed(with_weight(varied(**ELU), 10.0), "x", grad=False),
-        **near_limits(varied(**UNBIASED)),
+        **near_limits(UNBIASED),
         # The weight's gradient comes from the float16 output, so it cannot be held to float32.
         **mixed_precision(changed(varied(), "weight", grad=False)),
     },

@@ -29,6 +29,13 @@ def one_multiprocessor() -> None:
     torch.cuda.get_device_properties = properties
 
 
+@binding.shim("its search for an accelerator ends on `torch.hip`, which no torch has; it now finds none")
+def no_hip() -> None:
+    if "torch.hip" not in inspect.getsource(lookup("liger_kernel.utils.infer_device")):
+        raise Unsupported("this release does not look there")
+    vars(torch)["hip"] = SimpleNamespace(is_available=lambda: False)
+
+
 def form_options(function: Any, form: str) -> tuple[Any, ...]:
     if form == "llama":
         return ()
