@@ -77,7 +77,7 @@ chunked_prefill = Op(
         "several images": inside_chunks([2, 0]),
         "an image in a later chunk": inside_chunks([0, 1]) | inside_chunks([0, 0, 1, 0]),
         "a later chunk given its pixels": inside_chunks([0, 1], route="pixels"),
-        "a later chunk given its pixels, beyond the window": inside_chunks(
+        "a chunk beyond the window given its pixels": inside_chunks(
             [1, 0, 1], chunk_is="below", route="pixels"
         ),
         "a boundary moved off an image": across_a_boundary(bidirectional=True),
@@ -91,21 +91,21 @@ chunked_prefill = Op(
         "chunks above the window": inside_chunks([1, 0, 0], chunk_is="above"),
         "left padding": inside_chunks([0, 0], [1, 0], padding=["left"]),
         "right padding": inside_chunks([0, 0], [1, 0], padding=["right"]),
-        "padding on both sides, beyond the window": inside_chunks(
+        "padded rows beyond the window": inside_chunks(
             [0, 0, 0], [1, 0, 0], chunk_is="below", padding=["left", "right"]
         ),
-        "static cache": inside_chunks([1, 0], cache="static"),
-        "static cache, beyond the window": st.one_of(
-            inside_chunks([0, 0, 0], chunk_is=size, cache="static") for size in ("below", "at", "above")
+        "a static cache": inside_chunks([1, 0], cache="static"),
+        "a static cache beyond the window": st.one_of(
+            [inside_chunks([0, 0, 0], chunk_is=size, cache="static") for size in ("below", "at", "above")]
         ),
         "eager attention": inside_chunks([1, 0], eager=True),
         "whole prompts": inside_chunks([1, 1], [0, 0], padding=["left"], route="whole"),
-        "whole prompts, beyond the window": inside_chunks([1, 0, 1], chunk_is="below", route="whole"),
-        "generate, text only": inside_chunks([0, 0], route="generate"),
-        "generate, beyond the window": inside_chunks([0, 0, 0], chunk_is="below", route="generate"),
-        "generate, left padding": inside_chunks([0, 0], [0, 0], padding=["left"], route="generate"),
-        "generate, an image in the first chunk": inside_chunks([1, 0], route="generate"),
-        "generate, an image after the first chunk": inside_chunks([0, 1], route="generate"),
+        "whole prompts beyond the window": inside_chunks([1, 0, 1], chunk_is="below", route="whole"),
+        "generate on text": inside_chunks([0, 0], route="generate"),
+        "generate beyond the window": inside_chunks([0, 0, 0], chunk_is="below", route="generate"),
+        "generate on left padding": inside_chunks([0, 0], [0, 0], padding=["left"], route="generate"),
+        "generate on an image in the first chunk": inside_chunks([1, 0], route="generate"),
+        "generate on an image after the first chunk": inside_chunks([0, 1], route="generate"),
     },
     refuses={
         "more placeholders than embeddings": mismatched(-1),

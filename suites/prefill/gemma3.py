@@ -76,7 +76,7 @@ def new_cache(model: Any, kind: str, batch: int, slots: int) -> Any:
 
 
 def image_features(model: Any, pixels: Tensor) -> Tensor:
-    features = model.get_image_features(pixels)
+    features = getattr(model, "model", model).get_image_features(pixels)
     return getattr(features, "pooler_output", features)
 
 

@@ -50,6 +50,7 @@ def image_starts(draw: st.DrawFn, counts: Sequence[int], chunk: int, tokens: int
 @st.composite
 def inside_chunks(
     draw: st.DrawFn,
+    /,
     *rows: Sequence[int],
     chunk_is: Literal["below", "at", "above"] | None = None,
     padding: Sequence[str] = (),
@@ -100,7 +101,8 @@ def across_a_boundary(draw: st.DrawFn, bidirectional: bool) -> Args:
 
 @st.composite
 def token_by_token(draw: st.DrawFn) -> Args:
-    return arguments([spelt(0, draw(st.integers(3, 8)), [], 0)], 1, 2, draw(st.integers(2, 4)))
+    window = draw(st.integers(2, 4))
+    return arguments([spelt(0, window + draw(st.integers(1, 4)), [], 0)], 1, 2, window)
 
 
 @st.composite

@@ -1,4 +1,4 @@
-"""The ways in which transformers' users prefill Gemma 3."""
+"""The ways in which transformers' users prefill Gemma 3, and its RMSNorm."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -105,3 +105,16 @@ def chunked_prefill(
         return lambda: generated(model, inputs, chunk)
     cuts = boundaries(prompts, chunk, bidirectional)
     return lambda: by_hand(model, ids, pixels, cuts, bidirectional, cache, route)
+
+
+@binding.op("rms_norm")
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float, form: str = "llama") -> Callable[[], Tensor]:
+    norm = lookup("transformers.models.gemma3.modeling_gemma3.Gemma3RMSNorm")(x.shape[-1], eps=eps)
+    if weight is None:
+        weight = x.new_zeros(x.shape[-1])
+    elif form != "gemma":
+        weight = weight.float() - 1  # Gemma adds the 1 back in float32, so this rounds nothing away.
+    # A Parameter would be a new leaf, and the gradient would not reach the given weight.
+    del norm.weight
+    norm.weight = weight
+    return lambda: norm(x)
