@@ -45,7 +45,6 @@ def mean_var(
     return mean, var
 
 
-@torch.no_grad()
 def forward(
     x: Tensor,
     mean: Tensor,
@@ -58,13 +57,14 @@ def forward(
     """Overwrite `x` with z = activation((x - mean) g / sqrt(var + eps) + bias), and return it."""
     _check(x, eps, mean=mean, var=var, weight=weight, bias=bias)
     check_writable("x", x)
-    if on_kernels(x):
-        from impl.norms.kernels import abn
+    with torch.no_grad():
+        if on_kernels(x):
+            from impl.norms.kernels import abn
 
-        abn.forward(x, mean, var, weight, bias, eps, activation)
-        return x
-    u = widened(x).sub_(_along(mean, x)).mul_(_gain(weight, eps, x) / (_along(var, x) + eps).sqrt())
-    return x.copy_(apply_(u if bias is None else u.add_(_along(bias, x)), activation))
+            abn.forward(x, mean, var, weight, bias, eps, activation)
+            return x
+        u = widened(x).sub_(_along(mean, x)).mul_(_gain(weight, eps, x) / (_along(var, x) + eps).sqrt())
+        return x.copy_(apply_(u if bias is None else u.add_(_along(bias, x)), activation))
 
 
 def edz_eydz(
@@ -142,30 +142,31 @@ def elu_backward(z: Tensor, dz: Tensor, alpha: float = 1.0) -> tuple[Tensor, Ten
     return _deactivate(z, dz, Activation.named("elu", alpha))
 
 
-@torch.no_grad()
 def _activate(z: Tensor, activation: Activation) -> Tensor:
     check_input("z", z, 0)
     check_writable("z", z)
-    if not on_kernels(z):
-        return apply_(z, activation)
-    from impl.norms.kernels import activations
+    if on_kernels(z):
+        from impl.norms.kernels import activations
 
-    activations.apply_(z, activation)
+        activations.apply_(z.detach(), activation)
+    else:
+        apply_(z.detach(), activation)
     return z
 
 
-@torch.no_grad()
 def _deactivate(z: Tensor, dz: Tensor, activation: Activation) -> tuple[Tensor, Tensor]:
     check_input("z", z, 0)
     check_alike("dz", dz, z)
     check_writable("z", z)
     check_writable("dz", dz)
-    if not on_kernels(z):
-        u, du = undo(widened(z), widened(dz), activation, z.dtype)
-        return z.copy_(u), dz.copy_(du)
-    from impl.norms.kernels import activations
+    if on_kernels(z):
+        from impl.norms.kernels import activations
 
-    activations.undo_(z, dz, activation)
+        activations.undo_(z.detach(), dz.detach(), activation)
+    else:
+        u, du = undo(widened(z.detach()), widened(dz.detach()), activation, z.dtype)
+        z.detach().copy_(u)
+        dz.detach().copy_(du)
     return z, dz
 
 

@@ -43,13 +43,14 @@ group_norm = Op(
     CASES,
     group_norm_oracle,
     classes={
-        "sizes not powers of two": among(group_args, [(1, 6, 1, 3), (2, 6, 3, 5), (3, 10, 7, 7)]),
-        "one sample": among(group_args, [(1, 4, 2, 2), (1, 8, 4, 4)]),
+        "sizes not powers of two": among(group_args, [(1, 6, 3), (2, 6, 15), (3, 10, 49)]),
+        "one sample": among(group_args, [(1, 4, 4), (1, 8, 16)]),
         "one group": ORDINARY.map(lambda shape: group_args(shape, 1)),
         "one channel a group": ORDINARY.map(lambda shape: group_args(shape, shape[1])),
         "2-D": among(group_args, [(2, 8), (3, 32)]),
-        "3-D or 5-D": among(group_args, [(2, 4, 8), (2, 4, 2, 2, 4)]),
-        "large groups": among(group_args, [(1, 4, 64, 64), (1, 2, 256, 160)]),
+        "3-D": among(group_args, [(2, 4, 8), (3, 8, 32)]),
+        "5-D": among(group_args, [(2, 4, 2, 2, 4)]),
+        "large groups": among(group_args, [(1, 4, 4096), (1, 2, 40960)]),
         "hundreds of samples in float16": st.just(in_dtype(group_args((130, 2, 4), 1), "float16")),
         "no samples": among(group_args, [(0, 4, 2, 2)]),
         "not affine": CASES.map(lambda args: {**args, "weight": None, "bias": None}),
@@ -70,5 +71,5 @@ group_norm = Op(
     ],
     # A group may fit on the chip, in which case its statistics cost no pass of their own.
     least_work=passes(2, 3),
-    deep=Deep(group_args((3, 9, 31, 33), 3), ["x"]),
+    deep=Deep(group_args((3, 9, 1023), 3), ["x"]),
 )
