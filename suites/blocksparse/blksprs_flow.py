@@ -36,8 +36,10 @@ def accept_cpu_tensors() -> None:
 def public(name: str, *modules: str) -> Any:
     """An op under the path that users import, or else in one of the `modules` that have defined it."""
     homes = ["ops", "ops.misc", "misc", "layouting", "layout", *modules]
-    paths = [f"blksprs.{home}.{name}" for home in homes]
-    return lookup(paths[0], f"blksprs.{name}", *paths[1:])
+    try:
+        return lookup(f"blksprs.{name}", *(f"blksprs.{home}.{name}" for home in homes))
+    except Unsupported:
+        raise Unsupported(f"it has no {name}") from None
 
 
 def takes(function: Callable[..., Any], parameter: str) -> bool:

@@ -87,6 +87,13 @@ def with_empty_rows(draw: st.DrawFn) -> Grid:
     return grid
 
 
+def last_block_only(grid: Grid) -> Grid:
+    """Index tables then have one row, and torch gives a dimension of size 1 any stride it likes."""
+    alone = emptied(grid)
+    alone.bits[-1, -1, -1] = True
+    return alone
+
+
 def emptied(grid: Grid) -> Grid:
     return replace(grid, bits=np.zeros_like(grid.bits))
 
@@ -97,6 +104,7 @@ INTEGER = IRREGULAR.map(lambda grid: replace(grid, dtype="int64"))
 EDGES: Mapping[str, Grids] = {
     "several batches": IRREGULAR,
     "empty layout": ORDINARY.map(emptied),
+    "one block": IRREGULAR.map(last_block_only),
     "empty rows": with_empty_rows(),
     "many rows": grids([(1, 17, 1), (1, 9, 2)], [16]),
     "block 128": grids([(1, 1, 2), (2, 2, 1)], [128]),
