@@ -64,7 +64,11 @@ def forward(
             abn.forward(x, mean, var, weight, bias, eps, activation)
             return x
         u = widened(x).sub_(_along(mean, x)).mul_(_gain(weight, eps, x) / (_along(var, x) + eps).sqrt())
-        return x.copy_(apply_(u if bias is None else u.add_(_along(bias, x)), activation))
+        z = apply_(u if bias is None else u.add_(_along(bias, x)), activation)
+        if x.dtype == torch.float16:
+            # The backward pass picks the slope by z < 0, so a negative value must not underflow to zero.
+            z = torch.where(z < 0, z.clamp(max=-(2.0**-24)), z)
+        return x.copy_(z)
 
 
 def edz_eydz(

@@ -99,6 +99,12 @@ def test_a_saturated_elu_gives_finite_gradients(dtype, alpha):
     assert all(each.isfinite().all() for each in torch.autograd.grad(z, [x, weight], torch.randn_like(z)))
 
 
+def test_a_negative_float16_output_does_not_underflow_to_the_other_slope():
+    x = torch.tensor([[-1e-6], [1.0]], device=DEVICE, dtype=torch.float16, requires_grad=True)
+    z = InPlaceABN(1, affine=False, device=DEVICE).eval()(x.clone())
+    assert torch.autograd.grad(z.sum(), x)[0].flatten().tolist() == pytest.approx([0.01, 1], rel=1e-3)
+
+
 @pytest.mark.parametrize("dtype", HALVES)
 def test_half_inputs_keep_float32_statistics_and_parameters(dtype):
     x, dz = randn(64, 3, 50, dtype=dtype) + 3, randn(64, 3, 50, dtype=dtype)

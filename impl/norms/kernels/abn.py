@@ -150,7 +150,11 @@ def forward_kernel(
     gain, shift = affine(weight, bias, channel, sizes, eps)
     scale = gain * tl.rsqrt(per_channel(var, channel, sizes) + eps)
     u = (values - per_channel(mean, channel, sizes)) * scale + shift
-    tl.store(addresses, activated(u, param, ACTIVATION), inside)
+    z = activated(u, param, ACTIVATION)
+    if x.dtype.element_ty == tl.float16:
+        # The backward pass picks the slope by z < 0, so a negative value must not underflow to zero.
+        z = tl.where(u < 0, tl.minimum(z, -(2.0**-24)), z)
+    tl.store(addresses, z, inside)
 
 
 @triton.jit

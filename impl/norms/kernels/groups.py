@@ -58,8 +58,8 @@ def _combine(
     out, flat = torch.empty_like(x), x.view(1, len(x) * x.shape[1], -1)
     cut = tiling(flat) if dy is None else tiling(flat, dy)
     vectors = [None if v is None else _by_plane(v, x, mean.shape[1]) for v in (mean, scale, shift, gain)]
-    arguments = (flat, out, cut.steps(flat), dy, cut.steps(flat if dy is None else dy), *vectors, cut.sizes)
-    launch(combine_kernel, cut.tiles, *arguments, **cut.constants)
+    arguments = (out, cut.steps(flat), dy, cut.steps(flat if dy is None else dy), *vectors, cut.sizes)
+    launch(combine_kernel, cut.tiles, flat, *arguments, **cut.constants)
     return out
 
 
