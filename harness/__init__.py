@@ -1,4 +1,4 @@
-"""The API that suites are written with. Every other name in this package is private.
+"""The API that suites are written with, along with `harness.strategies`. Every other name is private.
 
 Importing it loads neither torch nor Hypothesis, so that `harness report` starts quickly.
 """

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import importlib.util
 import itertools
 import math
 import platform
@@ -17,16 +18,21 @@ import harness
 from harness.cases.case import Case
 from harness.checks.api.diff import diff_api, uncovered
 from harness.checks.api.surface import read_surface
+from harness.checks.compiled import compare_compiled
 from harness.checks.numerics.run import findings_of, search_all
-from harness.checks.numerics.search import OpSearch
+from harness.checks.numerics.search import BUGS, OpSearch
 from harness.checks.numerics.trial import Trials
+from harness.checks.own_tests import compare_tests
 from harness.checks.performance import findings as performance
 from harness.checks.performance.sampling import Sampler, Timed
 from harness.checks.performance.workloads import check_names, workloads
 from harness.checks.source import diff_source
 from harness.errors import BrokenRelease, HarnessError, UsageError
-from harness.report import store
-from harness.report.model import SCHEMA, Finding, Report, Run, Source, Target
+from harness.explain.causes import Investigation
+from harness.explain.experiments import Subject
+from harness.explain.reproducer import reproducer
+from harness.report import pytest_benchmark, store
+from harness.report.model import SCHEMA, Cause, Finding, Report, Run, Source, Target
 from harness.request import Request, default_jobs, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets.install import Installer
@@ -35,8 +41,9 @@ from harness.verdict import concluded
 from harness.worker.interpreter import REPAIRS
 from harness.worker.process import Pool, Worker
 
-_NUMERICS_SHARE = 0.6
-"""Of a budget, when there is timing to do as well."""
+# Of what is left of a budget when the step begins. Finding causes gets the rest.
+_NUMERICS_SHARE = 0.55
+_TIMING_SHARE = 0.85
 
 
 class Comparison:
@@ -55,10 +62,13 @@ class Comparison:
         self.checks = [check for check in request.checks if len(self.specs) == 2 or check == "numerics"]
         self.ops = self.suites.select(self.packages, request.ops)
         check_names(request.config, list(self.suites.ops))
-        self.notices: list[str] = []
-        if not self.ops and {"numerics", "performance"} & set(self.checks):
+        self.notices = list(request.notices)
+        if request.pytest and not request.pytest.exists():
+            raise UsageError(f"--pytest {request.pytest} does not exist. Give a file or a folder of tests.")
+        if not self.ops and not request.pytest and {"numerics", "performance"} & set(self.checks):
             self.notices.append(
-                f"Numerics and speed were not checked: no suite binds {self.package}. `harness init` starts one."
+                f"Numerics and speed were not checked: no suite binds {self.package}. `harness init` "
+                "starts one."
             )
         if not {"numerics", "performance"} & set(self.checks):
             self.ops = []
@@ -75,6 +85,9 @@ class Comparison:
         self.ceilings: dict[str, float] = {}
         self.uncovered: list[str] = []
         self.unfinished: list[str] = []
+        self.causes: dict[str, list[Cause]] = {}
+        self.scripts: dict[str, str] = {}
+        """Reproducers, by their path under the report's folder."""
         self.interrupted = False
 
     @property
@@ -90,20 +103,39 @@ class Comparison:
         deadline = time.monotonic() + (self.request.budget or math.inf)
         try:
             with Pool(self.suites.paths, self.device) as pool:
-                workers = [pool.worker(release) for release in self.releases] if self.ops else []
+                workers = (
+                    [pool.worker(release) for release in self.releases]
+                    if self.ops or self.request.pytest
+                    else []
+                )
                 self._diff()
                 workers = self._import(workers)
-                if workers and "numerics" in self.checks:
-                    share = _NUMERICS_SHARE if "performance" in self.checks and len(workers) == 2 else 1.0
-                    self._numerics(pool, workers, time.monotonic() + share * (deadline - time.monotonic()))
+                if workers and self.request.pytest:
+                    self._own_tests(workers, self.request.pytest)
+                if workers and self.ops and "numerics" in self.checks:
+                    share = _NUMERICS_SHARE if "performance" in self.checks else _TIMING_SHARE
+                    self._numerics(pool, workers, self._share(deadline, share if len(workers) == 2 else 1.0))
                 for worker in workers:
                     worker.stop()
+                if len(workers) == 2 and self.packages[0] == self.packages[1]:
+                    self._compile(pool, self._share(deadline, _NUMERICS_SHARE))
                 if len(workers) == 2 and "performance" in self.checks:
-                    self._performance(pool, deadline)
+                    self._performance(pool, self._share(deadline, _TIMING_SHARE))
+                if len(workers) == 2 and self.request.explain and self.packages[0] == self.packages[1]:
+                    self._explain(pool, deadline)
         except KeyboardInterrupt:
             self.interrupted = True
             self.unfinished.append("The run was interrupted.")
         return self.report()
+
+    @staticmethod
+    def _share(deadline: float, share: float) -> float:
+        return time.monotonic() + share * (deadline - time.monotonic())
+
+    def save(self, report: Report) -> Path:
+        exports = {f"benchmark-{side}.json": pytest_benchmark.render(report, side) for side in ("old", "new")}
+        timed = any(finding.measurement and finding.measurement.samples for finding in report.findings)
+        return store.save(report, self.folder, self.scripts | (exports if timed else {}))
 
     def _install(self) -> None:
         for index, (spec, side) in enumerate(zip(self.specs, self.request.sides, strict=True)):
@@ -200,6 +232,46 @@ class Comparison:
                 ]
         return []
 
+    def _own_tests(self, workers: list[Worker], path: Path) -> None:
+        self.progress("running the package's tests")
+        self.findings += (found := compare_tests(workers, path))
+        if not any(finding.cases or finding.status == "regressed" for finding in found):
+            self.unfinished.append(
+                f"No test in {path.name} passed with either release, so they checked nothing."
+            )
+
+    def _compile(self, pool: Pool, deadline: float) -> None:
+        """Only what ran changed code, or on another Triton, can have come out differently."""
+        old, new = (target.libraries.get("triton") for target in self.targets)
+        changed = {file.path for file in (self.source or diff_source(*self.releases)).files if not file.noise}
+        affected = [
+            s
+            for s in self.searches
+            if s.largest and (old != new or changed & {n.split("::")[0] for n in s.ran})
+        ]
+        if affected and old != new:
+            self.notices.append(
+                f"Triton differs ({old} against {new}) and there is no GPU here. The kernels were "
+                "compiled and "
+                "interpreted; the run-time behaviour of the compiled kernels was not checked."
+            )
+        architecture = self.request.architecture
+        workers = [
+            pool.worker(release, compile_for=int(architecture.removeprefix("sm_")))
+            for release in self.releases
+        ]
+        for search in affected:
+            assert search.largest
+            if time.monotonic() > deadline:
+                self.unfinished.append(f"Not every kernel was compiled for {architecture}. Raise --budget.")
+                break
+            self.progress(f"compiling for {architecture}: {search.op.name}")
+            threshold = self.request.config.thresholds_of(search.op.name)["spills"]
+            found = compare_compiled(workers, search.largest, architecture, threshold)
+            self.findings += [f for f in found if f.kind in self.checks]
+        for worker in workers:
+            worker.stop()
+
     def _performance(self, pool: Pool, deadline: float) -> None:
         config = self.request.config
         for op in self.ops:
@@ -215,10 +287,51 @@ class Comparison:
         self.ceilings = sampler.ceilings
         self.notices += sampler.notices
 
+    def _explain(self, pool: Pool, deadline: float) -> None:
+        subjects = [
+            Subject(finding, search.shown[finding.id][1].ran, topic=search.shown[finding.id][0])
+            for search in self.searches
+            for finding in findings_of(search)
+            if finding.status in ("regressed", "fixed") and not search.shown[finding.id][1].hung
+        ]
+        subjects += [
+            Subject(
+                finding, frozenset(name for profile in timed.profiles for name in profile["ran"]), timed=timed
+            )
+            for timed in self.timed
+            for finding in performance.findings(timed, {}, tf32=False)
+            if finding.status in ("regressed", "improved") and finding.measurement
+        ]
+        if subjects:
+            investigation = Investigation(self.suites, pool, self.releases[0], self.releases[1], deadline)
+            self.causes = investigation.causes
+            investigation.explain(subjects, self.progress)
+
+    def _explained(self, finding: Finding, interpreted: bool = False) -> Finding:
+        finding = dataclasses.replace(finding, cause=self.causes.get(finding.id, []))
+        if finding.status not in BUGS or not finding.case:
+            return finding
+        release = self.releases[0 if finding.status == "fixed" else -1]
+        package = self.suites.package(release.package)
+        # A script from a GPU run must also work for a reader who has none.
+        triton = interpreted or (self.device == "cuda" and importlib.util.find_spec("triton") is not None)
+        if script := reproducer(
+            self.suites.ops[finding.op], package, release.module, finding, release.title, triton
+        ):
+            name = f"{store.REPRODUCERS}/{finding.id.replace('.', '_').replace('-', '_')[:200]}.py"
+            self.scripts[name] = script
+            return dataclasses.replace(finding, reproducer=name)
+        return finding
+
     def _found(self) -> list[Finding]:
-        found = [finding for search in self.searches for finding in findings_of(search)]
+        found = [
+            self._explained(f, search.interpreted) for search in self.searches for f in findings_of(search)
+        ]
         for timed in self.timed:
-            found += performance.findings(timed, self.ceilings, self.suites.ops[timed.case.op].tf32)
+            found += map(
+                self._explained,
+                performance.findings(timed, self.ceilings, self.suites.ops[timed.case.op].tf32),
+            )
         return performance.in_light_of_results([*found, *self.findings])
 
     def report(self) -> Report:

@@ -41,6 +41,9 @@ class Request:
     out: Path | None = None
     shard: tuple[int, int] | None = None
     jobs: int | None = None
+    pytest: Path | None = None
+    architecture: str = "sm_90"
+    notices: Sequence[str] = ()
     deep: bool = False
     cold_start: bool = False
     explain: bool = True
@@ -54,6 +57,8 @@ def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
     guessed = (name for spec in specs if spec.kind != "impl" and (name := package_named_by(spec)))
     local = any(spec.kind == "git" or spec.place == str(Path.cwd().resolve()) for spec in specs)
     configured = request.config.package
+    if configured == "impl" and any(spec.kind == "index" for spec in specs):
+        configured = None  # It has no releases on an index.
     shared = (
         request.package
         or next(iter(stated), None)

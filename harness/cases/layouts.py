@@ -48,11 +48,12 @@ INPUT_LAYOUTS: dict[str, Layout] = {
     "expanded": expanded,
 }
 GRADIENT_LAYOUTS: dict[str, Layout] = {**INPUT_LAYOUTS, "expanded": summed}
+_LEAST_RANK: dict[Layout, int] = {transposed: 2, channels_last: 4}
 
 
 def alters(layout: Layout, shape: Sequence[int]) -> bool:
     """Whether a tensor of this shape is anything but ordinary in this layout."""
-    if 0 in shape or len(shape) < {transposed: 2, channels_last: 4}.get(layout, 1):  # type: ignore[call-overload]
+    if 0 in shape or len(shape) < _LEAST_RANK.get(layout, 1):
         return False
     moved = layout(torch.zeros(tuple(shape), dtype=torch.uint8), 0)
     return not moved.is_contiguous() or moved.storage_offset() > 0

@@ -1,4 +1,4 @@
-"""The command line: parse, call, print. Commands import the engine late, so that help and reports are quick."""
+"""The command line: parse, call, print. Commands import the engine late, to keep the others quick."""
 
 import importlib
 import os

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import harness
 
-FORMATS = ("terminal", "json")
+FORMATS = ("terminal", "json", "markdown", "junit", "html", "annotations")
+_ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
 _CHECKS = ("source", "api", "numerics", "performance")
 _TARGETS = (
-    "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, git:REF, "
+    "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, "
+    "git:REF, "
     "git+URL@REF, installed or impl. Exit status: 0 done; 1 a gate or a check failed; 2 wrong usage or "
     "configuration; 3 the question could not be answered."
 )
@@ -49,6 +51,11 @@ def _selection(command: argparse.ArgumentParser) -> None:
     )
     add("--op", metavar="GLOB", action="append", default=[], help="only these ops (repeatable)")
     add("--device", choices=("auto", "cpu", "cuda"), type=str.lower, default="auto")
+    _sources(command)
+
+
+def _sources(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add(
         "--find-links",
         metavar="DIR",
@@ -89,6 +96,14 @@ def _pair(command: argparse.ArgumentParser) -> None:
         default=[],
         help="the change that counts (repeatable)",
     )
+    add("--no-causes", dest="explain", action="store_false", help="do not look for the hunks behind findings")
+    add("--pytest", metavar="PATH", type=Path, help="also run the package's own tests against both")
+    add(
+        "--architecture",
+        choices=_ARCHITECTURES,
+        default="sm_90",
+        help="without a GPU, compile kernels for this",
+    )
     add("--cold-start", action="store_true", help="time first calls from an empty compile cache")
     add(
         "--old-with",
@@ -128,6 +143,9 @@ def parser() -> argparse.ArgumentParser:
     )
     gate.add_argument("new", metavar="NEW", nargs="?", help="likewise (default: the working tree)")
     gate.add_argument("--report", metavar="PATH", type=Path, help="judge a saved report instead")
+    gate.add_argument(
+        "--base-policy", action="store_true", help="use OLD's [tool.harness] and suites; OLD is a git ref"
+    )
     _pair(gate)
 
     check = command("check", "running:check", "check one target against the oracles")
@@ -140,6 +158,32 @@ def parser() -> argparse.ArgumentParser:
     )
     report.add_argument("--format", choices=FORMATS, type=str.lower, default="terminal")
     report.add_argument("--all", action="store_true", help="print every finding")
+
+    merge = command(
+        "merge", "reading:merge", "join the shards of a run; `gate --report` judges the result", None
+    )
+    merge.add_argument("shards", metavar="PATH", type=Path, nargs="+", help="each shard's report or folder")
+    merge.add_argument("--out", metavar="DIR", type=Path, help="where the joined report goes")
+
+    replay = command("replay", "running:replay", "run one finding's case on a target; fails if that is wrong")
+    replay.add_argument("id", metavar="ID", help="as `harness report --all` lists it")
+    replay.add_argument("target", metavar="TARGET")
+    replay.add_argument(
+        "--report", metavar="PATH", type=Path, help="the report that has it (default: the latest)"
+    )
+    _selection(replay)
+
+    init = command(
+        "init", "running:init", "write a suite, the configuration and a workflow for this project", None
+    )
+    init.add_argument("--package", metavar="NAME", help="the distribution (default: from the project)")
+    init.add_argument(
+        "--action",
+        metavar="OWNER/REPO@REF",
+        default="OWNER/kernel-harness@main",
+        help="where the Action lives",
+    )
+    _sources(init)
 
     listing = command("list", "housekeeping:list_ops", "list the ops and the packages bound to them", None)
     listing.add_argument(

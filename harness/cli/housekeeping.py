@@ -15,7 +15,8 @@ def list_ops(options: argparse.Namespace) -> int:
     suites = load_suites([*load_config(find_config(Path.cwd())).suites, *options.suite])
     width = max(map(len, suites.ops), default=0)
     print(
-        f"Suites: {', '.join(['built in', *map(printable, map(str, suites.paths))])}\n\n{'op':<{width}}  bound to"
+        f"Suites: {', '.join(['built in', *map(printable, map(str, suites.paths))])}\n\n{'op':<{width}}  "
+        "bound to"
     )
     for name, op in sorted(suites.ops.items()):
         packages = dict.fromkeys(binding.package for binding in suites.bindings if name in binding.calls)

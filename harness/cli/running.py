@@ -3,18 +3,21 @@
 import argparse
 import dataclasses
 import itertools
+import tempfile
 from pathlib import Path
 
+from harness import policy
 from harness.cli.progress import progress
 from harness.cli.reading import show
-from harness.config import Config, find_config, load_config, parse_threshold
+from harness.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.errors import UsageError
-from harness.files import write_text
-from harness.report import pytest_benchmark, store
+from harness.report import store
+from harness.report.digest import printable
 from harness.report.model import SCHEMA, Report, Run, Target
 from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.index import Index
+from harness.targets.spec import parse_target
 from harness.verdict import concluded, exit_status
 
 
@@ -48,7 +51,9 @@ def gate(options: argparse.Namespace) -> int:
     else:
         old = options.old or f"git:{git.merge_base(Path.cwd())}"
         sides = [Side(old, options.old_with), Side(options.new or ".", options.new_with)]
-        report, _ = _run(request_from(options, sides), options.all)
+        with tempfile.TemporaryDirectory() as scratch:
+            request = _with_policy(request_from(options, sides), options, Path(scratch))
+            report, _ = _run(request, options.all)
     return exit_status(report, gate=True)
 
 
@@ -61,8 +66,50 @@ def check(options: argparse.Namespace) -> int:
     return exit_status(report, gate=True)
 
 
-def config_from(options: argparse.Namespace) -> Config:
-    config = load_config(find_config(Path.cwd()))
+def replay(options: argparse.Namespace) -> int:
+    from harness.explain.replay import replay_finding
+
+    report = store.load(store.locate(options.report))
+    options.package = options.package or (None if "==" in options.target else report.package)
+    status, summary = replay_finding(report, options.id, request_from(options, [Side(options.target)]))
+    print(printable(summary))
+    return {"same": 0, "regressed": 1}.get(status, 3)
+
+
+def init(options: argparse.Namespace) -> int:
+    with progress() as say:
+        from harness.scaffold import initialise
+
+        done = initialise(options.package, Index(options.find_links, options.offline), options.action, say)
+    print(
+        *map(printable, done),
+        "Next: add oracles to the suite, commit, and run `harness gate` on a branch.",
+        sep="\n",
+    )
+    return 0
+
+
+def _with_policy(request: Request, options: argparse.Namespace, scratch: Path) -> Request:
+    old, config_file = parse_target(request.sides[0].target), find_config(Path.cwd())
+    if old.kind != "git" or old.place:
+        if options.base_policy:
+            raise UsageError("--base-policy needs OLD to be a ref of this repository, such as git:main.")
+        return request
+    # Where the change deletes the file, the base may still have one.
+    place = config_file or Path.cwd() / "pyproject.toml"
+    base_file = policy.base_config(place, git.commit_of(Path.cwd(), old.wanted), scratch)
+    if not (changed := policy.changes(place, base_file)):
+        return request
+    notice = f"This change edits what judges it: {', '.join(changed)}. "
+    if options.base_policy and base_file and read_table(base_file):
+        return dataclasses.replace(
+            request, config=config_from(options, base_file), notices=[notice + "The base's copies were used."]
+        )
+    return dataclasses.replace(request, notices=[notice + "The edited copies were used."])
+
+
+def config_from(options: argparse.Namespace, file: Path | None = None) -> Config:
+    config = load_config(file or find_config(Path.cwd()))
     given = [parse_threshold(text) for text in getattr(options, "threshold", [])]
     return dataclasses.replace(config, thresholds=[*config.thresholds, *given])
 
@@ -70,6 +117,8 @@ def config_from(options: argparse.Namespace) -> Config:
 def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
     optional = {"only": "checks", "seed": "seed", "cases": "cases", "budget": "budget", "out": "out"}
     optional |= {
+        "pytest": "pytest",
+        "architecture": "architecture",
         "jobs": "jobs",
         "deep": "deep",
         "cold_start": "cold_start",
@@ -94,14 +143,7 @@ def _run(request: Request, everything: bool) -> tuple[Report, bool]:
 
         comparison = Comparison(request, say)
         report = comparison.run()
-    path = store.save(report, comparison.folder)
-    for side in ("old", "new"):
-        exported = comparison.folder / f"benchmark-{side}.json"
-        if any(finding.measurement and finding.measurement.samples for finding in report.findings):
-            write_text(exported, pytest_benchmark.render(report, side))
-        else:
-            exported.unlink(missing_ok=True)
-    show(report, path, everything)
+    show(report, comparison.save(report), everything)
     return report, comparison.interrupted
 
 

@@ -1,5 +1,6 @@
 """What a reader is told, whatever the format: the answer in words, then findings folded into entries."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,8 @@ class Entry:
     title: str
     lines: list[str] = field(default_factory=list)
     findings: Sequence[Finding] = ()
+    script: str = ""
+    """A reproducer, by its path under the report's folder."""
 
 
 def printable(text: str) -> str:
@@ -98,7 +101,7 @@ def answer(report: Report) -> str:
         checked = any(f.cases or f.measurement for f in report.findings)
         said.insert(0, "incomplete" if checked else "nothing could be checked")
     elif report.verdict == "clean":
-        unchecked = report.run.checks and not report.run.ops
+        unchecked = report.run.checks and not any(f.kind != "api" for f in report.findings)
         said.insert(
             0,
             "nothing is wrong"
@@ -143,6 +146,9 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
     if everything:
         found += _results("CHANGED", "plain", [f for f in changed if not f.warning], most)
         found += _api("API", "plain", pick(("api",), "changed"), None)
+        found += _speed(
+            ("FIRST CALL",) * 2, "plain", [f for f in report.findings if f.id.endswith(".first_call")], True
+        )
         found += _speed(("UNCLEAR", "UNCLEAR"), "plain", unsure, everything)
     else:
         found += _brief(
@@ -152,7 +158,13 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         )
         found += _brief("API", "added, or changed without a break", pick(("api",), "changed"))
         found += _brief("UNCLEAR", f"{counted(len(unsure), 'timing')} too noisy to call", unsure)
-    return found + _same(report, most) + _unchecked(report, most) + _source(report, most)
+    return (
+        found
+        + _compiled(report, most)
+        + _same(report, most)
+        + _unchecked(report, most)
+        + _source(report, most)
+    )
 
 
 def _where(findings: Sequence[Finding], most: int | None) -> str:
@@ -200,6 +212,7 @@ def _results(
         first = min(group, key=lambda f: f.input_class != "ordinary")
         where = _where([f for f in group if f.op == first.op], most)
         title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if where else ''}{where}"
+        script = ""
         lines = [first.summary, *filter(None, [first.waived])]
         if detail and first.case_text:
             shown = (
@@ -210,10 +223,10 @@ def _results(
             lines.append(f"smallest case: {first.op}({shown})")
         lines += _cause_lines([c for f in group for c in f.cause], most)
         if detail and first.reproducer:
-            lines.append(f"reproduce: {first.reproducer}")
+            script = first.reproducer
         if most is None:
             lines += [f"id: {f.id}" for f in group]
-        made.append(Entry(label, tone, title, lines, group))
+        made.append(Entry(label, tone, title, lines, group, script))
     return made
 
 
@@ -259,7 +272,7 @@ def _speed(labels: tuple[str, str], tone: Tone, findings: list[Finding], everyth
         label = labels[0] if _is_time(first) or not first.measurement else labels[1]
         made.append(Entry(label, "warning" if first.warning else tone, title, lines, group))
     # Neighbours with one cause name it once, after the last of them.
-    for entry, following in zip(made, made[1:], strict=False):
+    for entry, following in itertools.pairwise(made):
         if not everything and entry.lines and entry.lines[-1:] == following.lines[-1:]:
             entry.lines.pop()
     return made
@@ -273,10 +286,23 @@ def _brief(label: str, words: str, findings: list[Finding]) -> list[Entry]:
     )
 
 
+def _compiled(report: Report, most: int | None) -> list[Entry]:
+    built = [f for f in report.findings if f.aspect.startswith("compiled") and f.measurement]
+    kernels = {f.input_class for f in built}
+    lines = list(dict.fromkeys(f"{f.input_class}: {f.summary}" for f in built if f.status != "same"))
+    lines = lines if most is None or len(lines) <= most else [*lines[:most], f"and {len(lines) - most} more"]
+    title = f"{counted(len(kernels), 'kernel')} {built[0].aspect}" if built else ""
+    return (
+        [Entry("COMPILED", "plain", title + ("" if lines else ", with the same resources"), lines)]
+        if built
+        else []
+    )
+
+
 def _same(report: Report, most: int | None) -> list[Entry]:
     results = [f for f in report.findings if f.kind in ("numerics", "memory") and f.status != "not-checked"]
     said = []
-    for aspect in ("forward", "backward"):
+    for aspect in ("forward", "backward", "test"):
         ops = {f.op for f in results if f.aspect == aspect and f.cases}
         differing = sorted({f.op for f in results if f.aspect == aspect and f.status != "same"})
         if same := ops - set(differing):
@@ -384,7 +410,8 @@ def footer(report: Report) -> str:
     ]
     parts = (
         [
-            f"{f'{cases} checks of ' if cases else ''}{counted(len(run.ops), 'op')} in {run.seconds:.0f} s, seed {run.seed}"
+            f"{f'{cases} checks of ' if cases else ''}{counted(len(run.ops), 'op')} in {run.seconds:.0f} "
+            f"s, seed {run.seed}"
         ]
         if run.ops
         else []

@@ -24,11 +24,14 @@ METRICS = {
     "launches": Metric("launches", "count", 0.10),
     "allocations": Metric("allocations", "count", 0.10),
     "host_syncs": Metric("host synchronisations", "count", 0.10),
+    "spills": Metric("spilled registers", "bytes", 0.10),
+    "registers": Metric("registers", "count", None),
+    "shared_memory": Metric("shared memory", "bytes", None),
     "first_call": Metric("first call", "seconds", None),
 }
 _UNITS = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")],
-    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+    "bytes": [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
 
 
@@ -69,7 +72,6 @@ def certainty(measured: Measurement) -> str:
     if measured.noise is not None:
         parts.append(f"noise floor {measured.noise:.1%}")
     if measured.floor:
-        parts.append(
-            f"{measured.new / measured.floor:,.{2 if measured.new < 100 * measured.floor else 0}f} times the card's floor"
-        )
+        distance = measured.new / measured.floor
+        parts.append(f"{distance:,.{2 if distance < 100 else 0}f} times the card's floor")
     return ", ".join(parts)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from harness.report.model import SCHEMA, Report
 
 REPORTS = Path("reports")
 FILE = "report.json"
+REPRODUCERS = "reproduce"
 
 
 def default_folder(package: str, labels: list[str]) -> Path:
@@ -34,8 +36,20 @@ def to_json(report: Report) -> str:
     return "{\n" + ",\n".join(member(*item) for item in dataclasses.asdict(report).items()) + "\n}\n"
 
 
-def save(report: Report, folder: Path) -> Path:
+def save(report: Report, folder: Path, beside: Mapping[str, str] | None = None) -> Path:
+    """`beside` holds the files that go with it. Those of an earlier report in the folder are removed."""
+    for name, text in (beside or {}).items():
+        write_text(folder / name, text)
     write_text(folder / FILE, to_json(report))
+    for pattern in (
+        f"{REPRODUCERS}/numerics_*.py",
+        f"{REPRODUCERS}/memory_*.py",
+        "benchmark-old.json",
+        "benchmark-new.json",
+    ):
+        for path in folder.glob(pattern):
+            if path.relative_to(folder).as_posix() not in (beside or {}):
+                path.unlink(missing_ok=True)
     return folder / FILE
 
 
@@ -58,7 +72,8 @@ def load(path: Path) -> Report:
         )
     if data["schema"] > SCHEMA:
         raise UsageError(
-            f"{path} has format {data['schema']}, and this version reads up to {SCHEMA}. Upgrade kernel-harness."
+            f"{path} has format {data['schema']}, and this version reads up to {SCHEMA}. Upgrade "
+            "kernel-harness."
         )
     try:
         return codec.read(Report, data, "report")

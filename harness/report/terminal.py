@@ -1,6 +1,8 @@
 """The report in a terminal."""
 
+import shlex
 import textwrap
+from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
@@ -13,7 +15,7 @@ _VERDICTS = {"regressed": "bold red", "incomplete": "bold yellow", "clean": "bol
 _MARGIN = 12
 
 
-def render(report: Report, console: Console, everything: bool = False) -> None:
+def render(report: Report, console: Console, folder: Path, everything: bool = False) -> None:
     width = max(40, min(console.width, 110))
 
     def show(
@@ -34,6 +36,9 @@ def render(report: Report, console: Console, everything: bool = False) -> None:
         show(entry.title, entry.label, _STYLES[entry.tone])
         for line in entry.lines:
             show(line, margin=_MARGIN + 2)
+        if entry.script:
+            command = digest.printable(f"reproduce: python {shlex.quote(str(folder / entry.script))}")
+            console.print(Text(" " * (_MARGIN + 2) + command), soft_wrap=True)
         hunks = "\n".join(
             dict.fromkeys(cause.diff for f in entry.findings for cause in f.cause if cause.proven)
         )

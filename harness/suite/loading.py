@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import importlib
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import sys
 import traceback
@@ -21,6 +22,7 @@ from harness.suite.binding import Binding, Shim
 from harness.suite.op import Op
 
 HARNESS = Path(__file__).resolve().parents[1]
+ENTRY_POINTS = "kernel_harness.suites"
 BUILT_IN = HARNESS.parent / "suites"
 
 
@@ -85,8 +87,8 @@ class Suites:
 
 
 def load_suites(extra: Sequence[Path] = ()) -> Suites:
-    """The built-in suites, then these files or folders. A later op replaces an earlier one of its name."""
-    paths = tuple(path.resolve() for path in extra)
+    """The built-in suites, installed ones, then these. A later op replaces an earlier one of its name."""
+    paths = tuple(dict.fromkeys(path.resolve() for path in (*_installed(), *extra)))
     ops: dict[str, Op] = {}
     bindings: dict[Binding, None] = {}
     for path in (BUILT_IN, *paths):
@@ -102,6 +104,18 @@ def load_suites(extra: Sequence[Path] = ()) -> Suites:
                 where = f"{call.__code__.co_filename}, line {call.__code__.co_firstlineno}"
                 raise UsageError(f"{where}: no suite declares an op named {name!r}.{suggestion(name, ops)}")
     return Suites(paths, ops, tuple(bindings))
+
+
+def _installed() -> Iterator[Path]:
+    """Found without importing: a suite inside the package under test must not bring that package in."""
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
+        top, *inside = entry.module.split(".")
+        if not (spec := importlib.util.find_spec(top)):
+            raise UsageError(
+                f"The installed suite {entry.name} names a module {top} that is missing. Reinstall it."
+            )
+        path = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])), *inside)
+        yield path if path.exists() else path.with_suffix(".py")
 
 
 def _modules(path: Path) -> Iterator[ModuleType]:

@@ -90,7 +90,8 @@ class Index:
         )
         if not known:
             return HarnessError(
-                f"There is no release of {package} {where}. Check the name, or pass --find-links with its wheels."
+                f"There is no release of {package} {where}. Check the name, or pass --find-links with "
+                "its wheels."
             )
         asked = next(iter(SpecifierSet(wanted)), None)
         at = bisect.bisect(known, Version(asked.version.removesuffix(".*"))) if asked else len(known)

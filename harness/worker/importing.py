@@ -1,5 +1,6 @@
 """Imports the release that was asked for, and proves it."""
 
+import contextlib
 import importlib
 import importlib.machinery
 import sys
@@ -36,8 +37,11 @@ def prefer(root: Path, module: str, on_path: bool) -> None:
     sys.meta_path.insert(0, _OnlyFrom(root, names))
 
 
-def import_proven(root: Path, module: str) -> None:
+def import_proven(root: Path, module: str, focus: Sequence[str]) -> None:
     importlib.import_module(module)
+    for lazy in focus:  # Now rather than in the first case. If one is broken, that case will show it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(lazy)
     for name, loaded in list(sys.modules.items()):
         file = vars(loaded).get("__file__") if f"{name}.".startswith(f"{module}.") and loaded else None
         # A package may publish another library's module under its own name; that one keeps its `__name__`.

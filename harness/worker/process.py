@@ -110,7 +110,12 @@ class Worker:
         with theirs:
             self._pid = self.launcher.ask("fork", [theirs.fileno(), self._log.fileno()])
         release = self.release
-        where = {"root": str(release.root), "module": release.module, "on_path": not release.in_place}
+        where = {
+            "root": str(release.root),
+            "module": release.module,
+            "on_path": not release.in_place,
+            "focus": release.focus,
+        }
         self._importing = True
         wire.send(
             self._channel,

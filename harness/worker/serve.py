@@ -16,6 +16,7 @@ import torch
 
 from harness.cases import modes
 from harness.cases.case import Case
+from harness.cases.tensors import input_values
 from harness.errors import UsageError
 from harness.suite.binding import Shim, Unsupported
 from harness.suite.loading import Suites, load_suites, suite_mistake
@@ -75,11 +76,14 @@ def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
     if cache := order.get("compile_cache"):
         os.environ["TRITON_CACHE_DIR"] = cache
     if HAS_TRITON:
-        from harness.worker import autotuning
+        from harness.worker import autotuning, compiling
         from harness.worker.interpreter import launch
 
-        autotuning.install(interpreted=on_cpu)
-        if on_cpu:
+        architecture = order.get("compile_for")
+        autotuning.install(interpreted=on_cpu and not architecture)
+        if architecture:
+            compiling.install(architecture)
+        elif on_cpu:
             launch.install()
     package = _suites[0].package(order["package"])
     shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
@@ -88,7 +92,7 @@ def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
     gap = ""
     try:
         _apply([shim for shim in shims if shim.before_import])
-        importing.import_proven(root, module)
+        importing.import_proven(root, module, order["focus"])
         _apply([shim for shim in shims if not shim.before_import])
     except ModuleNotFoundError as error:
         if not lacks_triton(error):
@@ -142,6 +146,20 @@ class _Requests:
             return {"outcome": run_deep(self.session, parsed, inputs, upstream).to_message(), "spoilt": True}
         outcome = run_case(self.session, parsed, inputs, upstream, poison, forward_done)
         return {"outcome": outcome.to_message(), "spoilt": self.session.spoilt()}
+
+    def compile(self, case: Any) -> dict[str, Any]:
+        from harness.worker.compiling import KERNELS
+
+        KERNELS.clear()
+        loaded = Case.from_json(case)
+        run_case(self.session, loaded, input_values(loaded), None, (0, 0), lambda _: None)
+        return {"kernels": KERNELS}
+
+    def tests(self, path: str, done: list[str]) -> dict[str, Any]:
+        from harness.worker.own_tests import run_tests
+
+        run_tests(path, done, lambda *said: wire.send(self.channel, {"partial": said}))
+        return {"spoilt": True}
 
     def load(self, case: Any, aspect: str) -> dict[str, Any]:
         self.unload()

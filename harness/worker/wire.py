@@ -34,7 +34,7 @@ def receive(channel: socket.socket) -> Any:
         name, shape = item["$tensor"]
         tensor = torch.empty(shape, dtype=getattr(torch, name))
         if tensor.numel():
-            _fill(channel, memoryview(tensor.view(-1).view(torch.uint8).numpy()))
+            _fill(channel, tensor.view(-1).view(torch.uint8).numpy().data)
         return tensor
 
     length = bytearray(_LENGTH.size)

@@ -16,6 +16,10 @@ class _Parameter:
     default: str | None
 
 
+def _text(node: ast.expr | None) -> str | None:
+    return ast.unparse(node) if node else None
+
+
 def _parameters(arguments: ast.arguments) -> dict[str, _Parameter]:
     ordered = [*arguments.posonlyargs, *arguments.args]
     defaults: list[ast.expr | None] = [
@@ -23,13 +27,11 @@ def _parameters(arguments: ast.arguments) -> dict[str, _Parameter]:
         *arguments.defaults,
     ]
     found = {
-        argument.arg: _Parameter(
-            position, position >= len(arguments.posonlyargs), default and ast.unparse(default)
-        )
+        argument.arg: _Parameter(position, position >= len(arguments.posonlyargs), _text(default))
         for position, (argument, default) in enumerate(zip(ordered, defaults, strict=True))
     }
     for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
-        found[argument.arg] = _Parameter(None, True, default and ast.unparse(default))
+        found[argument.arg] = _Parameter(None, True, _text(default))
     return found
 
 
@@ -68,7 +70,7 @@ def _signature_changes(old: ast.arguments, new: ast.arguments) -> Iterator[tuple
             yield bool(had), f"`{stars}{rest.arg}` " + ("was removed" if had else "is new")
 
 
-def _promised(symbol: Symbol, surface: Surface) -> bool:
+def is_promised(symbol: Symbol, surface: Surface) -> bool:
     """Outside what a package exports, a name that its own code uses is taken for an internal one."""
     if symbol.reach == "exported":
         return True
@@ -95,18 +97,18 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
                     if unsure
                     else "was removed"
                 )
-                note(path, was, "removed", words, _promised(was, old) and not unsure)
+                note(path, was, "removed", words, is_promised(was, old) and not unsure)
         elif (
             was.arguments
             and now.arguments
             and (found := list(_signature_changes(was.arguments, now.arguments)))
         ):
             words = "changed: " + ", ".join(words for _, words in found)
-            note(path, now, "signature", words, _promised(was, old) and any(breaks for breaks, _ in found))
+            note(path, now, "signature", words, is_promised(was, old) and any(breaks for breaks, _ in found))
     for path, now in new.symbols.items():
         parent = path.rpartition(".")[0]
         whole_class = parent in new.symbols and parent not in old.symbols and now.name.count(".")
-        if path not in old.symbols and now.reach != "imported" and _promised(now, new) and not whole_class:
+        if path not in old.symbols and now.reach != "imported" and is_promised(now, new) and not whole_class:
             note(path, now, "added", "was added", False)
 
     findings = []
@@ -135,6 +137,6 @@ def uncovered(surface: Surface, ran: set[str]) -> list[str]:
     paths: dict[str, str] = {}
     public = {path: symbol for path, symbol in surface.symbols.items() if symbol.reach != "imported"}
     for path, symbol in sorted(public.items(), key=lambda item: (len(item[0]), item[0])):
-        if symbol.kind == "function" and _promised(symbol, surface):
+        if symbol.kind == "function" and is_promised(symbol, surface):
             paths.setdefault(f"{symbol.file}::{symbol.name}", path)
     return sorted(path for place, path in paths.items() if place not in ran)

@@ -1,5 +1,6 @@
 """The truth for a case, and how far from it a correct kernel may land."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -135,8 +136,12 @@ def _nudged(
     # Where values are tied by design, a nudge would break the ties and measure a jump instead.
     tied = case.input_class.values in ("ties", "zeros")
     drawn = {path for path, spec in specs(case.args).items() if isinstance(spec, Floats) and not tied}
-    moved = {path: nudge(t) if path in drawn else t for path, t in _widened(case, inputs).items()}
-    return _evaluate(op, case, moved, {name: nudge(t) for name, t in upstream.items()})[0]
+    # Laid out first, so that the elements of an expanded tensor each get a nudge of their own.
+    inputs = arranged(_widened(case, inputs), input_layouts(op, case))
+    upstream = arranged(upstream, gradient_layouts(case, upstream))
+    moved = {path: nudge(t) if path in drawn else t for path, t in inputs.items()}
+    dense = dataclasses.replace(case, input_class=case.input_class.without("inputs").without("gradient"))
+    return _evaluate(op, dense, moved, {name: nudge(t) for name, t in upstream.items()})[0]
 
 
 def _evaluate(

@@ -27,6 +27,7 @@ _ORDER: tuple[Status, ...] = (*BUGS, "changed", "same", "not-checked")
 ORDINARY_SHARE = 4
 """The ordinary class and the mixtures each get this many times the cases of another class."""
 SHRINK_TRIALS = 30
+_MISSES = 16  # Draws that a class may leave unchanged, as transposing does a vector, before it is dropped.
 _POOL = 32  # Draws for each case: Hypothesis starts with its smallest examples, and repeats itself.
 
 
@@ -49,10 +50,14 @@ class OpSearch:
         self.deadline = math.inf
         self.ran: set[str] = set()
         self.interpreted = False
+        self.shown: dict[str, tuple[Topic, Trial]] = {}
+        """What each of `findings()` rests on, by id."""
         self._cells: dict[tuple[InputClass, Topic], _Cell] = {}
         self._unvisited = [each for form in forms for each in plan.classes(op, form)]
         self._remembered: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
+        self.largest: Case | None = None
+        """The largest ordinary case that launched a kernel."""
         self._pools: dict[str, list[Args]] = {}
         self._hangs = 0
 
@@ -95,6 +100,8 @@ class OpSearch:
             self.ran |= trial.ran
             self.interpreted |= trial.interpreted
             self._hangs += trial.hung
+            if trial.interpreted and case.input_class.factors.keys() <= {"form"}:
+                self.largest = max(case, self.largest or case, key=_size)
         return self._remembered[case.key]
 
     def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:
@@ -127,7 +134,7 @@ class OpSearch:
         # The simplest case is an edge of its own, and too plain to stand for a layout or a dtype.
         order = [simplest, *rest] if ordinary or (input_class.kind and wanted > 1) else [*rest, simplest]
         seen: set[str] = set()
-        for args in order:
+        for args in order[: wanted + _MISSES]:
             case = plan.make_case(self.op, input_class, args, self.seed)
             if case.key in seen:
                 continue
@@ -292,9 +299,17 @@ class OpSearch:
         summary, invalid = result.summary, input_class.kind in self.op.refuses
         if status == "same" and not cell.cases and not invalid and not detail:
             summary += "; an all-zero result would pass too, so it counts as no coverage"
+        if (
+            input_class == InputClass()
+            and result.old
+            and (result.old.state, result.new.state) == ("right", "gap")
+        ):
+            status, summary = "regressed", f"it was checked before, and no longer can be: {summary}"
+        name = finding_id(kind, self.op.name, aspect, input_class.name, detail, status if second else "")
+        self.shown[name] = (topic, trial)
         shown = status not in ("same", "not-checked")
         return Finding(
-            finding_id(kind, self.op.name, aspect, input_class.name, detail, status if second else ""),
+            name,
             kind,
             self.op.name,
             aspect,
@@ -317,8 +332,11 @@ def _mixed(form: str) -> InputClass:
 
 def _preference(trial: Trial, result: Result) -> tuple[bool, int, int]:
     """Lower is the better case to show: one that carries a warning, then the smallest."""
-    tensors = [spec for spec in specs(trial.case.args).values() if not isinstance(spec, Data)]
-    return not result.warning, sum(math.prod(spec.shape) for spec in tensors), len(trial.case.key)
+    return not result.warning, _size(trial.case), len(trial.case.key)
+
+
+def _size(case: Case) -> int:
+    return sum(math.prod(spec.shape) for spec in specs(case.args).values() if not isinstance(spec, Data))
 
 
 def _settled(fails: Callable[[Args], bool], answers: dict[str, bool]) -> Callable[[Args], bool]:

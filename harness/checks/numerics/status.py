@@ -77,5 +77,6 @@ def summary(found: Status, old: Judgement | None, new: Judgement) -> str:
     if old.state == new.state == "right":
         nearer = "nearer the oracle" if new.roundings < old.roundings else "further from the oracle"
         change = "markedly less accurate" if less_accurate(old, new) else nearer
-        return f"other bits, {'equally accurate' if new.roundings == old.roundings else change}: {_did(new)} (before: {_did(old)})"
+        change = "equally accurate" if new.roundings == old.roundings else change
+        return f"other bits, {change}: {_did(new)} (before: {_did(old)})"
     return f"{'right' if new.state == 'right' else _did(new)} (before: {_did(old)})"

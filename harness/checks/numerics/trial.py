@@ -78,13 +78,15 @@ class Trials:
         """With `repeat`, or if a result is wrong, the case runs again to see what it depends on."""
         op = self.suites.ops[case.op]
         invalid = case.input_class.kind in op.refuses
+        if not _applies(op, case):
+            return Trial(case)
         try:
             inputs = input_values(case)
             truth = reference(op, case, inputs) if op.oracle and not invalid else None
         except Exception as error:
             raise suite_mistake(error, self.suites.paths) from error
         upstream = {} if invalid else truth.upstream if truth else None
-        if not _applies(op, case, upstream):
+        if case.input_class.gradient and not _alters_gradient(case, upstream):
             return Trial(case)
         if deep := case.input_class.mode == modes.DEEP:
             assert truth and op.deep
@@ -188,18 +190,20 @@ class Trials:
         return Outcome.from_message(reply["outcome"])
 
 
-def _applies(op: Op, case: Case, upstream: Tensors | None) -> bool:
+def _applies(op: Op, case: Case) -> bool:
     chosen = case.input_class
     floats = [spec for spec in specs(case.args).values() if isinstance(spec, Floats)]
-    has_gradient = (
-        gradient_layouts(case, upstream) if upstream is not None else any(spec.grad for spec in floats)
-    )
     return bool(
         (not chosen.inputs or input_layouts(op, case))
-        and (not chosen.gradient or (has_gradient and (upstream or chosen.gradient != "channels-last")))
+        and (not chosen.gradient or any(spec.grad for spec in floats))
         and (not chosen.values or any(spec.extremes for spec in floats))
         and (not chosen.dtype or any(spec.dtype is None for spec in floats))
     )
+
+
+def _alters_gradient(case: Case, upstream: Tensors | None) -> bool:
+    """Without an oracle the outputs' shapes are unknown, and are taken to be like the inputs'."""
+    return bool(gradient_layouts(case, input_values(case) if upstream is None else upstream))
 
 
 def _take_worst_copies(outcomes: list[Outcome], truth: Reference, stacked: Sequence[str]) -> None:

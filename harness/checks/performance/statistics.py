@@ -22,6 +22,12 @@ class Round:
     new: list[float]
     control: list[float]
 
+    def effect(self) -> float:
+        """The logarithm of new over old. Two medians, since stalls would bias the median of a mean."""
+        return statistics.fmean(
+            statistics.median(_log_ratios(self.new, base)) for base in (self.old, self.control)
+        )
+
     def standard_error(self) -> float:
         """Of this round's log ratio, from its own samples alone."""
         variances = [_variance_of_median(_log_ratios(self.new, base)) for base in (self.old, self.control)]
@@ -63,12 +69,9 @@ def paired(rounds: Sequence[Round], alpha: float, as_if: int | None = None) -> E
 
     `as_if` gives the interval that this many rounds of the same noise would have.
     """
-    effects, nulls, sampling = [], [], []
-    for each in rounds:
-        against = [_log_ratios(each.new, each.old), _log_ratios(each.new, each.control)]
-        effects.append(statistics.fmean(map(statistics.median, against)))
-        nulls.append(statistics.median(_log_ratios(each.control, each.old)))
-        sampling.append(each.standard_error() ** 2)
+    effects = [each.effect() for each in rounds]
+    nulls = [statistics.median(_log_ratios(each.control, each.old)) for each in rounds]
+    sampling = [each.standard_error() ** 2 for each in rounds]
     # With a variance v for each process, an effect has 1.5 v, and a null has 2 v around a known mean of 0.
     count, spread = len(rounds), statistics.variance(effects)
     pooled = ((count - 1) * spread + 0.75 * sum(null**2 for null in nulls)) / (2 * count - 1)

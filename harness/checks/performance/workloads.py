@@ -47,7 +47,8 @@ def _checked(op: Op, workload: Workload) -> Workload:
             if key not in signature.parameters
         )
         raise UsageError(
-            f"Workload {workload.name!r} of {op.name}: {error}.{hint} Its parameters are: {', '.join(signature.parameters)}."
+            f"Workload {workload.name!r} of {op.name}: {error}.{hint} Its parameters are: "
+            f"{', '.join(signature.parameters)}."
         ) from None
     return workload
 

@@ -70,8 +70,10 @@ def _stand_in_for_libdevice() -> None:
 
     def elementwise(function: Any) -> Any:
         def apply(first: Any, *rest: Any) -> Any:
-            first, *rest = map(interpreter.interpreter_semantic.to_tensor, (first, *rest))
-            data = function(first.handle.data, *(other.handle.data for other in rest))
+            data = function(
+                *(interpreter.interpreter_semantic.to_tensor(x).handle.data for x in (first, *rest))
+            )
+            first = interpreter.interpreter_semantic.to_tensor(first)
             return tl.tensor(
                 interpreter.TensorHandle(data.astype(first.handle.data.dtype), first.dtype), first.type
             )

@@ -1,0 +1,136 @@
+"""Finds the hunks behind each finding by experiment: undo some, and try the finding again."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from harness.checks.source import MODULE_LEVEL
+from harness.errors import BrokenRelease, UsageError
+from harness.explain.experiments import Subject, is_testable, results_undone, speed_undone
+from harness.explain.hunks import Diff, Hunk
+from harness.explain.minimise import minimise
+from harness.report.model import Cause
+from harness.suite.loading import Suites
+from harness.targets.release import Release
+from harness.worker.process import Pool
+
+# Counts rather than seconds, so that a run without a budget repeats exactly.
+EXPERIMENTS_FOR_ONE = 40
+EXPERIMENTS_IN_ALL = 80
+_MOST_SUSPECTS = 8
+_MOST_FILES = 200
+"""Past this many changed files, only those that the case ran are searched."""
+
+
+class _Spent(Exception):
+    pass
+
+
+class Investigation:
+    def __init__(self, suites: Suites, pool: Pool, old: Release, new: Release, deadline: float) -> None:
+        self.suites, self.pool, self.deadline = suites, pool, deadline
+        self.diff = Diff(old, new)
+        self.causes: dict[str, list[Cause]] = {}
+        """By finding id."""
+        self._old = pool.worker(old)
+        self._allowance = self._left = EXPERIMENTS_IN_ALL
+
+    def explain(self, subjects: Sequence[Subject], progress: Callable[[str], None]) -> None:
+        pending = sorted(subjects, key=lambda s: (s.finding.status != "regressed", _is_timing(s)))
+        given_up: dict[tuple[str, str, str], list[Hunk]] = {}
+        while pending:
+            subject, *pending = pending
+            finding = subject.finding
+            progress(f"causes: {finding.op}")
+            # One fruitless search speaks for its like.
+            like = (finding.op, finding.kind, finding.status)
+            tiers = list(self._tiers(subject))
+            hunks, proven = given_up.get(like, next(iter(tiers), [])), False
+            if like not in given_up and is_testable(finding):
+                hunks, proven = self._search(subject, tiers)
+            if not proven:
+                given_up[like] = hunks
+                self.causes[finding.id] = self._suspects(hunks, subject)
+                continue
+            # Most findings share a cause, and one experiment can show that for all of them.
+            others = [s for s in pending if bool(s.timed) == bool(subject.timed) and is_testable(s.finding)]
+            self._allowance = 1
+            explained = [subject]
+            with contextlib.suppress(_Spent):
+                explained += [s for s, undone in zip(others, self._try(hunks, others), strict=True) if undone]
+            self.causes |= {s.finding.id: [hunk.cause(proven=True) for hunk in hunks] for s in explained}
+            pending = [s for s in pending if s.finding.id not in self.causes]
+        self._old.stop()
+
+    def _tiers(self, subject: Subject) -> Iterator[list[Hunk]]:
+        """Ever wider sets of hunks: in what ran, in the files of what ran, and everywhere."""
+        in_files = self.diff.hunks({name.partition("::")[0] for name in subject.ran})
+        in_code = [hunk for hunk in in_files if hunk.symbol == MODULE_LEVEL or _ran(hunk, subject)]
+        everywhere = self.diff.hunks(self.diff.files) if len(self.diff.files) <= _MOST_FILES else []
+        size = 0
+        for tier in (in_code, in_files, everywhere):
+            if len(tier) > size:
+                size = len(tier)
+                yield tier
+
+    def _search(self, subject: Subject, tiers: list[list[Hunk]]) -> tuple[list[Hunk], bool]:
+        """The fewest hunks seen to undo the finding, and whether none of them can be spared."""
+        self._allowance = EXPERIMENTS_FOR_ONE
+        best = next(iter(tiers), [])
+        answers: dict[tuple[Hunk, ...], bool] = {}
+
+        def suffices(hunks: Sequence[Hunk]) -> bool:
+            nonlocal best
+            if (key := tuple(hunks)) not in answers:
+                answers[key] = self._try(hunks, [subject])[0]
+                best = list(hunks) if answers[key] else best
+            return answers[key]
+
+        def groups_suffice(groups: Sequence[list[Hunk]]) -> bool:
+            return suffices([hunk for group in groups for hunk in group])
+
+        with contextlib.suppress(_Spent):
+            for tier in tiers:
+                if suffices(tier):
+                    # By file and by function first: hunks that belong together break the code when split.
+                    for key in (lambda h: h.file, lambda h: (h.file, h.symbol)):
+                        minimise(
+                            [[h for h in best if key(h) == k] for k in dict.fromkeys(map(key, best))],
+                            groups_suffice,
+                        )
+                    return minimise(best, suffices), True
+        return best, False
+
+    def _try(self, hunks: Sequence[Hunk], subjects: Sequence[Subject]) -> list[bool]:
+        if not subjects:
+            return []
+        if min(self._allowance, self._left) <= 0 or time.monotonic() > self.deadline:
+            raise _Spent
+        self._allowance, self._left = self._allowance - 1, self._left - 1
+        with tempfile.TemporaryDirectory() as folder:
+            copy = self.pool.worker(self.diff.undone(hunks, Path(folder).resolve()))
+            try:
+                if subjects[0].timed:
+                    self._old.stop()
+                    return speed_undone(self.pool, self._old.release, copy.release, subjects)
+                return [results_undone(self.suites, self._old, copy, subject) for subject in subjects]
+            except (BrokenRelease, UsageError):  # Half of a change seldom imports, or suits a shim.
+                return [False] * len(subjects)
+            finally:
+                copy.stop()
+
+    def _suspects(self, hunks: list[Hunk], subject: Subject) -> list[Cause]:
+        likeliest = sorted(hunks, key=lambda hunk: not _ran(hunk, subject))[:_MOST_SUSPECTS]
+        return [hunk.cause(proven=False) for hunk in likeliest] + [
+            Cause(f, "compiled code") for f in self.diff.compiled
+        ]
+
+
+def _ran(hunk: Hunk, subject: Subject) -> bool:
+    return f"{hunk.file}::{hunk.symbol}" in subject.ran
+
+
+def _is_timing(subject: Subject) -> bool:
+    return subject.finding.measurement is not None and subject.finding.measurement.noise is not None

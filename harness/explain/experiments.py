@@ -1,0 +1,71 @@
+"""Whether a finding is gone in a changed copy of the new release."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from harness.cases.case import Case
+from harness.checks.numerics.trial import Topic, Trials
+from harness.checks.performance.sampling import Sampler, Timed
+from harness.checks.performance.statistics import Round
+from harness.report.model import Finding
+from harness.suite.loading import Suites
+from harness.targets.release import Release
+from harness.worker.process import Pool, Worker
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """A finding, with what it takes to try it again."""
+
+    finding: Finding
+    ran: frozenset[str]
+    topic: Topic | None = None
+    timed: Timed | None = None
+
+
+def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) -> bool:
+    """Undone means that the copy does what the old release does, not merely something else."""
+    assert subject.finding.case and subject.topic
+    kind, aspect, detail = subject.topic
+    trial = Trials(suites, [old, copy]).run(Case.from_json(subject.finding.case), repeat=bool(detail))
+    values, result = trial.results.get(("numerics", aspect, "")), trial.results.get((kind, aspect, detail))
+    if detail and result is None:  # Neither has the fault, which only counts if the copy ran at all.
+        return values is not None and values.new.state in ("right", "wrong")
+    return result is not None and result.old is not None and result.old.state == result.new.state
+
+
+def speed_undone(pool: Pool, old: Release, copy: Release, subjects: Sequence[Subject]) -> list[bool]:
+    """One round of measurement, in which the copy must be nearer the old release than the new one was."""
+    again: dict[int, Timed] = {}
+    for subject in subjects:
+        assert subject.timed and subject.finding.measurement
+        was = subject.timed
+        timed = again.setdefault(
+            id(was), Timed(was.case, was.workload, was.aspect, was.thresholds, counts_only=True)
+        )
+        # A GPU's launches are read from the same record as its device time.
+        metric = subject.finding.measurement.metric
+        timed.counts_only &= metric not in was.rounds and not (metric == "launches" and was.rounds)
+    Sampler(pool, old, copy, seed=0).round(list(again.values()))
+    return [_nearer_old(subject.finding, again[id(subject.timed)]) for subject in subjects]
+
+
+def _nearer_old(finding: Finding, again: Timed) -> bool:
+    measured = finding.measurement
+    assert measured
+    if again.failure or not again.profiles:
+        return False
+    rounds: list[Round] = again.rounds.get(measured.metric, [])
+    if rounds and measured.ratio:
+        return rounds[0].effect() / math.log(measured.ratio) < 0.5
+    count = again.profiles[1]["counts"].get(measured.metric)
+    return count is not None and abs(count - measured.old) < abs(count - measured.new)
+
+
+def is_testable(finding: Finding) -> bool:
+    """One round can only tell a timing's two sides apart if they are far apart beside its noise."""
+    measured = finding.measurement
+    return (
+        measured is None or measured.noise is None or abs(math.log(measured.ratio or 1)) > 6 * measured.noise
+    )

@@ -1,0 +1,105 @@
+"""The source diff as hunks, and scratch copies of the new release with some of them undone."""
+
+import dataclasses
+import difflib
+import os
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.checks.source import MAX_PARSED_BYTES, MODULE_LEVEL, differing_files, parse, symbol_at
+from harness.report.model import Cause
+from harness.targets.release import Release
+
+_SHOWN_LINES = 40
+_COMPILED = (".so", ".pyd", ".dylib")
+
+
+@dataclass(frozen=True)
+class Hunk:
+    file: str
+    symbol: str
+    start: int
+    """The index of its first line in the new file."""
+    old: tuple[bytes, ...]
+    new: tuple[bytes, ...]
+
+    def cause(self, proven: bool) -> Cause:
+        lines = [
+            sign + line.decode(errors="replace").rstrip()
+            for sign, side in (("-", self.old), ("+", self.new))
+            for line in side
+        ]
+        lines[_SHOWN_LINES:] = [f" ... and {len(lines) - _SHOWN_LINES} more lines"] * (
+            len(lines) > _SHOWN_LINES
+        )
+        return Cause(self.file, self.symbol, self.start + 1, "\n".join(lines), proven)
+
+
+class Diff:
+    """A file's hunks are worked out only when asked for, since most have nothing to do with a case."""
+
+    def __init__(self, old: Release, new: Release) -> None:
+        self.release = new
+        differing = {name: (before, after) for name, before, after in differing_files(old, new)}
+        self.compiled = [name for name in differing if name.endswith(_COMPILED)]
+        self._files = {
+            name: paths
+            for name, paths in differing.items()
+            if name.endswith(".py") and all(p is None or p.stat().st_size <= MAX_PARSED_BYTES for p in paths)
+        }
+        self._hunks: dict[str, list[Hunk]] = {}
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._files)
+
+    def hunks(self, files: Collection[str]) -> list[Hunk]:
+        for name in files:
+            if name in self._files and name not in self._hunks:
+                self._hunks[name] = _hunks(name, *self._files[name])
+        return [hunk for name in self._files if name in files for hunk in self._hunks[name]]
+
+    def undone(self, hunks: Collection[Hunk], folder: Path) -> Release:
+        """A copy of the new release in `folder`, with these hunks as they were in the old one."""
+        top = self.release.module.split(".")[0]
+        part = top if self.release.in_place and (self.release.root / top).is_dir() else ""
+        if part or not self.release.in_place:
+            shutil.copytree(self.release.root / part, folder / part, copy_function=_link, dirs_exist_ok=True)
+        for name in {hunk.file for hunk in hunks}:
+            lines = _lines(self._files[name][1])
+            for hunk in sorted((h for h in hunks if h.file == name), key=lambda h: -h.start):
+                lines[hunk.start : hunk.start + len(hunk.new)] = hunk.old
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            for stale in (path, *path.parent.glob(f"__pycache__/{path.stem}.*")):
+                stale.unlink(missing_ok=True)  # A link: writing through it would change the cache.
+            path.write_bytes(b"".join(lines))
+        return dataclasses.replace(self.release, root=folder)
+
+
+def _link(source: str, copy: str) -> None:
+    try:
+        os.link(source, copy)
+    except OSError:
+        shutil.copy2(source, copy)
+
+
+def _lines(path: Path | None) -> list[bytes]:
+    return [line + b"\n" for line in path.read_bytes().splitlines()] if path else []
+
+
+def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
+    before, after = _lines(old), _lines(new)
+    trees = [parse(path) if path else None for path in (old, new)]
+    found = []
+    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        # The first line with code on it names the hunk: a new line if there is one, else an old one.
+        coded = [(trees[1], at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
+        coded += [(trees[0], at + 1) for at in range(a, a_end) if before[at].strip()[:1] not in b"#"]
+        if tag != "equal" and coded:
+            symbols = (symbol_at(tree, line) for tree, line in coded)
+            symbol = next((each for each in symbols if each != MODULE_LEVEL), MODULE_LEVEL)
+            found.append(Hunk(name, symbol, b, tuple(before[a:a_end]), tuple(after[b:b_end])))
+    return found

@@ -1,0 +1,35 @@
+"""GitHub workflow commands that mark the lines which caused each regression."""
+
+from pathlib import Path
+
+from harness.report import digest
+from harness.report.model import Report
+
+
+def _escaped(text: str, in_property: bool = False) -> str:
+    text = digest.printable(text).replace("%", "%25").replace("\n", "%0A")
+    return text.replace(":", "%3A").replace(",", "%2C") if in_property else text
+
+
+def _in_checkout(file: str) -> str:
+    """A report names files as they are installed; a checkout may keep them in a folder such as src."""
+    return next((f"{top}/{file}" for top in ("src", "python", "lib") if Path(top, file).is_file()), file)
+
+
+def render(report: Report, everything: bool = False) -> str:
+    commands = []
+    for entry in digest.entries(report, everything):
+        if entry.tone != "bad":
+            continue
+        title, message = (
+            f"title={_escaped(entry.label.capitalize(), True)}",
+            _escaped("\n".join([entry.title, *entry.lines])),
+        )
+        places = dict.fromkeys((c.file, c.line) for f in entry.findings for c in f.cause if c.proven)
+        for file, line in places:
+            commands.append(
+                f"::error file={_escaped(_in_checkout(file), True)},line={max(line, 1)},{title}::{message}\n"
+            )
+        if not places:
+            commands.append(f"::error {title}::{message}\n")
+    return "".join(commands)

@@ -1,0 +1,94 @@
+"""The report as one page that needs nothing but a browser."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+
+from harness.report import digest, metrics
+from harness.report.model import Finding, Report
+
+_SIGNS = {
+    "regressed": "✕",
+    "pre-existing": "!",
+    "fixed": "✓",
+    "changed": "≈",
+    "not-checked": "?",
+    "same": "·",
+}
+_PLOT_RATIO = 2.0
+"""The timing plot runs from half as long to twice as long."""
+
+
+@dataclass(frozen=True)
+class _Bar:
+    finding: Finding
+    centre: float
+    low: float
+    high: float
+    band: float
+
+
+def _position(ratio: float) -> float:
+    return round(50 + 48 * max(-1.0, min(1.0, math.log(max(ratio, 1e-9), _PLOT_RATIO))), 2)
+
+
+def _bars(report: Report) -> list[_Bar]:
+    bars = [
+        _Bar(
+            f,
+            _position(m.ratio),
+            _position(m.interval[0]),
+            _position(m.interval[1]),
+            _position(1 + (m.threshold or 0)) - 50,
+        )
+        for f in report.findings
+        if (m := f.measurement) and m.ratio and len(m.interval) == 2
+    ]
+    return sorted(bars, key=lambda bar: bar.finding.status not in ("regressed", "improved"))
+
+
+def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, list[Finding]]]]:
+    """The columns, and for each op and aspect its findings by column, the weightiest first."""
+    results = [f for f in report.findings if f.kind in ("numerics", "memory") and f.status in _SIGNS]
+    users: dict[str, set[str]] = {}
+    for finding in results:
+        users.setdefault(finding.input_class, set()).add(finding.op)
+    # A class of one or two ops would be a column of blanks, so those share one unless they show something.
+    ops, telling = (
+        {f.op for f in results},
+        {f.input_class for f in results if f.status in ("regressed", "fixed")},
+    )
+    own = [name for name, using in users.items() if name in telling or 3 * len(using) > len(ops)]
+    rows: dict[tuple[str, str], dict[str, list[Finding]]] = {}
+    for f in sorted(results, key=lambda f: (f.op, f.aspect != "forward", list(_SIGNS).index(f.status))):
+        column = f.input_class if f.input_class in own else "other classes"
+        rows.setdefault((f.op, f.aspect), {}).setdefault(column, []).append(f)
+    return [*own, *["other classes"] * (len(own) < len(users))], rows
+
+
+def _as_text(value: Any) -> Any:
+    return digest.printable(value) if type(value) is str else value
+
+
+def render(report: Report, everything: bool = False) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("harness.report", "page"),
+        autoescape=True,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    columns, rows = _matrix(report)
+    return environment.get_template("report.jinja").render(
+        report=report,
+        digest=digest,
+        metrics=metrics,
+        entries=digest.entries(report, everything),
+        columns=columns,
+        rows=rows,
+        signs=_SIGNS,
+        bars=_bars(report),
+    )

@@ -1,0 +1,54 @@
+"""The report as JUnit XML: a test case for each finding, failing where a gate would."""
+
+from xml.etree import ElementTree
+
+from harness.report import digest
+from harness.report.model import Finding, Report
+
+
+def _result(finding: Finding) -> str | None:
+    if finding.status == "regressed":
+        return "skipped" if finding.waived else "failure"
+    if finding.status == "not-checked":
+        return "skipped" if finding.expected_gap else "error"
+    return "skipped" if finding.status in ("pre-existing", "inconclusive") else None
+
+
+def render(report: Report, everything: bool = False) -> str:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", name=digest.printable(digest.subject(report)), time=str(report.run.seconds)
+    )
+
+    def case(group: str, name: str, result: str | None, message: str, details: str = "") -> None:
+        made = ElementTree.SubElement(
+            suite, "testcase", classname=digest.printable(group), name=digest.printable(name)
+        )
+        if result:
+            ElementTree.SubElement(made, result, message=digest.printable(message)).text = digest.printable(
+                details
+            )
+
+    # So that a run in which nothing was checked, or nothing builds, cannot look green.
+    result = "failure" if report.new.broken else "error" if report.verdict == "incomplete" else None
+    details = "\n".join(filter(None, [report.new.broken, *report.unfinished, *report.notices]))
+    case(report.package, "the run is complete", result, digest.answer(report), details)
+    for finding in report.findings:
+        causes = [f"{cause.file}, {cause.symbol}\n{cause.diff}" for cause in finding.cause]
+        details = "\n".join(filter(None, [finding.waived, finding.case_text, *causes]))
+        case(
+            f"{report.package}.{finding.op}",
+            finding.id,
+            _result(finding),
+            f"{finding.status}: {finding.summary}",
+            details,
+        )
+    for attribute, tag in (
+        ("tests", "testcase"),
+        ("failures", "failure"),
+        ("errors", "error"),
+        ("skipped", "skipped"),
+    ):
+        suite.set(attribute, str(len(list(suite.iter(tag)))))
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
