@@ -133,8 +133,7 @@ inplace_abn = Op(
         "saturated ELU, eval mode": with_weight(varied(training=False, **ELU), 10.0),
         "saturated ELU, parameters' gradients": changed(with_weight(varied(**ELU), 10.0), "x", grad=False),
         **near_limits(UNBIASED),
-        # The weight's gradient comes from the float16 output, so it cannot be held to float32.
-        **mixed_precision(changed(varied(), "weight", grad=False)),
+        **mixed_precision(varied()),
     },
     refuses={
         **wrong_weight(varied()),

@@ -7,7 +7,10 @@ from torch import Tensor
 
 from harness import Binding, lookup
 
-binding = Binding("inplace-abn", module="inplace_abn", build_requires=["setuptools_scm"])
+# 1.0.11 names its headers by a relative path, which ninja resolves from another folder.
+binding = Binding(
+    "inplace-abn", module="inplace_abn", build_requires=["setuptools_scm"], build_includes=["include"]
+)
 
 
 @binding.op("inplace_abn")
