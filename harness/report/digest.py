@@ -100,6 +100,8 @@ def answer(report: Report) -> str:
     if report.verdict == "incomplete":
         checked = any(f.cases or f.measurement for f in report.findings)
         said.insert(0, "incomplete" if checked else "nothing could be checked")
+    elif report.unfinished:
+        said.append("and the run is incomplete")
     elif report.verdict == "clean":
         unchecked = report.run.checks and not any(f.kind != "api" for f in report.findings)
         said.insert(
@@ -221,7 +223,7 @@ def _results(
                 else first.case_text[:127] + "..."
             )
             lines.append(f"smallest case: {first.op}({shown})")
-        lines += _cause_lines([c for f in group for c in f.cause], most)
+        lines += _cause_lines([*first.cause, *(c for f in group for c in f.cause)], most)
         if detail and first.reproducer:
             script = first.reproducer
         if most is None:

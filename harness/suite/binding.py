@@ -56,6 +56,8 @@ class Binding:
     """Whether a bare version such as `1.10.2` means this package when nothing else says."""
     build_requires: Sequence[str] = ()
     """What its sdists need in order to build and do not declare."""
+    build_includes: Sequence[str] = ()
+    """Folders of its source tree that the compiler needs on its include path and is not given."""
     focus: Sequence[str] = ()
     """In a very large package, the modules that matter. The source and API diffs summarise the rest."""
     calls: dict[str, Callable[..., Any]] = field(default_factory=dict, init=False, repr=False)

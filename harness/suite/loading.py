@@ -42,6 +42,10 @@ class Package:
         return [need for binding in self.bindings for need in binding.build_requires]
 
     @property
+    def build_includes(self) -> list[str]:
+        return [folder for binding in self.bindings for folder in binding.build_includes]
+
+    @property
     def focus(self) -> list[str]:
         return [module for binding in self.bindings for module in binding.focus]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BrokenRelease, HarnessError
+from harness.suite.loading import Package
 from harness.targets.dependencies import overlay
 from harness.targets.index import Index, PipFailed, last_words
 
@@ -65,7 +66,7 @@ def tool_environment(requires: Sequence[str], index: Index) -> dict[str, str]:
     }
 
 
-def install_archive(archive: Path, site: Path, index: Index, undeclared: Sequence[str]) -> None:
+def install_archive(archive: Path, site: Path, index: Index, package: Package) -> None:
     if archive.suffix.lower() == ".whl":
         try:
             index.pip("install", "--no-deps", "--no-compile", "--target", site, archive)
@@ -75,16 +76,18 @@ def install_archive(archive: Path, site: Path, index: Index, undeclared: Sequenc
     with tempfile.TemporaryDirectory() as scratch:
         unpack(archive, Path(scratch))
         inside = list(Path(scratch).iterdir())
-        install_tree(inside[0] if len(inside) == 1 else Path(scratch), archive.name, site, index, undeclared)
+        install_tree(inside[0] if len(inside) == 1 else Path(scratch), archive.name, site, index, package)
 
 
-def install_tree(tree: Path, title: str, site: Path, index: Index, undeclared: Sequence[str]) -> None:
+def install_tree(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
     """`tree` is a scratch copy: a build may write to it."""
     if not is_project(tree):
         shutil.copytree(tree / "src" if (tree / "src").is_dir() else tree, site, dirs_exist_ok=True)
         return
     declared = pyproject(tree).get("build-system", {}).get("requires", ["setuptools"])
-    environment = tool_environment([*declared, *undeclared], index)
+    environment = tool_environment([*declared, *package.build_requires], index)
+    if includes := [str(tree / folder) for folder in package.build_includes]:
+        environment["CPATH"] = os.pathsep.join(filter(None, [*includes, os.environ.get("CPATH")]))
     if not (tree / "PKG-INFO").exists():  # A copy without its git history has no version to derive.
         environment["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0"
     with tempfile.TemporaryDirectory() as wheels:
@@ -100,4 +103,4 @@ def install_tree(tree: Path, title: str, site: Path, index: Index, undeclared: S
             )
         except PipFailed as failure:
             raise BrokenRelease(f"{title} does not build:\n{last_words(str(failure))}") from None
-        install_archive(next(Path(wheels).glob("*.whl")), site, index, ())
+        install_archive(next(Path(wheels).glob("*.whl")), site, index, package)

@@ -85,7 +85,7 @@ class Installer:
         def fill(site: Path) -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 archive = self._download(version, Path(scratch))
-                build.install_archive(archive, site, self.index, self.package.build_requires)
+                build.install_archive(archive, site, self.index, self.package)
 
         # 1.10 and 1.10.0 are one release.
         plain = re.sub(r"(\.0)+(?=$|[a-z+]|\.[a-z])", "", str(version))
@@ -129,7 +129,7 @@ class Installer:
         archive = Path(spec.place)
 
         def fill(site: Path) -> None:
-            build.install_archive(archive, site, self.index, self.package.build_requires)
+            build.install_archive(archive, site, self.index, self.package)
 
         return self._cached(archive.name, trees.fingerprint(archive.parent, [archive]), None, fill)
 
@@ -161,7 +161,7 @@ class Installer:
             with tempfile.TemporaryDirectory() as scratch:
                 write(Path(scratch))
                 title = f"{self.package.name} {label}"
-                build.install_tree(Path(scratch), title, site, self.index, self.package.build_requires)
+                build.install_tree(Path(scratch), title, site, self.index, self.package)
 
         return self._cached(canonicalize_name(self.package.name), identity, label, fill)
 

@@ -92,7 +92,10 @@ class Session:
 
     def classify(self, error: BaseException) -> tuple[State, str]:
         """Whose doing an exception is. A suite's own mistake is raised, since it is not an outcome."""
-        message = f"{type(error).__name__}: {error}".strip().removesuffix(":").split("\n")[0][:300]
+        first, *rest = f"{type(error).__name__}: {error}".strip().removesuffix(":").split("\n")
+        # Triton's compiler opens with a position and a listing, and gives its reason last or as the cause.
+        reason = repr(error.__cause__) if error.__cause__ else rest[-1].strip() if rest else ""
+        message = (f"{first} {reason}" if first.endswith(":") else first)[:300]
         if isinstance(error, Unsupported):
             return "unsupported", str(error)
         if isinstance(error, Gap):

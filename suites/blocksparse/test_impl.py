@@ -90,7 +90,9 @@ def test_a_prepared_layout_builds_its_tables_once():
     with profile() as trace:
         again = bs.repeat(X, layout, [2, 1, 1])[1]
     assert again is first
-    assert [event.name for event in trace.events() if event.cpu_parent is None] == ["aten::index_select"]
+    assert [e.name for e in trace.events() if e.cpu_parent is None and e.name.startswith("aten::")] == [
+        "aten::index_select"
+    ]
 
 
 def test_a_layout_does_not_follow_changes_to_its_mask():

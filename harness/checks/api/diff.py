@@ -72,8 +72,8 @@ def _signature_changes(old: ast.arguments, new: ast.arguments) -> Iterator[tuple
 
 def is_promised(symbol: Symbol, surface: Surface) -> bool:
     """Outside what a package exports, a name that its own code uses is taken for an internal one."""
-    if symbol.reach == "exported":
-        return True
+    if symbol.reach == "exported":  # Kernels that it launches itself only happen to be in its `__init__`.
+        return symbol.kind != "kernel" or symbol.name not in surface.used
     return symbol.kind in ("function", "class") and symbol.name.split(".")[0] not in surface.used
 
 

@@ -41,13 +41,17 @@ def distances(actual: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     return (actual - wanted).abs().nan_to_num(math.inf, math.inf).masked_fill(alike, 0)
 
 
-def judge(half: Pass, expected: dict[str, Expected]) -> Judgement:
+def judge_outputs(half: Pass, expected: dict[str, Expected]) -> list[Judgement]:
     if half.state != "returned":
-        return Judgement(half.state, half.message)
+        return [Judgement(half.state, half.message)]
     each = [_judge_output(name, half.tensors.get(name), wanted) for name, wanted in expected.items()]
-    if wrong := [judgement for judgement in each if judgement.state == "wrong"]:
-        return wrong[0]
-    return max(each, key=lambda judgement: judgement.roundings, default=Judgement("right"))
+    return each or [Judgement("right")]
+
+
+def worst(each: list[Judgement]) -> Judgement:
+    """The first that is wrong, or else the least accurate."""
+    wrong = (judgement for judgement in each if judgement.state == "wrong")
+    return next(wrong, None) or max(each, key=lambda judgement: judgement.roundings)
 
 
 def _judge_output(name: str, actual: torch.Tensor | None, wanted: Expected) -> Judgement:

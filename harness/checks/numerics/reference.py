@@ -58,9 +58,10 @@ def reference(op: Op, case: Case, inputs: Tensors) -> Reference:
         plain = _evaluate(op, case, inputs, upstream)[0]
     except (RuntimeError, NotImplementedError):  # torch lacks some half-precision operators on the CPU.
         plain = {aspect: {} for aspect in ASPECTS}
-    unit = torch.finfo(getattr(torch, case.dtype)).eps
+    dtypes = [getattr(torch, case.dtype), *(t.dtype for t in inputs.values() if t.is_floating_point())]
     if op.tf32 and case.dtype == "float32":
-        unit = torch.finfo(torch.float16).eps  # tf32 has float16's mantissa.
+        dtypes.append(torch.float16)  # tf32 has float16's mantissa.
+    unit = max(torch.finfo(dtype).eps for dtype in dtypes)
     nudged = []
     if any(truth[aspect] and aspect not in op.exact for aspect in ASPECTS):
         nudged = [_nudged(op, case, inputs, upstream, unit, attempt) for attempt in range(2)]

@@ -2,7 +2,7 @@
 
 import math
 
-from harness.checks.numerics.judge import Judgement
+from harness.checks.numerics.judge import Judgement, worst
 from harness.report.model import Status
 
 MARGIN = 4.0
@@ -51,6 +51,18 @@ def less_accurate(old: Judgement | None, new: Judgement) -> bool:
     return (
         old is not None and old.state == new.state == "right" and new.roundings > 8 * max(old.roundings, 0.5)
     )
+
+
+def most_telling(sides: list[list[Judgement]]) -> list[Judgement]:
+    """One judgement for each side. A newly wrong output must not hide behind one that was wrong before."""
+    if len(sides) == 2 and len(sides[0]) == len(sides[1]) > 1:
+        pairs = list(zip(*sides, strict=True))
+        broke = [pair for pair in pairs if status(*pair, same_values=False) == "regressed"]
+        if not broke and all(side.state == "right" for pair in pairs for side in pair):
+            broke = [pair for pair in pairs if less_accurate(*pair)]
+        if broke:
+            return list(broke[0])
+    return [worst(side) for side in sides]
 
 
 def _did(judgement: Judgement) -> str:

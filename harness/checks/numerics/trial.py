@@ -13,7 +13,14 @@ from harness.cases import modes
 from harness.cases.case import Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics import status as table
-from harness.checks.numerics.judge import Judgement, beyond_rounding, distances, judge, same_values
+from harness.checks.numerics.judge import (
+    Judgement,
+    beyond_rounding,
+    distances,
+    judge_outputs,
+    same_values,
+    worst,
+)
 from harness.checks.numerics.reference import Expected, Reference, expectation, reference
 from harness.errors import UsageError
 from harness.report.model import Kind, Status
@@ -100,11 +107,13 @@ class Trials:
         aspects = [a for a in ASPECTS if truth.expected[a] or a == "forward"]
         if case.input_class.gradient:
             aspects.remove("forward")  # It never sees the gradient.
-        judged = [{a: judge(outcome.of(a), truth.expected[a]) for a in aspects} for outcome in outcomes]
+        judged = [
+            {a: judge_outputs(outcome.of(a), truth.expected[a]) for a in aspects} for outcome in outcomes
+        ]
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
         alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
         repeat |= self.workers[0].launcher.device == "cuda" and not all(alike.values())
-        if not deep and (repeat or any(j.state == "wrong" for each in judged for j in each.values())):
+        if not deep and (repeat or any(worst(j).state == "wrong" for each in judged for j in each.values())):
             again = self._ask(self.workers, case, inputs, upstream, (1, 1))
             for worker, first, second, each in zip(self.workers, outcomes, again, judged, strict=True):
                 for aspect in aspects:
@@ -117,13 +126,18 @@ class Trials:
                         first.of(aspect).faults.setdefault(
                             fault, "and its result depends on that" * (fault != VARIES)
                         )
-                        if each[aspect].state == "right":
-                            each[aspect] = judge(second.of(aspect), expected)
+                        if worst(each[aspect]).state == "right":
+                            each[aspect] = judge_outputs(second.of(aspect), expected)
         results: dict[Topic, Result] = {}
         for aspect in aspects:
             halves = [outcome.of(aspect) for outcome in outcomes]
             results |= _compare(
-                op, aspect, halves, [each[aspect] for each in judged], truth.expected[aspect], alike[aspect]
+                op,
+                aspect,
+                halves,
+                table.most_telling([each[aspect] for each in judged]),
+                truth.expected[aspect],
+                alike[aspect],
             )
         return _trial(case, outcomes, results)
 
