@@ -77,7 +77,8 @@ class Score:
 
     def row(self, name: str) -> str:
         each = self.seconds / (self.planted + self.unchanged)
-        return f"| {name} | {self.false_alarms} of {self.unchanged} | {self.caught} of {self.planted} | {each:.1f} s |"
+        alarms, caught = f"{self.false_alarms} of {self.unchanged}", f"{self.caught} of {self.planted}"
+        return f"| {name} | {alarms} | {caught} | {each:.1f} s |"
 
 
 def write_release(folder: Path, device: str, factor: float) -> Release:
@@ -115,7 +116,7 @@ def ours(suite: Path, device: str, old: Release, new: Release, runs: list[list[t
 
 
 def peer(scratch: Path, old: Release, new: Release, trials: int) -> Score:
-    """pytest-benchmark with its defaults: save a baseline, then compare the same and the slower code with it."""
+    """pytest-benchmark's defaults: save a baseline, then compare the same and the slower code with it."""
     score = Score()
 
     def run(release: Release, trial: int, *flags: str) -> tuple[bool, float]:

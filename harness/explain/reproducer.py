@@ -179,10 +179,8 @@ def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner) -> str:
         ]
         lines += [f"found |= dict(zip({[f'gradient of {name}' for name in wanted]}, gradients))"]
     lines += ["found['overwritten'] = any(not torch.equal(t[name], value) for name, value in before.items())"]
-    lines += [
-        "return "
-        "{name: torch.as_tensor(value).detach().cpu().double() for name, value in found.items() if value is not None}"
-    ]
+    lines += ["found = {name: torch.as_tensor(value) for name, value in found.items() if value is not None}"]
+    lines += ["return {name: value.detach().cpu().double() for name, value in found.items()}"]
     return "def run(function, wide=None, fill=torch.nan):\n" + textwrap.indent("\n".join(lines), "    ")
 
 

@@ -202,13 +202,13 @@ def _manner(finding: Finding) -> str:
 def _results(
     label: str, tone: Tone, findings: list[Finding], most: int | None, detail: bool = False
 ) -> list[Entry]:
-    by_op: dict[tuple[str, str, str, str], list[Finding]] = defaultdict(list)
+    by_op: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for f in findings:
-        by_op[f.op, f.kind, f.aspect, _manner(f)].append(f)
+        proven = frozenset((cause.file, cause.symbol) for cause in f.cause if cause.proven)
+        by_op[f.op, f.kind, f.aspect, _manner(f), proven].append(f)
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for (op, *rest), group in by_op.items():
-        causes = frozenset((c.file, c.symbol) for f in group for c in f.cause)
-        alike[(*rest, _where(group, most), causes, group[0].waived, op if most is None else "")] += group
+        alike[(*rest, _where(group, most), group[0].waived, op if most is None else "")] += group
     made = []
     for group in sorted(alike.values(), key=lambda group: group[0].kind == "memory"):
         first = min(group, key=lambda f: f.input_class != "ordinary")
@@ -223,7 +223,7 @@ def _results(
                 else first.case_text[:127] + "..."
             )
             lines.append(f"smallest case: {first.op}({shown})")
-        lines += _cause_lines([*first.cause, *(c for f in group for c in f.cause)], most)
+        lines += _cause_lines([c for f in group for c in f.cause], most)
         if detail and first.reproducer:
             script = first.reproducer
         if most is None:

@@ -1,0 +1,82 @@
+import contextlib
+import io
+import json
+import os
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness.cli import main
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def report(self):
+        return json.loads((self.folder / "report.json").read_text())
+
+    @property
+    def words(self):
+        """The output without its line breaks, which depend on the terminal."""
+        return " ".join(self.out.split())
+
+    def found(self, **wanted):
+        return [f for f in self.report["findings"] if all(f[key] == value for key, value in wanted.items())]
+
+    def classes(self, **wanted):
+        return {finding["input_class"] for finding in self.found(**wanted)}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    # For the subprocesses that tests start, where the checkout is not installed.
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    )
+    os.environ["HARNESS_CACHE"] = str(tmp_path_factory.mktemp("cache with spaces é"))
+
+
+@pytest.fixture(scope="session")
+def cli(tmp_path_factory):
+    """Run the command line in this process, in a scratch folder unless another is given."""
+
+    def run(*arguments, cwd=None):
+        folder, out, err = (
+            tmp_path_factory.mktemp("run"),
+            io.TextIOWrapper(io.BytesIO(), "utf-8"),
+            io.StringIO(),
+        )
+        arguments = [str(argument) for argument in arguments]
+        if arguments[0] in ("compare", "gate", "check", "merge") and "--out" not in arguments:
+            arguments += ["--out", str(folder)]
+        with (
+            contextlib.chdir(cwd or folder),
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+        ):
+            try:
+                status = main(arguments)
+            except SystemExit as exit:
+                status = exit.code
+        out.seek(0)
+        return Done(status, out.read(), err.getvalue(), folder)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def write():
+    def files(folder, contents):
+        for name, text in contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(textwrap.dedent(text))
+        return folder
+
+    return files

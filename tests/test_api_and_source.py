@@ -1,0 +1,77 @@
+import pytest
+
+from harness.checks.api.diff import diff_api
+from harness.checks.api.surface import read_surface
+from harness.checks.source import diff_source
+from harness.targets.release import Release
+
+
+@pytest.fixture
+def releases(write, tmp_path):
+    def make(*sides):
+        sides = [side if isinstance(side, dict) else {"__init__.py": side} for side in sides]
+        return [
+            Release("p", "", "", write(tmp_path / str(n) / "p", side).parent, "p")
+            for n, side in enumerate(sides)
+        ]
+
+    return make
+
+
+EXPORTS = {"__init__.py": "from .a import f", "a.py": "def f(x): return g(x)\ndef g(x): ..."}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("def f(a): ...", "def f(a): return 1", []),
+        ("def f(a): ...", "", ["regressed p.f was removed"]),
+        ("", "def f(a): ...\ndef _g(): ...", ["changed p.f was added"]),
+        ("def f(a): ...", "def f(a, b=1): ...", ["changed p.f changed: `b` is new"]),
+        ("def f(a): ...", "def f(a, b): ...", ["regressed p.f changed: `b` is new and required"]),
+        ("def f(a, b): ...", "def f(b, a): ...", ["regressed p.f changed: `a` moved, `b` moved"]),
+        ("def f(a=1): ...", "def f(a=2): ...", ["changed p.f changed: `a` now defaults to 2 (before: 1)"]),
+        ("def f(a): ...", "def f(*, a): ...", ["regressed p.f changed: `a` is now keyword-only"]),
+        ("def f(a, /): ...", "def f(b, /): ...", []),
+        ("class C:\n def m(s): ...", "", ["regressed p.C was removed"]),
+        ("class C:\n def m(s): ...", "class _B:\n def m(s): ...\nclass C(_B): ...", []),
+        ("from os import path", "", []),
+        (EXPORTS, {"__init__.py": "from .a import *", "a.py": "def f(x): return _g(x)"}, ["changed p.a.g was removed (not exported)"]),
+        (EXPORTS, EXPORTS | {"__init__.py": ""}, ["regressed p.f was removed"]),
+        (EXPORTS | {"__init__.py": "class ops:\n from .a import f"}, EXPORTS | {"__init__.py": "class ops: ..."}, ["regressed p.ops.f was removed"]),
+    ],
+)  # fmt: skip
+def test_api(releases, old, new, expected):
+    findings = diff_api(*map(read_surface, releases(old, new)))
+    assert [f"{f.status} {f.op} {f.summary}" for f in findings] == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "symbols", "noise"),
+    [
+        ("__version__ = '1'", "__version__ = '2'", [], "version bump"),
+        ("def f():\n 'Old.'\n return 1", "def f():  # New.\r\n    return (1)", [], "comments and formatting"),
+        ("__version__ = '1'\nBLOCK = 1", "__version__ = '2'\nBLOCK = 2", ["<module>"], ""),
+        (
+            "class C:\n def m(s): 1 + 1\n def n(s): ...",
+            "class C:\n def m(s): 1 + 2\n def n(s): ...",
+            ["C.m"],
+            "",
+        ),
+        ("def f(): ...", "def f(:", [], ""),
+    ],
+)
+def test_source(releases, old, new, symbols, noise):
+    (change,) = diff_source(*releases(old, new)).files
+    assert (change.symbols, change.noise) == (symbols, noise)
+
+
+def test_requirements(tmp_path):
+    old = Release("p", "", "", tmp_path, "p", requires=("torch", "numpy", "pytest; extra == 'test'"))
+    new = Release("p", "", "", tmp_path, "p", requires=("torch>=2.8",), requires_python=">=3.12")
+    expected = [
+        "Python >=3.12 (before: any)",
+        "no longer needs numpy",
+        "now needs torch>=2.8 (before: torch)",
+    ]
+    assert diff_source(old, new).requirements == expected

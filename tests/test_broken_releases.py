@@ -1,0 +1,145 @@
+"""Releases and suites that do not work, and machines that cannot run them."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.checks.numerics import trial
+
+SUITE = """
+    from harness import Binding, Op, lookup
+    from harness.strategies import alike, shapes
+
+    double = Op("double", alike(["x"], shapes()), lambda x: 2 * x, dtypes=["float32"])
+    binding = Binding("toy")
+
+    @binding.op("double")
+    def call(x):
+        return lookup("toy.double")(x)
+"""
+GOOD = "def double(x):\n    return x + x\n"
+RAISES = "def double(x):\n    return x.no_such_method()\n"
+
+
+@pytest.fixture
+def pair(write, tmp_path):
+    def arguments(old, new, suite=SUITE):
+        write(tmp_path, {"old/toy/__init__.py": old, "new/toy/__init__.py": new, "suite.py": suite})
+        return [
+            tmp_path / "old",
+            tmp_path / "new",
+            "--suite",
+            tmp_path / "suite.py",
+            "--only",
+            "numerics",
+            "--no-causes",
+        ]
+
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "words"),
+    [
+        (GOOD, "input('Accept the licence? ')", 1, "does not import: EOFError"),
+        ("import os; os.abort()", GOOD, 0, "SIGABRT The new release was checked alone"),
+        (RAISES, RAISES, 3, "nothing could be checked"),
+        (GOOD, "def double(x):\n    return (x + x).detach()", 1, "its result carries no gradient"),
+        (GOOD, "def double(x):\n    print('x' * 10**6)\n    return x + x", 0, "no regression"),
+    ],
+    ids=[
+        "prompts at import",
+        "repairs a broken base",
+        "both always raise",
+        "loses autograd",
+        "floods stdout",
+    ],
+)
+def test_the_gate_s_answer(cli, pair, old, new, status, words):
+    done = cli("gate", *pair(old, new))
+    assert (done.status, words in done.words) == (status, True), done.out
+
+
+def test_a_hang_is_an_outcome(cli, pair, monkeypatch):
+    monkeypatch.setattr(trial, "_LEAST_WAIT", {"cpu": 3.0, "cuda": 3.0})
+    monkeypatch.setattr(trial, "_PATIENCE", 2)
+    done = cli("gate", *pair(GOOD, "def double(x):\n    while x.storage_offset(): pass\n    return x + x"))
+    assert done.status == 1
+    assert done.found(id="numerics.double.forward.input-offset")[0]["new"]["state"] == "hung"
+
+
+def test_without_triton_torch_ops_run_and_the_rest_say_why_not(cli, pair, write, tmp_path, monkeypatch):
+    write(tmp_path, {"hide/sitecustomize.py": "import sys; sys.modules['triton'] = None"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hide"), prepend=":")
+    done = cli("check", "impl", "--op", "transpose", "--cases", 1, "--device", "cpu")
+    assert done.status == 0
+    assert "ordinary" in done.classes(status="same")
+    done = cli("compare", *pair("import triton", "import triton"))
+    assert (done.status, "it needs Triton" in done.words) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line"),
+    [
+        ("2 * x", "2 * y", 5),
+        ('lookup("toy', 'lokup("toy', 10),
+        ('op("double")', 'op("duble")', 8),
+        ("def call", "df call", 9),
+    ],
+)
+def test_a_suite_s_mistake_is_named_by_line_and_blames_no_release(cli, pair, right, wrong, line):
+    done = cli("gate", *pair(GOOD, GOOD, SUITE.replace(right, wrong)))
+    assert (done.status, f"suite.py, line {line}" in done.err) == (2, True), done.err
+
+
+def test_the_package_s_own_tests_are_diffed(cli, pair, write, tmp_path):
+    tests = """
+        import os, toy
+        def test_broken(): assert toy.double(2) == 4
+        def test_crash(): toy.double(1) == 2 or os.abort()
+        def test_mended(): assert toy.double(1) == 3
+        def test_steady(): assert toy.double(0) == 0
+    """
+    old, new, *_ = pair(GOOD, "def double(x):\n    return 3 * x")
+    done = cli("gate", old, new, "--pytest", write(tmp_path, {"tests/test_toy.py": tests}) / "tests")
+    statuses = {f["op"].rpartition("_")[2]: f["status"] for f in done.found(aspect="test")}
+    assert (done.status, statuses) == (
+        1,
+        {"broken": "regressed", "crash": "regressed", "mended": "fixed", "steady": "same"},
+    )
+
+
+def test_sigterm_leaves_an_incomplete_report_and_no_process(pair, tmp_path, cli):
+    command = [
+        sys.executable,
+        "-m",
+        "harness",
+        "gate",
+        *pair(GOOD, GOOD),
+        "--budget",
+        "600",
+        "--out",
+        tmp_path / "out",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("numerics"))
+        process.send_signal(signal.SIGTERM)
+        assert (process.wait(60), "Traceback" in process.stderr.read()) == (3, False)
+    assert "The run was interrupted" in cli("report", tmp_path / "out").words
+    assert (
+        str(tmp_path) not in subprocess.run(["ps", "axww"], capture_output=True, text=True, check=True).stdout
+    )
+
+
+def test_the_documented_suite_finds_a_wrong_gradient(cli, pair):
+    suite = re.search(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/suites.md").read_text(), re.DOTALL
+    )[1]
+    good = "import torch\ndef swiglu(gate, up):\n    return torch.nn.functional.silu(gate) * up"
+    done = cli("gate", *pair(good, good + ".detach()", suite.replace("mykernels", "toy")), "--cases", 1)
+    assert {(f["op"], f["aspect"]) for f in done.found(status="regressed")} == {("swiglu", "backward")}
+    assert "rms_norm: it has no toy.rms_norm" in done.words

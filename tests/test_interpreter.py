@@ -1,0 +1,39 @@
+"""The repaired interpreter gives what a GPU gives. With a GPU at hand, the table is checked against it."""
+
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+pytestmark = pytest.mark.xdist_group("interpreter")
+
+ON_A_GPU = {
+    "conjunction": [2, 1, 1, 2],
+    "runtime_loop_bound": [1, 2, 3, 0],
+    "loop_variable_truncates": [0, 0, -1, 0],
+    "float_argument": [1, 1, 0, 0],
+    "maximum_skips_nan": [5, 5, 9, 9],
+    "library_functions": [2, 3, 3, 3],
+    "index_arithmetic": [3, 3, 2, 2],
+    "methods_and_builtins": [6, 9, 0, 0],
+    "small_dot": "refused",
+}
+
+
+@functools.cache
+def results(device):
+    script = Path(__file__).with_name("kernels_with_known_results.py")
+    return json.loads(
+        subprocess.run([sys.executable, script, device], stdout=subprocess.PIPE, check=True).stdout
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+@pytest.mark.parametrize("kernel", ON_A_GPU)
+def test_kernel(kernel, device):
+    assert results(device)[kernel] == ON_A_GPU[kernel]

@@ -1,0 +1,122 @@
+"""One comparison of a package in which each op has been given a fault of its own kind."""
+
+import pytest
+
+pytest.importorskip("triton")
+pytestmark = pytest.mark.xdist_group("faults")
+
+HEAD = """
+import ctypes, os, random, time
+import torch, triton, triton.language as tl
+
+@triton.jit
+def twice(x, y, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, at < count), at < count)
+
+def launch(kernel, x, y, count=None, **options):
+    count = x.numel() if count is None else count
+    kernel[lambda meta: [triton.cdiv(count, meta["BLOCK"])]](x.contiguous(), y, count, **options)
+    return y
+
+def fresh(x, make=torch.empty):
+    return make(x.shape, dtype=x.dtype, device=x.device)
+
+KEPT = {}
+"""
+TUNED = """
+@triton.autotune([triton.Config({{"BLOCK": 16}}), triton.Config({{"BLOCK": 64}})], key=[], {reset})
+@triton.jit
+def {name}_kernel(x, y, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * {step} + tl.arange(0, BLOCK)
+    tl.atomic_add(y + at, 2 * tl.load(x + at, at < count), at < count)
+"""
+RESET = 'reset_to_zero=["y"]'
+GOOD = "launch(twice, x, fresh(x), BLOCK=64)"
+# The op, its body before and after, and the finding that must come of it.
+FAULTS = {
+    "stride": (GOOD, "launch(twice, x.as_strided(x.shape, fresh(x).stride()) if x.mT.is_contiguous() else x, fresh(x), BLOCK=64)", "numerics.stride_.forward.input-transposed"),
+    "unfilled": ("fresh(x, torch.zeros).add_(x, alpha=2)", "fresh(x).add_(x, alpha=2)", "memory.unfilled_.forward.ordinary.reads-uninitialised-memory"),
+    "overrun": (GOOD, "launch(twice, x, fresh(x), x.numel() + 1, BLOCK=64)", "memory.overrun_.forward.ordinary.writes-out-of-bounds"),
+    "clobber": ("2 * x", "(2 * x, x.is_contiguous() and x.zero_())[0]", "memory.clobber_.forward.ordinary.overwrites-its-input"),
+    "jitter": ("2 * x", "2 * x + random.random()", "numerics.jitter_.forward.ordinary.varies-from-run-to-run"),
+    "leak": ("2 * x", "KEPT.setdefault((x.shape, x.dtype), fresh(x)).copy_(2 * x)", "numerics.leak_.forward.a-second-call-before-the-first-is-used"),
+    "widened": ("2 * x", "2 * x.float()", "numerics.widened_.forward.float16.dtype"),
+    "rounded": ("2 * x", "(2 * x.half()).to(x.dtype)", "numerics.rounded_.forward.ordinary"),
+    "clamped": ("2 * x", "2 * x.clamp(-100, 100)", "numerics.clamped_.forward.large-values"),
+    "refusal": ("2 * x", "2 * x if x.is_contiguous() else int('contiguous')", "numerics.refusal_.forward.input-sliced"),
+    "segfault": ("2 * x", "ctypes.string_at(0) if x.storage_offset() else 2 * x", "numerics.segfault_.forward.input-offset"),
+    "exit": ("2 * x", "os._exit(0) if x.storage_offset() else 2 * x", "numerics.exit_.forward.input-offset"),
+    "config": ("launch(config_kernel, x, fresh(x, torch.zeros))",) * 2 + ("numerics.config_.forward.other-autotune-configurations",),
+    "tuning": ("launch(tuning_kernel, x, fresh(x, torch.zeros))",) * 2 + ("numerics.tuning_.forward.the-call-that-autotunes",),
+}  # fmt: skip
+HARMLESS = {"rewrite": ("2 * x", "(x / 3) * 6"), "fix": ("3 * x", "2 * x"), "old_bug": ("3 * x", "x * 3")}
+SUITE = """
+from hypothesis import strategies as st
+from harness import Binding, Floats, Op, lookup
+
+binding = Binding("toy")
+cases = st.tuples(st.integers(2, 5), st.integers(9, 40)).map(lambda shape: dict(x=Floats(shape, grad=False)))
+for name in NAMES:
+    globals()[name] = Op(name, cases, lambda x: 2 * x, dtypes=["float32", "float16"])
+    binding.op(name)(lambda x, name=name: lookup("toy." + name)(x))
+"""
+
+
+def source(side):
+    kernels = TUNED.format(name="config", reset=RESET, step=["BLOCK", "64"][side])
+    kernels += TUNED.format(name="tuning", reset=[RESET, ""][side], step="BLOCK")
+    return (
+        HEAD
+        + kernels
+        + "".join(f"\ndef {op}_(x):\n    return {each[side]}\n" for op, each in (FAULTS | HARMLESS).items())
+    )
+
+
+@pytest.fixture(scope="module")
+def arguments(write, tmp_path_factory):
+    names = repr([f"{op}_" for op in FAULTS | HARMLESS])
+    files = {
+        "old/toy/__init__.py": source(0),
+        "new/toy/__init__.py": source(1),
+        "suite.py": SUITE.replace("NAMES", names),
+    }
+    folder = write(tmp_path_factory.mktemp("planted"), files)
+    return [folder / "old", folder / "new", "--suite", folder / "suite.py", "--only", "numerics"]
+
+
+@pytest.fixture(scope="module")
+def compared(cli, arguments):
+    return cli("gate", *arguments)
+
+
+@pytest.mark.parametrize("op", FAULTS)
+def test_the_fault_is_found_and_traced_to_its_function(compared, op):
+    (finding,) = compared.found(id=FAULTS[op][2])
+    assert finding["status"] == "regressed"
+    assert [(cause["symbol"], cause["proven"]) for cause in finding["cause"]] in (
+        [(f"{op}_", True)],
+        [(f"{op}_kernel", True)],
+    )
+
+
+def test_harmless_edits_fixes_and_old_bugs_are_no_regressions(compared):
+    assert compared.status == 1
+    assert {f["op"] for f in compared.found(status="regressed")} == {f"{op}_" for op in FAULTS}
+    statuses = [compared.found(id=f"numerics.{op}_.forward.ordinary")[0]["status"] for op in HARMLESS]
+    assert statuses == ["changed", "fixed", "pre-existing"]
+
+
+def test_merged_shards_have_the_findings_of_a_whole_run(cli, arguments):
+    some = [*arguments, "--op", "clamped_", "--op", "stride_", "--op", "fix_", "--seed", 7]
+    whole, *shards = (
+        cli("compare", *some, *extra) for extra in (["--jobs", 2], ["--shard", "1/2"], ["--shard", "2/2"])
+    )
+    merged = cli("merge", *(shard.folder for shard in shards))
+    assert {f["id"]: f for f in merged.found()} == {f["id"]: f for f in whole.found()}
+    assert "Shard 1 of 2 is missing" in cli("merge", shards[1].folder).words
+
+
+def test_a_budget_that_is_too_small_is_no_pass(cli, arguments):
+    done = cli("gate", arguments[0], arguments[0], *arguments[2:], "--budget", 0.01)
+    assert (done.status, done.report["verdict"]) == (3, "incomplete")

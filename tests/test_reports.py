@@ -1,0 +1,163 @@
+import dataclasses
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+from markdown_it import MarkdownIt
+
+from harness.report import html, markdown, store
+from harness.report.model import Cause, Evidence, Finding, Report, Target
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "reports/example"
+HOSTILE = "<script>document.title='ran'</script> [bold red]x[/] [a](http://example.com) `` @me \x1b[2J\x00\n::error::x ]]>"
+
+
+@pytest.fixture
+def hostile(tmp_path):
+    cause, evidence = (
+        Cause(HOSTILE, HOSTILE, 3, f"+{HOSTILE}\n```\n<b>", True),
+        Evidence("wrong", HOSTILE, HOSTILE, 1, 0, [[1]]),
+    )
+    finding = Finding(
+        HOSTILE,
+        "numerics",
+        HOSTILE,
+        "forward",
+        HOSTILE,
+        "regressed",
+        HOSTILE,
+        [cause],
+        1,
+        {},
+        HOSTILE,
+        new=evidence,
+    )
+    target = Target(HOSTILE, HOSTILE, shims=[HOSTILE])
+    return store.save(Report(1, HOSTILE, "regressed", [finding], target, target, notices=[HOSTILE]), tmp_path)
+
+
+def test_the_example_matches_the_published_schema_and_survives_a_round_trip(tmp_path):
+    schema = json.loads((ROOT / "docs/report.schema.json").read_text())
+    assert schema == store.json_schema()
+    jsonschema.validate(json.loads((EXAMPLE / "report.json").read_text()), schema)
+    report = store.load(EXAMPLE / "report.json")
+    assert store.load(store.save(report, tmp_path)) == report
+
+
+def test_the_readme_shows_the_example(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    printed = cli("report", "reports/example", cwd=ROOT).out.splitlines()
+    assert [line for line in shown.splitlines() if line not in printed and line != "..."] == []
+
+
+def test_reading_imports_no_torch_and_pipes_plain_text_at_80_columns():
+    code = "import sys, harness.cli; harness.cli.main(['report', 'reports/example']); assert 'torch' not in sys.modules"
+    environment = {"PATH": os.environ["PATH"], "COLUMNS": "80"}
+    out = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True, check=True
+    ).stdout
+    assert out.startswith("blksprs 1.10.1 -> 1.10.2 on NVIDIA")
+    assert [
+        line for line in out.splitlines() if "\x1b" in line or (len(line) > 80 and "reproduce:" not in line)
+    ] == []
+
+
+def test_a_saved_report_can_be_gated(cli):
+    assert cli("gate", "--report", EXAMPLE).status == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('{"schema": 1, "pack', "cut short"),
+        ("[]", "not a kernel-harness report"),
+        ('{"schema": 99}', "Upgrade"),
+        ('{"schema": 1, "package": 3}', "damaged"),
+        ("[" * 200_000, "nested"),
+    ],
+    ids=["truncated", "foreign", "newer", "damaged", "deep"],
+)
+def test_a_bad_report_is_explained(cli, tmp_path, content, words):
+    (tmp_path / "report.json").write_text(content)
+    done = cli("report", tmp_path)
+    assert (done.status, words in done.err) == (2, True)
+
+
+def test_text_stays_text(cli, hostile):
+    out = {
+        name: cli("report", hostile, "--all", "--format", name).out
+        for name in ("terminal", "markdown", "junit", "html", "annotations")
+    }
+    assert [name for name, text in out.items() if re.search("[\x00\x1b]", text)] == []
+    assert "[bold red]x[/]" in " ".join(out["terminal"].split())
+    tags = set(re.findall(r"<(\w+)", MarkdownIt().render(out["markdown"])))
+    assert (tags, "@me" in out["markdown"].split("````")[0]) == (
+        {"h3", "ul", "li", "strong", "pre", "code", "p", "sub"},
+        False,
+    )
+    assert "<script>" in ElementTree.fromstring(out["junit"].encode()).find(".//failure").get("message")
+    assert len(out["annotations"].splitlines()) == 1
+
+
+def test_markdown_fits_a_comment():
+    report = store.load(EXAMPLE / "report.json")
+    many = dataclasses.replace(report, notices=[f"{number} {'é' * 500}" for number in range(500)])
+    assert 50_000 < len(markdown.render(many).encode()) <= markdown.MAX_BYTES
+
+
+def in_browser(tmp_path, page, script):
+    """What `script` returns in a real browser, on a page as wide as a phone."""
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    probe = f"<script>document.body.style.width = '340px'; document.body.textContent = JSON.stringify((() => {{ {script} }})())</script>"
+    (tmp_path / "page.html").write_text(page.replace("</body>", f"{probe}</body>"))
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = [
+        "--headless",
+        *quiet.split(),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--window-size=500,800",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    dom = subprocess.run(
+        [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stdout
+    return json.loads(re.search(r"<body[^>]*>(.*)</body>", dom, re.DOTALL)[1])
+
+
+def test_the_page_filters_explains_and_fits_a_phone(tmp_path):
+    script = """
+        const filter = document.getElementById("filter");
+        filter.value = "interleave";
+        filter.dispatchEvent(new Event("input", {bubbles: true}));
+        document.querySelector("tr:not([hidden]) button.regressed").click();
+        return {
+            rows: [...document.querySelectorAll("tbody tr:not([hidden]) th")].map(row => row.textContent),
+            chosen: document.getElementById("chosen").textContent.includes("regressed"),
+            drawn: [".heat rect", ".timing line", "pre .added"].map(part => !!document.querySelector(part)),
+            fits: document.body.scrollWidth == 340 + 32,
+        };
+    """
+    assert in_browser(tmp_path, html.render(store.load(EXAMPLE / "report.json")), script) == {
+        "rows": ["repeat_interleave forward", "repeat_interleave backward"],
+        "chosen": True,
+        "drawn": [True] * 3,
+        "fits": True,
+    }
+
+
+def test_the_page_runs_nothing_from_a_report(tmp_path, hostile):
+    script = "return [document.title == 'ran', document.scripts.length]"
+    assert in_browser(tmp_path, html.render(store.load(hostile)), script) == [False, 2]
