@@ -167,7 +167,8 @@ class Comparison:
             self.notices.append(f"{error}\nThe new release was checked alone, against the oracles.")
 
     def _diff(self) -> None:
-        # Two different packages share no files or names to compare.
+        if len(set(self.packages)) > 1 and not self.ops:
+            self.unfinished.append("Two different packages share no source or names, and no op was run.")
         if len(self.releases) < 2 or self.packages[0] != self.packages[1]:
             return
         self.progress("comparing source")

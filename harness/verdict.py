@@ -68,4 +68,5 @@ def answered(report: Report) -> bool:
 def exit_status(report: Report, gate: bool) -> int:
     if gate:
         return {"clean": 0, "regressed": 1, "incomplete": 3}[report.verdict]
-    return 0 if answered(report) and not report.new.broken else 3
+    broken = any(side and side.broken for side in (report.old, report.new))
+    return 0 if answered(report) and not broken else 3

@@ -123,6 +123,7 @@ def test_api_breaks_are_named_by_the_paths_that_users_import(cli):
         (["1.10.1", "1.10.2", "--op", "repaet"], 2, "Did you mean repeat?\nKnown ops: "),
         (["1.10.1", "1.10.2", "--only", "speed"], 2, "is not one of source, api"),
         (["1.10.1", "nonsense"], 2, "A target is a version"),
+        (["1.2.1", "impl", "--only", "api"], 3, ""),
         (["1.2.1", "1.3", "--op", "flash_attention"], 3, ""),
     ],
 )

@@ -57,7 +57,7 @@ def most_telling(sides: list[list[Judgement]]) -> list[Judgement]:
     """One judgement for each side. A newly wrong output must not hide behind one that was wrong before."""
     if len(sides) == 2 and len(sides[0]) == len(sides[1]) > 1:
         pairs = list(zip(*sides, strict=True))
-        broke = [pair for pair in pairs if status(*pair, same_values=False) == "regressed"]
+        broke = [pair for pair in pairs if status(pair[0], pair[1], False) == "regressed"]
         if not broke and all(side.state == "right" for pair in pairs for side in pair):
             broke = [pair for pair in pairs if less_accurate(*pair)]
         if broke:
