@@ -5,8 +5,8 @@ import fnmatch
 from pathlib import Path
 
 from harness.config import find_config, load_config
-from harness.report.digest import printable
 from harness.report.metrics import amount
+from harness.report.words import printable
 from harness.suite.loading import load_suites
 from harness.targets import cache as store
 

@@ -11,9 +11,9 @@ from rich.console import Console
 from harness.config import find_config, load_config
 from harness.files import read_text
 from harness.report import store, terminal
-from harness.report.digest import printable
 from harness.report.merging import merged
 from harness.report.model import Report
+from harness.report.words import printable
 from harness.verdict import concluded, exit_status
 
 

@@ -12,8 +12,8 @@ from harness.cli.reading import show
 from harness.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.errors import UsageError
 from harness.report import store
-from harness.report.digest import printable
 from harness.report.model import SCHEMA, Report, Run, Target
+from harness.report.words import printable
 from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.index import Index

@@ -17,8 +17,8 @@ from harness.cases.values import VALUE_CLASSES
 from harness.checks.numerics.reference import Reference, reference
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
-from harness.report.digest import printable
 from harness.report.model import Finding
+from harness.report.words import printable
 from harness.suite.loading import Package
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, TensorSpec

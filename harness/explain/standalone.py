@@ -14,6 +14,7 @@ def interpret_triton() -> None:
 
     os.environ["TRITON_INTERPRET"] = "1"
     import triton.language as tl
+    from triton.language.extra import libdevice
     from triton.runtime import autotuner, interpreter
 
     def launch(kernel: Any, *args: Any, grid: Any, **kwargs: Any) -> Any:
@@ -39,7 +40,7 @@ def interpret_triton() -> None:
     )
     interpreter.ASTTransformer.visit_BoolOp = elementwise
     autotuner.Autotuner.do_bench = staticmethod(lambda call, **_: call() or [0.0])
-    tl.extra.libdevice.rsqrt = lambda x: tl.rsqrt(x)
+    libdevice.rsqrt = lambda x: tl.rsqrt(x)
 
 
 def normal(shape: list[int], seed: int) -> torch.Tensor:

@@ -1,19 +1,17 @@
-"""What a reader is told, whatever the format: the answer in words, then findings folded into entries."""
+"""Findings folded into the entries that a reader sees, whatever the format."""
 
 import itertools
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.report import metrics
+from harness.report.answer import is_alone, is_time
 from harness.report.model import Cause, Finding, Report
+from harness.report.words import counted, listed
 
 Tone = Literal["bad", "warning", "good", "plain"]
-_CONTROL = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
 
 
 @dataclass(frozen=True)
@@ -27,96 +25,6 @@ class Entry:
     findings: Sequence[Finding] = ()
     script: str = ""
     """A reproducer, by its path under the report's folder."""
-
-
-def printable(text: str) -> str:
-    """Control characters spelt out, so that text from a package cannot drive a terminal or break XML."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def listed(items: Iterable[str], most: int | None = None, joint: str = ", ") -> str:
-    names = list(dict.fromkeys(items))
-    if most is not None and len(names) > most + 1:
-        return f"{joint.join(names[:most])} and {len(names) - most} more"
-    return joint.join(names)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"
-
-
-def subject(report: Report) -> str:
-    sides = [side for side in (report.old, report.new) if side]
-    names = [
-        side.label if side.package in (report.package, side.label) else f"{side.package} {side.label}"
-        for side in sides
-    ]
-    text = " -> ".join(names) if names[0] == report.package else f"{report.package} {' -> '.join(names)}"
-    return f"{text} on {report.run.device_name}" if report.run.device_name else text
-
-
-def _alone(report: Report) -> bool:
-    return report.old is None or bool(report.old.broken)
-
-
-def _is_time(finding: Finding) -> bool:
-    return finding.measurement is not None and metrics.metric(finding.measurement.metric).unit == "seconds"
-
-
-def answer(report: Report) -> str:
-    if report.new.broken:
-        return "it does not build or import"
-
-    def ops(kinds: Sequence[str], status: str, timed: bool | None = None) -> set[str]:
-        return {
-            f.op
-            for f in report.findings
-            if f.kind in kinds and f.status == status and not f.waived and timed in (None, _is_time(f))
-        }
-
-    results, speed = ("numerics", "memory"), ("performance",)
-    slower, faster = ops(speed, "regressed", True), ops(speed, "improved", True)
-    parts = [
-        (
-            ops(results, "regressed"),
-            *(("is wrong", "are wrong") if _alone(report) else ("regressed", "regressed")),
-        ),
-        (slower, "got slower", "got slower"),
-        (ops(speed, "regressed") - slower, "does more work", "do more work"),
-        (ops(results, "fixed"), "was fixed", "were fixed"),
-        (ops(results, "pre-existing"), "has old bugs", "have old bugs"),
-        (faster, "got faster", "got faster"),
-        (ops(speed, "improved") - faster, "does less work", "do less work"),
-    ]
-    said = [
-        f"{counted(len(names), 'op')} {one if len(names) == 1 else many}"
-        for names, one, many in parts
-        if names
-    ]
-    if breaks := ops(("api",), "regressed"):
-        said.insert(bool(parts[0][0]), counted(len(breaks), "API break"))
-    if waived := sum(bool(f.waived) for f in report.findings):
-        said.append(f"{counted(waived, 'regression')} waived")
-    if report.verdict == "incomplete":
-        checked = any(f.cases or f.measurement for f in report.findings)
-        said.insert(0, "incomplete" if checked else "nothing could be checked")
-    elif report.unfinished:
-        said.append("and the run is incomplete")
-    elif report.verdict == "clean":
-        unchecked = report.run.checks and not any(f.kind != "api" for f in report.findings)
-        said.insert(
-            0,
-            "nothing is wrong"
-            if _alone(report)
-            else "no API break; no op was run"
-            if unchecked
-            else "no regression",
-        )
-    return ", ".join(said)
-
-
-def headline(report: Report) -> str:
-    return f"{subject(report)}: {answer(report)}"
 
 
 def entries(report: Report, everything: bool = False) -> list[Entry]:
@@ -135,7 +43,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
     found += [Entry("UNFINISHED", "warning", text) for text in report.unfinished]
     found += [Entry("NOTE", "warning", text) for text in report.notices]
     found += _results(
-        "WRONG" if _alone(report) else "REGRESSED", "bad", pick(results, "regressed"), most, detail=True
+        "WRONG" if is_alone(report) else "REGRESSED", "bad", pick(results, "regressed"), most, detail=True
     )
     found += _api("API BREAK", "bad", pick(("api",), "regressed"), most and 8)
     found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, "regressed"), everything)
@@ -267,11 +175,11 @@ def _speed(labels: tuple[str, str], tone: Tone, findings: list[Finding], everyth
             title = f"{op}{'' if first.aspect == 'forward' else ', ' + first.aspect}: {said}{caveat}"
             lines = (
                 [metrics.certainty(first.measurement)]
-                if first.measurement and tone == "bad" and _is_time(first)
+                if first.measurement and tone == "bad" and is_time(first)
                 else []
             )
         lines += _cause_lines([c for f in group for c in f.cause], None if everything else 4)
-        label = labels[0] if _is_time(first) or not first.measurement else labels[1]
+        label = labels[0] if is_time(first) or not first.measurement else labels[1]
         made.append(Entry(label, "warning" if first.warning else tone, title, lines, group))
     # Neighbours with one cause name it once, after the last of them.
     for entry, following in itertools.pairwise(made):
@@ -325,9 +233,9 @@ def _same(report: Report, most: int | None) -> list[Entry]:
         floor = f" (median noise floor of the timings {noises[len(noises) // 2]:.1%})" if noises else ""
         said.append(f"{len(steady)} of {counted(len(timings), 'performance figure')}{floor}")
     lines = (
-        [] if most else [f"{f.op}, {f.aspect}, {f.input_class}: {f.summary}" for f in steady if _is_time(f)]
+        [] if most else [f"{f.op}, {f.aspect}, {f.input_class}: {f.summary}" for f in steady if is_time(f)]
     )
-    return [Entry("RIGHT" if _alone(report) else "SAME", "plain", "; ".join(said), lines)] if said else []
+    return [Entry("RIGHT" if is_alone(report) else "SAME", "plain", "; ".join(said), lines)] if said else []
 
 
 def _unchecked(report: Report, most: int | None) -> list[Entry]:
@@ -399,26 +307,3 @@ def _source(report: Report, most: int | None) -> list[Entry]:
             lines + [listed(report.source.requirements, most, "; ")] * bool(report.source.requirements),
         )
     ]
-
-
-def footer(report: Report) -> str:
-    run = report.run
-    cases = sum(f.cases for f in report.findings if f.kind == "numerics" and f.id.count(".") == 3)
-    libraries = [
-        f"{name} {version}"
-        for side in (report.old, report.new)
-        if side
-        for name, version in side.libraries.items()
-    ]
-    parts = (
-        [
-            f"{f'{cases} checks of ' if cases else ''}{counted(len(run.ops), 'op')} in {run.seconds:.0f} "
-            f"s, seed {run.seed}"
-        ]
-        if run.ops
-        else []
-    )
-    parts += [listed(name for name in libraries if not name.startswith("numpy"))]
-    if shims := {shim for side in (report.old, report.new) if side for shim in side.shims}:
-        parts.append(counted(len(shims), "shim"))
-    return "; ".join(filter(None, parts))

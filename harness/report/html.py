@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from harness.report import digest, metrics
+from harness.report import answer, digest, metrics, words
 from harness.report.model import Finding, Report
 
 _SIGNS = {
@@ -69,7 +69,7 @@ def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, 
 
 
 def _as_text(value: Any) -> Any:
-    return digest.printable(value) if type(value) is str else value
+    return words.printable(value) if type(value) is str else value
 
 
 def render(report: Report, everything: bool = False) -> str:
@@ -84,7 +84,8 @@ def render(report: Report, everything: bool = False) -> str:
     columns, rows = _matrix(report)
     return environment.get_template("report.jinja").render(
         report=report,
-        digest=digest,
+        answer=answer,
+        words=words,
         metrics=metrics,
         entries=digest.entries(report, everything),
         columns=columns,

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from harness.report import digest
+from harness.report import answer, words
 from harness.report.model import Finding, Report
 
 
@@ -17,22 +17,22 @@ def _result(finding: Finding) -> str | None:
 def render(report: Report, everything: bool = False) -> str:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
-        root, "testsuite", name=digest.printable(digest.subject(report)), time=str(report.run.seconds)
+        root, "testsuite", name=words.printable(answer.subject(report)), time=str(report.run.seconds)
     )
 
     def case(group: str, name: str, result: str | None, message: str, details: str = "") -> None:
         made = ElementTree.SubElement(
-            suite, "testcase", classname=digest.printable(group), name=digest.printable(name)
+            suite, "testcase", classname=words.printable(group), name=words.printable(name)
         )
         if result:
-            ElementTree.SubElement(made, result, message=digest.printable(message)).text = digest.printable(
+            ElementTree.SubElement(made, result, message=words.printable(message)).text = words.printable(
                 details
             )
 
     # So that a run in which nothing was checked, or nothing builds, cannot look green.
     result = "failure" if report.new.broken else "error" if report.verdict == "incomplete" else None
     details = "\n".join(filter(None, [report.new.broken, *report.unfinished, *report.notices]))
-    case(report.package, "the run is complete", result, digest.answer(report), details)
+    case(report.package, "the run is complete", result, answer.answer(report), details)
     for finding in report.findings:
         causes = [f"{cause.file}, {cause.symbol}\n{cause.diff}" for cause in finding.cause]
         details = "\n".join(filter(None, [finding.waived, finding.case_text, *causes]))

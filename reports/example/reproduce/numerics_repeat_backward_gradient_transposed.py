@@ -25,7 +25,8 @@ def run(function, wide=None, fill=torch.nan):
     gradients = torch.autograd.grad([found['output.0']], [t[name] for name in ['x']], [t['upstream output.0']], materialize_grads=True)
     found |= dict(zip(['gradient of x'], gradients))
     found['overwritten'] = any(not torch.equal(t[name], value) for name, value in before.items())
-    return {name: torch.as_tensor(value).detach().cpu().double() for name, value in found.items() if value is not None}
+    found = {name: torch.as_tensor(value) for name, value in found.items() if value is not None}
+    return {name: value.detach().cpu().double() for name, value in found.items()}
 
 
 def normal(shape, seed):
@@ -157,6 +158,7 @@ def interpret_triton():
     import os
     os.environ['TRITON_INTERPRET'] = '1'
     import triton.language as tl
+    from triton.language.extra import libdevice
     from triton.runtime import autotuner, interpreter
 
     def launch(kernel, *args, grid, **kwargs):
@@ -178,7 +180,7 @@ def interpret_triton():
     stock_assignment, interpreter.ASTTransformer.visit_Assign = (interpreter.ASTTransformer.visit_Assign, assignment)
     interpreter.ASTTransformer.visit_BoolOp = elementwise
     autotuner.Autotuner.do_bench = staticmethod(lambda call, **_: call() or [0.0])
-    tl.extra.libdevice.rsqrt = lambda x: tl.rsqrt(x)
+    libdevice.rsqrt = lambda x: tl.rsqrt(x)
 
 
 def accept_cpu_tensors():

@@ -1,0 +1,104 @@
+"""A report in one sentence, and the line that says how it was made."""
+
+from collections.abc import Sequence
+
+from harness.report import metrics
+from harness.report.model import Finding, Report
+from harness.report.words import counted, listed
+
+
+def subject(report: Report) -> str:
+    sides = [side for side in (report.old, report.new) if side]
+    names = [
+        side.label if side.package in (report.package, side.label) else f"{side.package} {side.label}"
+        for side in sides
+    ]
+    text = " -> ".join(names) if names[0] == report.package else f"{report.package} {' -> '.join(names)}"
+    return f"{text} on {report.run.device_name}" if report.run.device_name else text
+
+
+def is_alone(report: Report) -> bool:
+    return report.old is None or bool(report.old.broken)
+
+
+def is_time(finding: Finding) -> bool:
+    return finding.measurement is not None and metrics.metric(finding.measurement.metric).unit == "seconds"
+
+
+def answer(report: Report) -> str:
+    if report.new.broken:
+        return "it does not build or import"
+
+    def ops(kinds: Sequence[str], status: str, timed: bool | None = None) -> set[str]:
+        return {
+            f.op
+            for f in report.findings
+            if f.kind in kinds and f.status == status and not f.waived and timed in (None, is_time(f))
+        }
+
+    results, speed = ("numerics", "memory"), ("performance",)
+    slower, faster = ops(speed, "regressed", True), ops(speed, "improved", True)
+    parts = [
+        (
+            ops(results, "regressed"),
+            *(("is wrong", "are wrong") if is_alone(report) else ("regressed", "regressed")),
+        ),
+        (slower, "got slower", "got slower"),
+        (ops(speed, "regressed") - slower, "does more work", "do more work"),
+        (ops(results, "fixed"), "was fixed", "were fixed"),
+        (ops(results, "pre-existing"), "has old bugs", "have old bugs"),
+        (faster, "got faster", "got faster"),
+        (ops(speed, "improved") - faster, "does less work", "do less work"),
+    ]
+    said = [
+        f"{counted(len(names), 'op')} {one if len(names) == 1 else many}"
+        for names, one, many in parts
+        if names
+    ]
+    if breaks := ops(("api",), "regressed"):
+        said.insert(bool(parts[0][0]), counted(len(breaks), "API break"))
+    if waived := sum(bool(f.waived) for f in report.findings):
+        said.append(f"{counted(waived, 'regression')} waived")
+    if report.verdict == "incomplete":
+        checked = any(f.cases or f.measurement for f in report.findings)
+        said.insert(0, "incomplete" if checked else "nothing could be checked")
+    elif report.unfinished:
+        said.append("and the run is incomplete")
+    elif report.verdict == "clean":
+        unchecked = report.run.checks and not any(f.kind != "api" for f in report.findings)
+        said.insert(
+            0,
+            "nothing is wrong"
+            if is_alone(report)
+            else "no API break; no op was run"
+            if unchecked
+            else "no regression",
+        )
+    return ", ".join(said)
+
+
+def headline(report: Report) -> str:
+    return f"{subject(report)}: {answer(report)}"
+
+
+def footer(report: Report) -> str:
+    run = report.run
+    cases = sum(f.cases for f in report.findings if f.kind == "numerics" and f.id.count(".") == 3)
+    libraries = [
+        f"{name} {version}"
+        for side in (report.old, report.new)
+        if side
+        for name, version in side.libraries.items()
+    ]
+    parts = (
+        [
+            f"{f'{cases} checks of ' if cases else ''}{counted(len(run.ops), 'op')} in {run.seconds:.0f} "
+            f"s, seed {run.seed}"
+        ]
+        if run.ops
+        else []
+    )
+    parts += [listed(name for name in libraries if not name.startswith("numpy"))]
+    if shims := {shim for side in (report.old, report.new) if side for shim in side.shims}:
+        parts.append(counted(len(shims), "shim"))
+    return "; ".join(filter(None, parts))
