@@ -12,6 +12,7 @@ from harness.cases.tensors import input_values
 from harness.checks.numerics.judge import Judgement, judge_outputs
 from harness.checks.numerics.reference import reference
 from harness.checks.numerics.status import most_telling, status
+from harness.explain.bisection import first_bad
 from harness.explain.minimise import minimise
 from harness.worker.outcome import Pass
 
@@ -114,3 +115,13 @@ def test_a_case_survives_strict_json(value):
 @given(st.sets(st.integers(0, 99), min_size=1, max_size=4))
 def test_minimising_finds_exactly_what_is_needed(needed):
     assert set(minimise(range(100), lambda kept: needed <= set(kept))) == needed
+
+
+@repeatably
+@given(st.integers(0, 63), st.sets(st.integers(0, 62), max_size=5))
+def test_bisection_is_logarithmic_and_steps_around_broken_releases(first, broken):
+    tried = []
+    found = first_bad(64, lambda step: tried.append(step) or (None if step in broken else step >= first))
+    assert first in found
+    assert set(found[:-1]) <= broken
+    assert len(tried) <= 6 + len(broken)

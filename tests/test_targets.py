@@ -135,3 +135,21 @@ def test_a_half_finished_install_is_never_used():
 
 def test_credentials_are_removed():
     assert without_credentials("at https://me:p@ss@example.com/simple") == "at https://example.com/simple"
+
+
+def test_bisecting_commits_steps_around_a_broken_one(cli, write, tmp_path):
+    git(tmp_path, "init", "-b", "main")
+    good, bad = "def f(a): ...", "def f(a, b): ..."
+    for number, text in enumerate([good, good, good, good, good, bad, bad]):
+        write(
+            tmp_path,
+            {"toy/__init__.py": text, "step.txt": str(number), "pyproject.toml": "[project" * (number == 3)},
+        )
+        git(tmp_path, "add", ".")
+        git(tmp_path, "commit", "-m", str(number))
+    done = cli("bisect", "git:main~6", "git:main", "--only", "api", cwd=tmp_path)
+    assert "skipped" in done.out
+    culprit = subprocess.run(
+        ["git", "rev-parse", "main~1"], cwd=tmp_path, capture_output=True, text=True
+    ).stdout.strip()
+    assert (done.status, done.out.splitlines()[-1]) == (0, f"The first bad one is git:{culprit}."), done.out

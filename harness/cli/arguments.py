@@ -173,6 +173,17 @@ def parser() -> argparse.ArgumentParser:
     )
     _selection(replay)
 
+    bisect = command("bisect", "running:bisect", "find the first bad release or commit", None)
+    bisect.add_argument("good", metavar="GOOD", help="a version, or git:REF")
+    bisect.add_argument("bad", metavar="BAD", help="a later one")
+    bisect.add_argument("--finding", metavar="ID", default="*", help="only this regression (an id or a glob)")
+    bisect.add_argument(
+        "--only", metavar="CHECKS", type=_checks, default=["numerics"], help="default: numerics"
+    )
+    bisect.add_argument("--seed", metavar="N", type=int, default=0)
+    bisect.add_argument("--cases", metavar="N", type=_count, default=2)
+    _selection(bisect)
+
     init = command(
         "init", "running:init", "write a suite, the configuration and a workflow for this project", None
     )

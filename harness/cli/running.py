@@ -76,6 +76,26 @@ def replay(options: argparse.Namespace) -> int:
     return {"same": 0, "regressed": 1}.get(status, 3)
 
 
+def bisect(options: argparse.Namespace) -> int:
+    from harness.comparison import Comparison
+    from harness.explain import bisection
+
+    def compared(request: Request) -> Report:
+        report = (comparison := Comparison(request)).run()
+        if comparison.interrupted:
+            raise KeyboardInterrupt
+        return report
+
+    request = request_from(options, [Side(options.good), Side(options.bad)])
+    good, bad = Comparison(request).specs
+    steps = bisection.between(good, bad, request)
+    found = bisection.bisect(
+        request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
+    )
+    print(f"The first bad one is {'one of ' * (len(found) > 1)}{', '.join(found)}.")
+    return 0 if len(found) == 1 else 3
+
+
 def init(options: argparse.Namespace) -> int:
     with progress() as say:
         from harness.scaffold import initialise
