@@ -143,3 +143,20 @@ def test_the_documented_suite_finds_a_wrong_gradient(cli, pair):
     done = cli("gate", *pair(good, good + ".detach()", suite.replace("mykernels", "toy")), "--cases", 1)
     assert {(f["op"], f["aspect"]) for f in done.found(status="regressed")} == {("swiglu", "backward")}
     assert "rms_norm: it has no toy.rms_norm" in done.words
+
+
+def test_an_old_bug_in_most_of_a_class_does_not_hide_a_new_one_in_the_rest(cli, pair):
+    old = "def double(x):\n    return x * (3 if x.storage_offset() and len(x) > 2 else 2)"
+    for seed in range(3):
+        done = cli("gate", *pair(old, old.replace(" and len(x) > 2", "")), "--seed", seed)
+        assert "input offset" in done.classes(status="regressed")
+
+
+def test_an_installed_suite_is_listed(cli, write, tmp_path, monkeypatch):
+    files = {
+        "toy_suite.py": SUITE,
+        "toy_suite-1.dist-info/METADATA": "Name: toy-suite\nVersion: 1",
+        "toy_suite-1.dist-info/entry_points.txt": "[kernel_harness.suites]\ntoy = toy_suite",
+    }
+    monkeypatch.syspath_prepend(write(tmp_path, files))
+    assert " double toy " in cli("list").words

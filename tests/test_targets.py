@@ -153,3 +153,9 @@ def test_bisecting_commits_steps_around_a_broken_one(cli, write, tmp_path):
         ["git", "rev-parse", "main~1"], cwd=tmp_path, capture_output=True, text=True
     ).stdout.strip()
     assert (done.status, done.out.splitlines()[-1]) == (0, f"The first bad one is git:{culprit}."), done.out
+
+
+def test_the_cache_is_shown_and_pruned(cli, write, tmp_path):
+    release = install(write(tmp_path, {"pruned/__init__.py": ""}), "pruned")
+    assert release.root.name in cli("cache").out
+    assert (cli("cache", "--prune", "pruned-*").status, release.root.exists()) == (0, False)

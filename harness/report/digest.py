@@ -123,7 +123,10 @@ def _results(
         where = _where([f for f in group if f.op == first.op], most)
         title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if where else ''}{where}"
         script = ""
-        lines = [first.summary, *filter(None, [first.waived])]
+        # Old bugs are no news, and must not crowd the first screen.
+        lines = (
+            [] if most and first.status == "pre-existing" else [first.summary, *filter(None, [first.waived])]
+        )
         if detail and first.case_text:
             shown = (
                 first.case_text

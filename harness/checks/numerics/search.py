@@ -146,9 +146,19 @@ class OpSearch:
                 self._record(trial)
                 if not input_class.mode and input_class.kind not in self.op.refuses:
                     self._visit_configurations(trial)
+            if self._may_hide_a_bug(trial):
+                wanted = self.cases * ORDINARY_SHARE
             if len(seen) == wanted or trial.hung:
                 break
         self._shrink(input_class)
+
+    def _may_hide_a_bug(self, trial: Trial) -> bool:
+        """A case that both get wrong shows no regression, so a class with an old bug gets more cases."""
+        ordinary = InputClass(form=trial.case.input_class.form)
+        return any(
+            result.status == "pre-existing" and not self._explained(ordinary, topic, "pre-existing")
+            for topic, result in trial.results.items()
+        )
 
     def _visit_configurations(self, trial: Trial) -> None:
         """The first case to reach each number of autotune configurations runs with all of them."""
