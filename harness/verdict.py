@@ -62,7 +62,7 @@ def answered(report: Report) -> bool:
             for f in report.findings
             if f.kind != "api"
         ) or bool(report.run.shard and not report.run.ops)
-    return True
+    return not report.unfinished
 
 
 def exit_status(report: Report, gate: bool) -> int:
