@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import subprocess
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,3 +81,14 @@ def write():
         return folder
 
     return files
+
+
+@pytest.fixture(scope="session")
+def git():
+    def run(folder, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+        return subprocess.run(
+            ["git", "-C", folder, *identity, *arguments], check=True, capture_output=True, text=True
+        ).stdout
+
+    return run

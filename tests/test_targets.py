@@ -24,11 +24,6 @@ def install(target, package="toy-kernels", **index):
     return Installer(Package(package, ()), Index(**index)).install(parse_target(str(target)))
 
 
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
-
-
 @pytest.mark.parametrize(
     ("text", "spec"),
     [
@@ -81,7 +76,7 @@ def test_a_compiled_extension_is_built_and_a_failed_build_gives_the_compiler_s_r
         install(tmp_path, "native")
 
 
-def test_git_refs_and_a_shallow_clone(cli, write, tmp_path, monkeypatch):
+def test_git_refs_and_a_shallow_clone(cli, git, write, tmp_path, monkeypatch):
     repository = write(tmp_path / "repository", {"toy/__init__.py": "MARK = 1"})
     for step in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "One"], ["checkout", "-b", "next"]):
         git(repository, *step)
@@ -137,7 +132,7 @@ def test_credentials_are_removed():
     assert without_credentials("at https://me:p@ss@example.com/simple") == "at https://example.com/simple"
 
 
-def test_bisecting_commits_steps_around_a_broken_one(cli, write, tmp_path):
+def test_bisecting_commits_steps_around_a_broken_one(cli, git, write, tmp_path):
     git(tmp_path, "init", "-b", "main")
     good, bad = "def f(a): ...", "def f(a, b): ..."
     for number, text in enumerate([good, good, good, good, good, bad, bad]):
@@ -149,9 +144,7 @@ def test_bisecting_commits_steps_around_a_broken_one(cli, write, tmp_path):
         git(tmp_path, "commit", "-m", str(number))
     done = cli("bisect", "git:main~6", "git:main", "--only", "api", cwd=tmp_path)
     assert "skipped" in done.out
-    culprit = subprocess.run(
-        ["git", "rev-parse", "main~1"], cwd=tmp_path, capture_output=True, text=True
-    ).stdout.strip()
+    culprit = git(tmp_path, "rev-parse", "main~1").strip()
     assert (done.status, done.out.splitlines()[-1]) == (0, f"The first bad one is git:{culprit}."), done.out
 
 

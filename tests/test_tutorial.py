@@ -25,23 +25,16 @@ PYPROJECT = """
 """
 
 
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    return subprocess.run(
-        ["git", "-C", folder, *identity, *arguments], check=True, capture_output=True, text=True
-    ).stdout
-
-
-def commit(folder):
+def commit(git, folder):
     for step in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "A step"]):
         git(folder, *step)
 
 
-def install(folder, source):
+def install(git, folder, source):
     """The harness in a folder of its own, from a copy of this checkout."""
     checkout, pip = folder / "checkout", [sys.executable, "-m", "pip", "--quiet"]
     copy_files(ROOT, working_files(ROOT), checkout)
-    commit(checkout)
+    commit(git, checkout)
     requirement = f"git+{checkout.as_uri()}"
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, checkout], check=True)
@@ -52,8 +45,8 @@ def install(folder, source):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_from_init_to_a_red_gate_and_back(source, write, tmp_path):
-    site, project = install(tmp_path, source), tmp_path / "my projéct"
+def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
+    site, project = install(git, tmp_path, source), tmp_path / "my projéct"
     theirs = "raise SystemExit('the harness imported a folder of the project')"
     write(
         project, {"pyproject.toml": PYPROJECT, "src/mykernels/__init__.py": KERNEL, ".gitignore": "reports/"}
@@ -70,7 +63,7 @@ def test_from_init_to_a_red_gate_and_back(source, write, tmp_path):
 
     status, said = harness("init")
     assert (status, "1 of 1 public functions" in said) == (0, True), said
-    commit(project)
+    commit(git, project)
     git(project, "checkout", "-b", "change")
 
     module.write_text(KERNEL.replace("    x, y = x.contiguous(), y.contiguous()\n", ""))
