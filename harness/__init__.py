@@ -3,9 +3,21 @@
 Importing it loads neither torch nor Hypothesis, so that `harness report` starts quickly.
 """
 
-from harness.suite.binding import Binding, Unsupported, lookup
+from harness.suite.binding import Binding, Defaulted, Unsupported, lookup
 from harness.suite.op import Args, Deep, Op, Workload
 from harness.suite.tensors import Data, Floats, Ints
 
-__all__ = ["Args", "Binding", "Data", "Deep", "Floats", "Ints", "Op", "Unsupported", "Workload", "lookup"]
+__all__ = [
+    "Args",
+    "Binding",
+    "Data",
+    "Deep",
+    "Defaulted",
+    "Floats",
+    "Ints",
+    "Op",
+    "Unsupported",
+    "Workload",
+    "lookup",
+]
 __version__ = "0.1.0"

@@ -197,11 +197,8 @@ class Comparison:
         jobs = min(self.request.jobs or default_jobs(), len(self.ops))
         crews = [workers, *([pool.worker(worker.release) for worker in workers] for _ in range(jobs - 1))]
         for op, trials in zip(self.ops, itertools.cycle([Trials(self.suites, crew) for crew in crews])):
-            # A form is another way to run on the CPU, such as kernels through the interpreter.
-            forms = [
-                name for package in self.packages for name in self.suites.package(package).forms(op.name)
-            ]
-            forms = ["", *dict.fromkeys(forms)] if self.device == "cpu" else [""]
+            named = [self.suites.package(package).forms(op.name, self.device) for package in self.packages]
+            forms = ["", *dict.fromkeys(itertools.chain(*named))]
             if op.oracle or len(workers) == 2:
                 self.searches.append(OpSearch(trials, op, forms, self.request.seed, self.request.cases))
             else:

@@ -58,6 +58,10 @@ class Case:
     def key(self) -> str:
         return json.dumps(self.to_json(), sort_keys=True)
 
+    def given(self, defaults: Args) -> "Case":
+        """With the options that it leaves to a package filled in."""
+        return dataclasses.replace(self, args={**defaults, **self.args})
+
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "args": encode(self.args), "input_class": self.input_class.factors}
 

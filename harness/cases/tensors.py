@@ -9,10 +9,13 @@ import torch
 from harness.cases.case import Case, leaves, specs
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters
 from harness.cases.values import VALUE_CLASSES
+from harness.suite.binding import Defaulted
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, Ints, TensorSpec
 
 Tensors = dict[str, torch.Tensor]
+TEXT = torch.uint16
+"""Text in a result travels as its UTF-8 bytes, in a dtype that torch has almost no kernels for."""
 
 
 def seed_for(seed: int, name: str) -> int:
@@ -51,15 +54,17 @@ def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor
 
 def input_layouts(op: Op, case: Case) -> dict[str, Layout]:
     """The inputs that this case puts in another memory layout."""
-    if not (name := case.input_class.inputs):
-        return {}
-    return {
-        path: INPUT_LAYOUTS[name]
-        for path, spec in specs(case.args).items()
-        if not isinstance(spec, Data) and spec.strided and alters(INPUT_LAYOUTS[name], spec.shape)
+    chosen, layouts = case.input_class, {}
+    for path, spec in specs(case.args).items() if chosen.inputs or chosen.gradient else ():
+        is_gradient = path.split(".")[0] in op.gradients
+        name = chosen.gradient if is_gradient else chosen.inputs
+        layout = (GRADIENT_LAYOUTS if is_gradient else INPUT_LAYOUTS).get(name)
         # No op can write its result to elements that share an address.
-        if not (name == "expanded" and may_overwrite(op, path))
-    }
+        if not layout or isinstance(spec, Data) or (name == "expanded" and may_overwrite(op, path)):
+            continue
+        if spec.strided and alters(layout, spec.shape):
+            layouts[path] = layout
+    return layouts
 
 
 def gradient_layouts(case: Case, gradients: Tensors) -> dict[str, Layout]:
@@ -86,9 +91,10 @@ def differentiable(case: Case) -> list[str]:
 def named_outputs(result: Any) -> Tensors:
     """A result as tensors by name. Numbers become tensors, and text its bytes."""
     outputs = {}
+    result = result.result if isinstance(result, Defaulted) else result
     for path, value in leaves(result if isinstance(result, dict) else {"output": result}):
         if isinstance(value, str):
-            value = torch.tensor(list(value.encode()), dtype=torch.uint8)
+            value = torch.tensor(list(value.encode()), dtype=TEXT)
         elif isinstance(value, int | float):
             value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
         if isinstance(value, torch.Tensor):
@@ -96,3 +102,7 @@ def named_outputs(result: Any) -> Tensors:
         elif value is not None:
             raise TypeError(f"a result holds tensors, numbers and text, not {type(value).__name__}")
     return outputs
+
+
+def as_text(tensor: torch.Tensor) -> str:
+    return bytes(tensor.to(torch.uint8).flatten().tolist()).decode(errors="replace")

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 
 from harness.cases.case import Case
-from harness.checks.numerics.trial import Topic, Trials
+from harness.checks.numerics.topics import Topic
+from harness.checks.numerics.trial import Trials
 from harness.checks.performance.sampling import Sampler, Timed
 from harness.checks.performance.statistics import Round
 from harness.report.model import Finding

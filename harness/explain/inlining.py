@@ -29,6 +29,9 @@ class Inliner:
             self._finish(node, sys.modules[thing.__module__])
         return self._names[thing]
 
+    def has(self, thing: Any) -> bool:
+        return thing in self._names
+
     def _free(self, name: str) -> str:
         while name in self._taken:
             name += "_"

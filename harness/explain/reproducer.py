@@ -4,8 +4,9 @@ import textwrap
 from typing import Any
 
 from harness.cases import modes
-from harness.cases.case import Case, leaves, specs, substitute
+from harness.cases.case import Case, decode, leaves, specs, substitute
 from harness.cases.tensors import (
+    TEXT,
     differentiable,
     gradient_layouts,
     input_layouts,
@@ -17,14 +18,15 @@ from harness.cases.values import VALUE_CLASSES
 from harness.checks.numerics.reference import Reference, reference
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
-from harness.report.model import Finding
+from harness.report.model import Evidence, Finding
 from harness.report.words import printable
+from harness.suite.binding import Defaulted
 from harness.suite.loading import Package
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, TensorSpec
 from harness.worker.outcome import OVERWRITES, READS_OUTSIDE, READS_UNINITIALISED
 
-_OWN_NAMES = {"run", "test", "oracle", "call", "DEVICE", "torch"}
+_OWN_NAMES = {"run", "test", "oracle", "call", "DEVICE", "DEFAULTS", "torch"}
 _FAULTS = {
     READS_OUTSIDE: """\
 first, second = run(call, fill=1000), run(call, fill=-7)
@@ -55,14 +57,21 @@ def reproducer(
     case = Case.from_json(finding.case)
     if not op.oracle or case.input_class.mode not in ("", modes.AUTOTUNING):
         return None
-    inliner = Inliner(_OWN_NAMES)
+    inliner, side = Inliner(_OWN_NAMES), finding.old if finding.status == "fixed" else finding.new
+    defaults = decode(side.defaults) if side else {}
     try:
-        truth = None if case.input_class.kind in op.refuses else reference(op, case, input_values(case))
-        if not (assertion := _assertion(finding, truth)):
+        if case.input_class.kind in op.refuses:
+            truth, assertion = None, _REFUSAL
+        elif side and side.state not in ("right", "wrong") and finding.aspect == "forward":
+            truth, assertion = None, "run(call)"  # It must merely return.
+        else:
+            truth = reference(op, case.given(defaults), input_values(case))
+            assertion = _assertion(finding, side, truth) or ""
+        if not assertion:
             return None
-        run = _run(op, case, truth if finding.aspect == "backward" else None, inliner)
         inliner.add(op.oracle, "oracle")
         inliner.add(package.calls[op.name], "call")
+        run = _run(op, case, truth if finding.aspect == "backward" else None, inliner, bool(defaults))
         set_up = _set_up(package, module, op, case, inliner, interpreted)
     except (LookupError, OSError, TypeError, AttributeError):
         return None
@@ -75,16 +84,14 @@ def reproducer(
         *sorted({*inliner.imports, "import torch"}),
         "",
         'DEVICE = "cuda" if torch.cuda.is_available() else "cpu"',
+        *["DEFAULTS = {}  # What the package chooses for the options that are left out."] * bool(defaults),
     ]
     test = "def test():\n" + textwrap.indent(assertion, "    ")
     closing = "\n".join([*set_up, 'if __name__ == "__main__":\n    test()\n    print("passed")'])
     return "\n\n\n".join(["\n".join(preamble), test, run, *inliner.definitions, closing]) + "\n"
 
 
-def _assertion(finding: Finding, truth: Reference | None) -> str | None:
-    if truth is None:
-        return _REFUSAL
-    side = finding.old if finding.status == "fixed" else finding.new
+def _assertion(finding: Finding, side: Evidence | None, truth: Reference) -> str | None:
     expected = truth.expected[finding.aspect]
     if side is None or not expected:
         return "run(call)" if side else None
@@ -97,6 +104,9 @@ def _assertion(finding: Finding, truth: Reference | None) -> str | None:
         return None
     lines = ["actual, truth = run(call), run(oracle, torch.float64)"]
     for name, key in keys.items():
+        if expected[name].dtype == TEXT:
+            lines.append(f"assert actual[{key}] == truth[{key}], (actual[{key}], truth[{key}])")
+            continue
         if not bool(expected[name].specified.all()):
             lines.append(f"actual[{key}][truth[{key}].isnan()] = torch.nan  # These are unspecified.")
         wanted = f"truth[{key}]" + (
@@ -131,7 +141,7 @@ def _values(case: Case, path: str, spec: TensorSpec, inliner: Inliner) -> str:
     return f"{code}.to({dtype}).to(DEVICE, wide)"
 
 
-def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner) -> str:
+def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner, defaulted: bool) -> str:
     """A function that builds the inputs, makes one call and returns its results by name."""
 
     def placed(code: str, layout: Any, floats: bool = True) -> str:
@@ -165,8 +175,12 @@ def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner) -> str:
     lines += [
         f"before = {{name: tensor.detach().clone() for name, tensor in t.items() {kept}}}".replace(" }", "}")
     ]
+    options = "DEFAULTS | args" if defaulted else "args"
+    lines += ["args = args if function is call else DEFAULTS | args"] * defaulted
     lines += [f"result = {inliner.add(standalone.made)}(function(**args))"]
-    lines += [f"result = {inliner.add(op.observe)}(result, **args)"] if op.observe else []
+    lines += ["DEFAULTS.update(getattr(result, 'defaults', {}))"] * defaulted
+    lines += ["result = getattr(result, 'result', result)"] * inliner.has(Defaulted)
+    lines += [f"result = {inliner.add(op.observe)}(result, **{options})"] if op.observe else []
     lines += [
         f"found = dict({inliner.add(leaves)}(result if isinstance(result, dict) else {{'output': result}}))"
     ]
@@ -179,8 +193,7 @@ def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner) -> str:
         ]
         lines += [f"found |= dict(zip({[f'gradient of {name}' for name in wanted]}, gradients))"]
     lines += ["found['overwritten'] = any(not torch.equal(t[name], value) for name, value in before.items())"]
-    lines += ["found = {name: torch.as_tensor(value) for name, value in found.items() if value is not None}"]
-    lines += ["return {name: value.detach().cpu().double() for name, value in found.items()}"]
+    lines += [f"return {{name: {inliner.add(standalone.plain)}(value) for name, value in found.items()}}"]
     return "def run(function, wide=None, fill=torch.nan):\n" + textwrap.indent("\n".join(lines), "    ")
 
 

@@ -57,3 +57,9 @@ def padded(t: torch.Tensor, fill: float) -> torch.Tensor:
 
 def made(result: Callable[[], Any] | Any) -> Any:
     return result() if callable(result) else result
+
+
+def plain(value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return value
+    return torch.as_tensor(value, dtype=torch.float64).detach().cpu()

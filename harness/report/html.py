@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from harness.report import answer, digest, metrics, words
+from harness.report import answer, courses, digest, metrics, words
 from harness.report.model import Finding, Report
 
 _SIGNS = {
@@ -85,6 +85,7 @@ def render(report: Report, everything: bool = False) -> str:
     return environment.get_template("report.jinja").render(
         report=report,
         answer=answer,
+        courses=courses,
         words=words,
         metrics=metrics,
         entries=digest.entries(report, everything),

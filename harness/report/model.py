@@ -14,6 +14,15 @@ Verdict = Literal["regressed", "clean", "incomplete"]
 
 
 @dataclass(frozen=True)
+class Step:
+    """The output that is furthest out after one step of a stateful op."""
+
+    state: str
+    error: float | None = None
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
 class Evidence:
     """What one release did on a finding's case."""
 
@@ -27,6 +36,9 @@ class Evidence:
     tolerance: float | None = None
     error_map: list[list[float]] = field(default_factory=list)
     """Where that output is wrong: the share of wrong elements in each cell of a coarse grid."""
+    steps: list[Step] = field(default_factory=list)
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """What the package chose for the options that the case left out."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A binding: how one package spells the ops."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
@@ -11,6 +11,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Unsupported(Exception):
     """Raised by a binding when this release lacks the op, or cannot express these arguments."""
+
+
+class Defaulted:
+    """A binding's result, with the values that the package gave to the options that the case left out."""
+
+    def __init__(self, result: Any, defaults: Mapping[str, Any]) -> None:
+        self.result, self.defaults = result, dict(defaults)
 
 
 def lookup(*paths: str) -> Any:
@@ -65,6 +72,7 @@ class Binding:
     forms: dict[str, Callable[[], AbstractContextManager[Any]]] = field(
         default_factory=dict, init=False, repr=False
     )
+    gpu_forms: set[str] = field(default_factory=set, init=False, repr=False)
 
     def op(self, name: str) -> Callable[[F], F]:
         """Declare how the package computes an op.
@@ -89,7 +97,7 @@ class Binding:
 
         return declare
 
-    def form(self, name: str) -> Callable[[F], F]:
+    def form(self, name: str, *, cpu_only: bool = True) -> Callable[[F], F]:
         """Declare a second code path of this binding's ops, which is then checked on every input class.
 
         The function returns a context manager that selects the path. It raises `Unsupported` where the
@@ -98,6 +106,8 @@ class Binding:
 
         def declare(function: F) -> F:
             self.forms[name] = function
+            if not cpu_only:
+                self.gpu_forms.add(name)
             return function
 
         return declare

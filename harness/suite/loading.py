@@ -57,8 +57,11 @@ class Package:
     def shims(self) -> list[Shim]:
         return [shim for binding in self.bindings for shim in binding.shims]
 
-    def forms(self, op: str) -> dict[str, Callable[[], AbstractContextManager[Any]]]:
-        return next((binding.forms for binding in reversed(self.bindings) if op in binding.calls), {})
+    def forms(self, op: str, device: str = "cpu") -> dict[str, Callable[[], AbstractContextManager[Any]]]:
+        binding = next((each for each in reversed(self.bindings) if op in each.calls), Binding(self.name))
+        return {
+            name: form for name, form in binding.forms.items() if device == "cpu" or name in binding.gpu_forms
+        }
 
 
 @dataclass(frozen=True)

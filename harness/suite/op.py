@@ -77,6 +77,11 @@ class Op:
     """`least_work(aspect, **args)`: the fewest bytes moved and floating-point operations, given real
     tensors. By default every input is read once, every output written once, and arithmetic is free."""
     deep: Deep | None = None
+    program: str = ""
+    """For a stateful op, the argument that is a list of steps, any of which can be left out. The result
+    is then a list with an entry for each step."""
+    gradients: Sequence[str] = ()
+    """Arguments that hold gradients, as an optimizer's do. Their layouts vary apart from the inputs'."""
 
     def __post_init__(self) -> None:
         strategies = [self.cases, *self.classes.values(), *self.refuses.values()]
@@ -90,7 +95,8 @@ class Op:
                 raise ValueError(f"Op {self.name!r}: {argument}={given!r} must be a list out of {known}")
         if not self.dtypes:
             raise ValueError(f"Op {self.name!r}: dtypes is empty; name at least one of {DTYPES}")
-        if isinstance(self.overwrites, str):
-            raise ValueError(f"Op {self.name!r}: overwrites takes a list, such as [{self.overwrites!r}]")
+        for argument, given in (("overwrites", self.overwrites), ("gradients", self.gradients)):
+            if isinstance(given, str):
+                raise ValueError(f"Op {self.name!r}: {argument} takes a list, such as [{given!r}]")
         if self.workloads and self.workload is None:
             raise ValueError(f"Op {self.name!r}: workloads need a workload function to build their arguments")

@@ -19,7 +19,7 @@ from harness.cases.tensors import (
     may_overwrite,
     named_outputs,
 )
-from harness.suite.binding import Unsupported
+from harness.suite.binding import Defaulted, Unsupported
 from harness.worker.guards import Guards, storage_bytes
 from harness.worker.outcome import OVERWRITES, WRITES_OUTSIDE, Outcome, Pass
 from harness.worker.session import Session
@@ -89,8 +89,12 @@ def run_case(
             result = session.prepare(case, passed)()
             if case.input_class.mode == modes.INTERLEAVED:
                 _call_again(session, case, inputs)
+        if isinstance(result, Defaulted):
+            outcome.defaults = {name: v for name, v in result.defaults.items() if name not in case.args}
+            result = result.result
         if op.observe:
-            result = op.observe(result, **substitute(case.args, lambda path, _: passed[path]))
+            args = case.given(outcome.defaults).args
+            result = op.observe(result, **substitute(args, lambda path, _: passed[path]))
         outputs = named_outputs(result)
         outcome.forward.tensors = {name: _copy(tensor) for name, tensor in outputs.items()}
         outcome.forward.aliases = _shared(outputs, placed)

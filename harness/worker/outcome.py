@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from harness.cases.case import decode, encode
 from harness.cases.tensors import Tensors
+from harness.suite.op import Args
 
 State = Literal[
     "returned",
@@ -48,14 +50,21 @@ class Outcome:
     configs: int = 1
     """The most autotune configurations that any launch had to choose from."""
     interpreted: bool = False
+    defaults: Args = field(default_factory=dict)
+    """What the package chose for the options that the case left out."""
+
+    @property
+    def died(self) -> bool:
+        return any(half.state in ("crashed", "hung") for half in (self.forward, self.backward))
 
     def of(self, aspect: str) -> Pass:
         return self.forward if aspect == "forward" else self.backward
 
     def to_message(self) -> dict[str, Any]:
-        return {**vars(self), "forward": vars(self.forward), "backward": vars(self.backward)}
+        passes = {"forward": vars(self.forward), "backward": vars(self.backward)}
+        return {**vars(self), **passes, "defaults": encode(self.defaults)}
 
     @staticmethod
     def from_message(message: dict[str, Any]) -> "Outcome":
         passes = {aspect: Pass(**message[aspect]) for aspect in ("forward", "backward")}
-        return Outcome(**{**message, **passes})
+        return Outcome(**{**message, **passes, "defaults": decode(message["defaults"])})

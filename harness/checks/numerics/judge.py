@@ -1,13 +1,16 @@
 """Whether one release's result is right."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 
-from harness.cases.tensors import Tensors
+from harness.cases.case import encode
+from harness.cases.tensors import TEXT, Tensors, as_text
 from harness.checks.numerics.reference import Expected
-from harness.report.model import Evidence
+from harness.report.model import Evidence, Step
+from harness.suite.op import Args
 from harness.worker.outcome import Pass
 
 _MAP_CELLS = 32
@@ -26,12 +29,24 @@ class Judgement:
     error: float | None = None
     tolerance: float | None = None
     wrong_where: torch.Tensor | None = None
+    steps: Sequence["Judgement"] = ()
+    defaults: Args = field(default_factory=dict)
 
     def evidence(self) -> Evidence:
-        error, tolerance = (
-            x if x is not None and math.isfinite(x) else None for x in (self.error, self.tolerance)
+        return Evidence(
+            self.state,
+            self.message,
+            self.output,
+            _finite(self.error),
+            _finite(self.tolerance),
+            _coarse(self.wrong_where),
+            [Step(step.state, _finite(step.error), _finite(step.tolerance)) for step in self.steps],
+            encode(self.defaults),
         )
-        return Evidence(self.state, self.message, self.output, error, tolerance, _coarse(self.wrong_where))
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
 
 def distances(actual: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
@@ -57,6 +72,9 @@ def worst(each: list[Judgement]) -> Judgement:
 def _judge_output(name: str, actual: torch.Tensor | None, wanted: Expected) -> Judgement:
     if actual is None:
         return Judgement("wrong", f"`{name}` is missing", name, math.inf)
+    if wanted.dtype == TEXT and not same_values({name: actual}, {name: wanted.truth}):
+        said = f"{as_text(actual)[:100]!r} instead of {as_text(wanted.truth)[:100]!r}"
+        return Judgement("wrong", said, name, math.inf)
     if actual.shape != wanted.truth.shape:
         shapes = f"`{name}` has shape {list(actual.shape)}, not {list(wanted.truth.shape)}"
         return Judgement("wrong", shapes, name, math.inf)

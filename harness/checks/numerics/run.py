@@ -35,7 +35,7 @@ def search_all(
                 lane.result()
     except BaseException:
         for trials in lanes:
-            trials.cancel()
+            trials.crew.cancel()
         raise
     finally:
         threads.shutdown()

@@ -15,8 +15,9 @@ from hypothesis.strategies import SearchStrategy
 from harness.cases import modes, search
 from harness.cases.case import Case, InputClass, describe, specs
 from harness.cases.tensors import seed_for
-from harness.checks.numerics import plan
-from harness.checks.numerics.trial import Result, Topic, Trial, Trials
+from harness.checks.numerics import plan, programs
+from harness.checks.numerics.topics import Result, Topic
+from harness.checks.numerics.trial import Trial, Trials
 from harness.report.model import Finding, Status, finding_id
 from harness.suite.loading import suite_mistake
 from harness.suite.op import Args, Op
@@ -262,6 +263,9 @@ class OpSearch:
             )
             strategy = plan.strategy(self.op, start.input_class)
             search.shrink(strategy, self._seed(kind), self._pool_size(kind), _settled(fails, known))
+        if self.op.program:
+            budget = len(self._remembered) + SHRINK_TRIALS
+            programs.shorten(cell.shown[status][0].case.args, self.op.program, fails)
 
     def _unusable(self, ordinary: InputClass) -> bool:
         """Whether no release can run the op here at all; then no other class is worth trying."""

@@ -1,10 +1,9 @@
 """Runs one case on each release and compares what they did."""
 
 import dataclasses
+import inspect
 import itertools
-import time
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 
 import torch
@@ -12,42 +11,19 @@ import torch
 from harness.cases import modes
 from harness.cases.case import Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
-from harness.checks.numerics import status as table
-from harness.checks.numerics.judge import (
-    Judgement,
-    beyond_rounding,
-    distances,
-    judge_outputs,
-    same_values,
-    worst,
-)
+from harness.checks.numerics import programs, topics
+from harness.checks.numerics.crew import Crew, Question
+from harness.checks.numerics.judge import beyond_rounding, distances, judge_outputs, same_values, worst
 from harness.checks.numerics.reference import Expected, Reference, expectation, reference
+from harness.checks.numerics.status import most_telling
+from harness.checks.numerics.topics import VALUES, VARIES, Result, Topic
 from harness.errors import UsageError
-from harness.report.model import Kind, Status
+from harness.report.model import Status
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import ASPECTS, Op
 from harness.suite.tensors import Floats
 from harness.worker.outcome import READS_OUTSIDE, READS_UNINITIALISED, Outcome, Pass
-from harness.worker.process import Worker, WorkerDied
-
-VARIES = "varies from run to run"
-Topic = tuple[Kind, str, str]
-"""A kind, an aspect, and which fault or property of it is meant (empty for the values)."""
-
-# A hang is a wait of this many times the slowest call so far. A GPU's first call also compiles.
-_PATIENCE = 30
-_LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
-_FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
-
-
-@dataclass(frozen=True)
-class Result:
-    status: Status
-    summary: str
-    old: Judgement | None
-    new: Judgement
-    demanding: bool = True
-    warning: str = ""
+from harness.worker.process import Worker
 
 
 @dataclass(frozen=True)
@@ -68,140 +44,114 @@ class Trial:
 
 
 class Trials:
-    """The workers (old and new, or one alone), and how long they have been taking."""
-
     def __init__(self, suites: Suites, workers: Sequence[Worker]) -> None:
-        self.suites, self.workers = suites, workers
-        self._slowest: dict[str, float] = {}
-        self._cancelled = False
-
-    def cancel(self) -> None:
-        """From another thread: make the case in progress end now, without an outcome."""
-        self._cancelled = True
-        for worker in self.workers:
-            worker.hang_up()
+        self.suites, self.crew = suites, Crew(workers)
 
     def run(self, case: Case, repeat: bool = False) -> Trial:
         """With `repeat`, or if a result is wrong, the case runs again to see what it depends on."""
-        op = self.suites.ops[case.op]
-        invalid = case.input_class.kind in op.refuses
+        op, workers = self.suites.ops[case.op], self.crew.workers
         if not _applies(op, case):
             return Trial(case)
+        invalid = case.input_class.kind in op.refuses
         try:
             inputs = input_values(case)
-            truth = reference(op, case, inputs) if op.oracle and not invalid else None
         except Exception as error:
             raise suite_mistake(error, self.suites.paths) from error
-        upstream = {} if invalid else truth.upstream if truth else None
-        if case.input_class.gradient and not _alters_gradient(case, upstream):
+        truth = self._reference(case, inputs) if not invalid and _is_complete(op, case) else None
+        question = Question(case, inputs, {} if invalid else truth.upstream if truth else None)
+        backward_only = bool(case.input_class.gradient) and not input_layouts(op, case)
+        if backward_only and not _alters_gradient(case, question.upstream):
             return Trial(case)
         if deep := case.input_class.mode == modes.DEEP:
             assert truth and op.deep
-            outcomes = [self._ask([worker], case, inputs, upstream, (0, 0))[0] for worker in self.workers]
+            outcomes = [self.crew.ask([worker], question)[0] for worker in workers]
             _take_worst_copies(outcomes, truth, op.deep.stacked)
         else:
-            outcomes = self._ask(self.workers, case, inputs, upstream, (0, 0))
+            outcomes = self.crew.ask(workers, question)
         if invalid:
-            return _trial(case, outcomes, {("numerics", "forward", ""): _refusal(outcomes)})
-        truth = truth or _old_as_reference(op, case, inputs, outcomes)
-        aspects = [a for a in ASPECTS if truth.expected[a] or a == "forward"]
-        if case.input_class.gradient:
-            aspects.remove("forward")  # It never sees the gradient.
+            return _trial(case, outcomes, {VALUES: topics.refusal(outcomes)})
+        expected = [each.expected for each in self._references(question, outcomes, truth)]
+        aspects = [a for a in ASPECTS if (not backward_only if a == "forward" else expected[-1][a])]
         judged = [
-            {a: judge_outputs(outcome.of(a), truth.expected[a]) for a in aspects} for outcome in outcomes
+            {a: judge_outputs(outcome.of(a), wanted[a]) for a in aspects}
+            for outcome, wanted in zip(outcomes, expected, strict=True)
         ]
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
         alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
-        repeat |= self.workers[0].launcher.device == "cuda" and not all(alike.values())
+        repeat |= workers[0].launcher.device == "cuda" and not all(alike.values())
         if not deep and (repeat or any(worst(j).state == "wrong" for each in judged for j in each.values())):
-            again = self._ask(self.workers, case, inputs, upstream, (1, 1))
-            for worker, first, second, each in zip(self.workers, outcomes, again, judged, strict=True):
-                for aspect in aspects:
-                    expected = truth.expected[aspect]
-                    alike[aspect] |= not same_values(first.of(aspect).tensors, second.of(aspect).tensors)
-                    if beyond_rounding(first.of(aspect), second.of(aspect), expected):
-                        fault = self._dependence(
-                            worker, case, inputs, upstream, aspect, first.of(aspect), expected
-                        )
-                        first.of(aspect).faults.setdefault(
-                            fault, "and its result depends on that" * (fault != VARIES)
-                        )
-                        if worst(each[aspect]).state == "right":
-                            each[aspect] = judge_outputs(second.of(aspect), expected)
+            again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)))
+            for side, aspect in itertools.product(range(len(workers)), aspects):
+                first, second, wanted = (
+                    outcomes[side].of(aspect),
+                    again[side].of(aspect),
+                    expected[side][aspect],
+                )
+                alike[aspect] |= not same_values(first.tensors, second.tensors)
+                if beyond_rounding(first, second, wanted):
+                    fault = self._dependence(workers[side], question, aspect, first, wanted)
+                    first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
+                    if worst(judged[side][aspect]).state == "right":
+                        judged[side][aspect] = judge_outputs(second, wanted)
         results: dict[Topic, Result] = {}
         for aspect in aspects:
+            sides = most_telling([each[aspect] for each in judged])
+            if op.program and aspect == "forward":
+                sides = [programs.with_steps(s, each[aspect]) for s, each in zip(sides, judged, strict=True)]
+            sides = [
+                dataclasses.replace(s, defaults=o.defaults) for s, o in zip(sides, outcomes, strict=True)
+            ]
             halves = [outcome.of(aspect) for outcome in outcomes]
-            results |= _compare(
-                op,
-                aspect,
-                halves,
-                table.most_telling([each[aspect] for each in judged]),
-                truth.expected[aspect],
-                alike[aspect],
-            )
+            results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], alike[aspect])
+        if VALUES in results:
+            results |= topics.changed_defaults(outcomes, results[VALUES])
         return _trial(case, outcomes, results)
 
+    def _reference(self, case: Case, inputs: Tensors) -> Reference:
+        try:
+            return reference(self.suites.ops[case.op], case, inputs)
+        except Exception as error:
+            raise suite_mistake(error, self.suites.paths) from error
+
+    def _references(
+        self, question: Question, outcomes: list[Outcome], truth: Reference | None
+    ) -> list[Reference]:
+        """The truth for each side, given the options that were in effect there."""
+        case, op = question.case, self.suites.ops[question.case.op]
+        if not op.oracle:
+            return [_old_as_reference(op, case, question.inputs, outcomes)] * len(outcomes)
+        known = {repr({}): truth} if truth else {}
+        for outcome in outcomes:
+            if outcome.forward.state == "returned" and repr(outcome.defaults) not in known:
+                known[repr(outcome.defaults)] = self._reference(case.given(outcome.defaults), question.inputs)
+        other = next(iter(known.values()), Reference({aspect: {} for aspect in ASPECTS}, {}))
+        return [known.get(repr(outcome.defaults), other) for outcome in outcomes]
+
     def _dependence(
-        self,
-        worker: Worker,
-        case: Case,
-        inputs: Tensors,
-        upstream: Tensors | None,
-        aspect: str,
-        first: Pass,
-        expected: dict[str, Expected],
+        self, worker: Worker, question: Question, aspect: str, first: Pass, expected: dict[str, Expected]
     ) -> str:
         """Two runs with different poison differ: change one poison at a time to see which did it."""
         for poison, fault in (((0, 0), VARIES), ((1, 0), READS_UNINITIALISED)):
-            if beyond_rounding(
-                first, self._ask([worker], case, inputs, upstream, poison)[0].of(aspect), expected
-            ):
+            (again,) = self.crew.ask([worker], dataclasses.replace(question, poison=poison))
+            if beyond_rounding(first, again.of(aspect), expected):
                 return fault
         return READS_OUTSIDE
 
-    def _ask(
-        self,
-        workers: Sequence[Worker],
-        case: Case,
-        inputs: Tensors,
-        upstream: Tensors | None,
-        poison: tuple[int, int],
-    ) -> list[Outcome]:
-        if self._cancelled:
-            raise CancelledError
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.send("run", case=case.to_json(), inputs=inputs, upstream=upstream, poison=poison)
-        started = time.monotonic()
-        outcomes = [self._outcome(worker, case.op, started) for worker in workers]
-        if self._cancelled:
-            raise CancelledError
-        for outcome in outcomes:
-            if outcome.forward.state in ("gap", "unsupported", "refused"):
-                outcome.backward.message = (
-                    "refuses: " if outcome.forward.state == "refused" else ""
-                ) + outcome.forward.message
-        return outcomes
 
-    def _outcome(self, worker: Worker, op: str, started: float) -> Outcome:
-        device = worker.launcher.device
-        wait = (
-            max(_LEAST_WAIT[device], _PATIENCE * self._slowest[op])
-            if op in self._slowest
-            else _FIRST_WAIT[device]
-        )
-        outcome, running = Outcome(), "forward"
-        try:
-            while "partial" in (reply := worker.receive(wait)):
-                outcome, running = Outcome.from_message(reply["partial"]), "backward"
-        except WorkerDied as death:
-            return dataclasses.replace(outcome, **{running: Pass(death.state, f"the process {death}")})  # type: ignore[arg-type]
-        if "failed" in reply:
-            return dataclasses.replace(outcome, **{running: Pass(*reply["failed"])})  # type: ignore[arg-type]
-        if worker is self.workers[0]:  # The second one's time includes the wait for the first.
-            self._slowest[op] = max(self._slowest.get(op, 0.0), time.monotonic() - started)
-        return Outcome.from_message(reply["outcome"])
+def _is_complete(op: Op, case: Case) -> bool:
+    """Whether the oracle can be called without waiting for a package's defaults."""
+    if not op.oracle:
+        return False
+    try:
+        signature = inspect.signature(op.oracle)
+        given = signature.bind_partial(**case.args).arguments
+    except (TypeError, ValueError):  # Calling it names the mistake, if it is one.
+        return True
+    optional = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return all(
+        name in given or each.default is not each.empty or each.kind in optional
+        for name, each in signature.parameters.items()
+    )
 
 
 def _applies(op: Op, case: Case) -> bool:
@@ -209,7 +159,7 @@ def _applies(op: Op, case: Case) -> bool:
     floats = [spec for spec in specs(case.args).values() if isinstance(spec, Floats)]
     return bool(
         (not chosen.inputs or input_layouts(op, case))
-        and (not chosen.gradient or any(spec.grad for spec in floats))
+        and (not chosen.gradient or any(spec.grad for spec in floats) or input_layouts(op, case))
         and (not chosen.values or any(spec.extremes for spec in floats))
         and (not chosen.dtype or any(spec.dtype is None for spec in floats))
     )
@@ -253,81 +203,3 @@ def _old_as_reference(op: Op, case: Case, inputs: Tensors, outcomes: list[Outcom
         for aspect in ASPECTS
     }
     return Reference(expected, {})
-
-
-def _result(sides: list[Judgement], same: bool, demanding: bool = True) -> Result:
-    old, new = sides[0] if len(sides) == 2 else None, sides[-1]
-    found = table.status(old, new, same)
-    warning = "markedly less accurate, though still in tolerance" if table.less_accurate(old, new) else ""
-    return Result(found, table.summary(found, old, new), old, new, demanding, warning)
-
-
-def _refusal(outcomes: list[Outcome]) -> Result:
-    """For an invalid input any error is right."""
-
-    def judged(half: Pass) -> Judgement:
-        if half.state == "returned":
-            return Judgement("wrong", "accepts an invalid input", excess=float("inf"))
-        return (
-            Judgement("right", "refuses it")
-            if half.state in ("refused", "raised")
-            else Judgement(half.state, half.message)
-        )
-
-    # A release that refuses everything would pass, so this is no coverage of the op.
-    return _result([judged(outcome.forward) for outcome in outcomes], same=True, demanding=False)
-
-
-def _compare(
-    op: Op,
-    aspect: str,
-    halves: list[Pass],
-    sides: list[Judgement],
-    expected: dict[str, Expected],
-    alike: bool,
-) -> dict[Topic, Result]:
-    returned = any(half.state == "returned" for half in halves)
-    demanding = returned and any(wanted.demanding for wanted in expected.values())
-    results: dict[Topic, Result] = {("numerics", aspect, ""): _result(sides, alike, demanding)}
-    # A release that never ran its kernels says nothing about whether they stay in bounds.
-    if any(half.state in ("gap", "skipped") for half in halves):
-        return results
-    for fault in dict.fromkeys(fault for half in halves for fault in half.faults):
-        if fault not in halves[-1].faults and halves[-1].state != "returned":
-            continue
-        touched = [
-            Judgement("wrong", ", ".join(filter(None, [fault, half.faults[fault]])), excess=float("inf"))
-            if fault in half.faults
-            else Judgement("right", "clean")
-            for half in halves
-        ]
-        results["numerics" if fault == VARIES else "memory", aspect, fault] = _result(touched, same=True)
-    if len(halves) == 2 and all(half.state == "returned" for half in halves):
-        results |= _interface(op, aspect, halves[0], halves[1], expected)
-    return results
-
-
-def _interface(
-    op: Op, aspect: str, old: Pass, new: Pass, expected: dict[str, Expected]
-) -> dict[Topic, Result]:
-    """What a caller can notice besides the values: the outputs' dtypes, and whose memory they are."""
-    results: dict[Topic, Result] = {}
-    for name, wanted in expected.items():
-        if name in old.tensors and name in new.tensors and old.tensors[name].dtype != new.tensors[name].dtype:
-            before, after = (str(half.tensors[name].dtype).removeprefix("torch.") for half in (old, new))
-            broke = wanted.dtype.is_floating_point and old.tensors[name].dtype == wanted.dtype
-            results["numerics", aspect, "dtype"] = Result(
-                "regressed" if broke else "changed",
-                f"`{name}` is {after} (before: {before})",
-                Judgement("right", before, name),
-                Judgement("wrong" if broke else "right", after, name),
-            )
-    if changed := sorted(path for path in {*old.aliases} ^ {*new.aliases} if path not in op.overwrites):
-        shares = changed[0] in new.aliases
-        results["memory", aspect, "aliasing"] = Result(
-            "regressed" if shares else "changed",
-            f"the result {'now' if shares else 'no longer'} shares memory with `{changed[0]}`",
-            Judgement("right"),
-            Judgement("wrong" if shares else "right"),
-        )
-    return results

@@ -1,0 +1,77 @@
+"""Hands a case to workers and waits for their outcomes, for as long as is reasonable."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+
+from harness.cases.case import Case
+from harness.cases.tensors import Tensors
+from harness.worker.outcome import Outcome, Pass
+from harness.worker.process import Worker, WorkerDied
+
+# A hang is a wait of this many times the slowest call so far. A GPU's first call also compiles.
+_PATIENCE = 30
+_LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
+_FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
+
+
+@dataclass(frozen=True)
+class Question:
+    case: Case
+    inputs: Tensors
+    upstream: Tensors | None
+    poison: tuple[int, int] = (0, 0)
+    """Which poison fills fresh memory, and which the guard bands."""
+
+
+class Crew:
+    """The workers (old and new, or one alone), and how long they have been taking."""
+
+    def __init__(self, workers: Sequence[Worker]) -> None:
+        self.workers = workers
+        self._slowest: dict[str, float] = {}
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        """From another thread: make the case in progress end now, without an outcome."""
+        self._cancelled = True
+        for worker in self.workers:
+            worker.hang_up()
+
+    def ask(self, workers: Sequence[Worker], question: Question) -> list[Outcome]:
+        """The workers run at once."""
+        if self._cancelled:
+            raise CancelledError
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.send("run", **{**vars(question), "case": question.case.to_json()})
+        op, started, outcomes = question.case.op, time.monotonic(), list[Outcome]()
+        for worker in workers:
+            outcomes.append(self._outcome(worker, op))
+            # The second one's time includes the wait for the first.
+            if worker is workers[0] and not outcomes[0].died:
+                self._slowest[op] = max(self._slowest.get(op, 0.0), time.monotonic() - started)
+        if self._cancelled:
+            raise CancelledError
+        for outcome in outcomes:
+            if (state := outcome.forward.state) in ("gap", "unsupported", "refused"):
+                outcome.backward.message = "refuses: " * (state == "refused") + outcome.forward.message
+        return outcomes
+
+    def _outcome(self, worker: Worker, op: str) -> Outcome:
+        device = worker.launcher.device
+        wait = _FIRST_WAIT[device]
+        if op in self._slowest:
+            wait = max(_LEAST_WAIT[device], _PATIENCE * self._slowest[op])
+        outcome, running = Outcome(), "forward"
+        try:
+            while "partial" in (reply := worker.receive(wait)):
+                outcome, running = Outcome.from_message(reply["partial"]), "backward"
+        except WorkerDied as death:
+            reply = {"failed": (death.state, f"the process {death}")}
+        if "failed" in reply:
+            return dataclasses.replace(outcome, **{running: Pass(*reply["failed"])})  # type: ignore[arg-type]
+        return Outcome.from_message(reply["outcome"])

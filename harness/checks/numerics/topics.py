@@ -1,0 +1,118 @@
+"""Everything that can differ between two outcomes of one case: values, faults, dtypes and defaults."""
+
+from dataclasses import dataclass
+
+from harness.checks.numerics import status as table
+from harness.checks.numerics.judge import Judgement
+from harness.checks.numerics.reference import Expected
+from harness.report.model import Kind, Status
+from harness.suite.op import Op
+from harness.worker.outcome import Outcome, Pass
+
+VARIES = "varies from run to run"
+Topic = tuple[Kind, str, str]
+"""A kind, an aspect, and which fault or property of it is meant (empty for the values)."""
+VALUES: Topic = ("numerics", "forward", "")
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    summary: str
+    old: Judgement | None
+    new: Judgement
+    demanding: bool = True
+    warning: str = ""
+
+
+def _result(sides: list[Judgement], same: bool, demanding: bool = True) -> Result:
+    old, new = sides[0] if len(sides) == 2 else None, sides[-1]
+    found = table.status(old, new, same)
+    warning = "markedly less accurate, though still in tolerance" if table.less_accurate(old, new) else ""
+    return Result(found, table.summary(found, old, new), old, new, demanding, warning)
+
+
+def refusal(outcomes: list[Outcome]) -> Result:
+    """For an invalid input any error is right."""
+
+    def judged(half: Pass) -> Judgement:
+        if half.state == "returned":
+            return Judgement("wrong", "accepts an invalid input", excess=float("inf"))
+        return (
+            Judgement("right", "refuses it")
+            if half.state in ("refused", "raised")
+            else Judgement(half.state, half.message)
+        )
+
+    # A release that refuses everything would pass, so this is no coverage of the op.
+    return _result([judged(outcome.forward) for outcome in outcomes], same=True, demanding=False)
+
+
+def compare(
+    op: Op,
+    aspect: str,
+    halves: list[Pass],
+    sides: list[Judgement],
+    expected: dict[str, Expected],
+    alike: bool,
+) -> dict[Topic, Result]:
+    returned = any(half.state == "returned" for half in halves)
+    demanding = returned and any(wanted.demanding for wanted in expected.values())
+    results: dict[Topic, Result] = {("numerics", aspect, ""): _result(sides, alike, demanding)}
+    # A release that never ran its kernels says nothing about whether they stay in bounds.
+    if any(half.state in ("gap", "skipped") for half in halves):
+        return results
+    for fault in dict.fromkeys(fault for half in halves for fault in half.faults):
+        if fault not in halves[-1].faults and halves[-1].state != "returned":
+            continue
+        touched = [
+            Judgement("wrong", ", ".join(filter(None, [fault, half.faults[fault]])), excess=float("inf"))
+            if fault in half.faults
+            else Judgement("right", "clean")
+            for half in halves
+        ]
+        results["numerics" if fault == VARIES else "memory", aspect, fault] = _result(touched, same=True)
+    if len(halves) == 2 and all(half.state == "returned" for half in halves):
+        results |= _interface(op, aspect, halves[0], halves[1], expected)
+    return results
+
+
+def _interface(
+    op: Op, aspect: str, old: Pass, new: Pass, expected: dict[str, Expected]
+) -> dict[Topic, Result]:
+    """What a caller can notice besides the values: the outputs' dtypes, and whose memory they are."""
+    results: dict[Topic, Result] = {}
+    for name, wanted in expected.items():
+        if name in old.tensors and name in new.tensors and old.tensors[name].dtype != new.tensors[name].dtype:
+            before, after = (str(half.tensors[name].dtype).removeprefix("torch.") for half in (old, new))
+            broke = wanted.dtype.is_floating_point and old.tensors[name].dtype == wanted.dtype
+            results["numerics", aspect, "dtype"] = Result(
+                "regressed" if broke else "changed",
+                f"`{name}` is {after} (before: {before})",
+                Judgement("right", before, name),
+                Judgement("wrong" if broke else "right", after, name),
+            )
+    if changed := sorted(path for path in {*old.aliases} ^ {*new.aliases} if path not in op.overwrites):
+        shares = changed[0] in new.aliases
+        results["memory", aspect, "aliasing"] = Result(
+            "regressed" if shares else "changed",
+            f"the result {'now' if shares else 'no longer'} shares memory with `{changed[0]}`",
+            Judgement("right"),
+            Judgement("wrong" if shares else "right"),
+        )
+    return results
+
+
+def changed_defaults(outcomes: list[Outcome], values: Result) -> dict[Topic, Result]:
+    """Each side was judged by its own defaults, so both can be right and still not do the same."""
+    old, new = outcomes[0].defaults, outcomes[-1].defaults
+    said = ", ".join(
+        f"`{name}` is {new[name]!r} (before: {old[name]!r})"
+        for name in new
+        if name in old and old[name] != new[name]
+    )
+    if not said:
+        return {}
+    topic: Topic = VALUES if values.status in ("same", "changed") else ("numerics", "forward", "defaults")
+    sides = Judgement("right"), Judgement("right")
+    return {topic: Result("changed", f"by default, {said}", *sides, warning="a default changed")}
