@@ -1,7 +1,7 @@
 """`[tool.harness]` in pyproject.toml."""
 
 import fnmatch
-import tomllib
+import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +10,10 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from harness.errors import UsageError, suggestion
-from harness.files import read_text
+from harness.files import read_toml
 from harness.report.metrics import METRICS
 from harness.suite.op import DTYPES, Workload
 
-MAX_BYTES = 2**20
 KINDS = ("numerics", "memory", "performance", "api")
 _JUDGED = [name for name, metric in METRICS.items() if metric.threshold is not None]
 
@@ -59,13 +58,7 @@ def find_config(start: Path) -> Path | None:
 
 
 def read_table(path: Path) -> Any:
-    try:
-        document = tomllib.loads(read_text(path, MAX_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    except RecursionError:
-        raise UsageError(f"{path} is nested far deeper than any configuration.") from None
-    tools = _lowered(_lowered(document).get("tool"))
+    tools = _lowered(_lowered(read_toml(path)).get("tool"))
     return tools.get("harness", {})
 
 
@@ -157,7 +150,11 @@ def _key(key: str) -> str:
 
 
 def _table(value: Any, where: str, keys: list[str], required: Iterable[str] = ()) -> dict[str, Any]:
-    table = {_known(_key(key), keys, where): item for key, item in _typed(value, dict, where).items()}
+    table: dict[str, Any] = {}
+    for key, item in _typed(value, dict, where).items():
+        if _known(_key(key), keys, where) in table:
+            raise UsageError(f"{where} has `{_key(key)}` in two spellings. Keep one.")
+        table[_key(key)] = item
     for key in required:
         if table.get(key, "") == "":
             raise UsageError(f"{where} needs `{key}`.")
@@ -177,7 +174,7 @@ def _typed(value: Any, kind: type, where: str) -> Any:
         wanted = {str: "text in quotes", dict: "a table", list: "a list in brackets", bool: "true or false"}[
             kind
         ]
-        raise UsageError(f"{where} must be {wanted}, not {value!r}.")
+        raise UsageError(f"{where} must be {wanted}, not {reprlib.repr(value)}.")
     return value
 
 

@@ -1,13 +1,26 @@
 """Failures that the command line reports in one message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# A password may hold an unescaped slash, and a URL that was taken for a path has lost one of its own.
+_USER = re.compile(r"(://|\bhttps?:/(?!/))(?:[^/\s:@]*:(?!\d+/)\S*|[^/\s]+)@")
+_QUERY = re.compile(r"(\bhttps?:/[^\s?]*)\?[^\s'\"]+")
+
+
+def without_credentials(text: str) -> str:
+    """Each URL without its user, its password and its query."""
+    return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
 
 
 class HarnessError(Exception):
     """The question could not be answered."""
 
     exit_status = 3
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))  # It ends up in a CI log or in a report.
 
 
 class UsageError(HarnessError):

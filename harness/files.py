@@ -1,51 +1,128 @@
 """Reads the files that people hand in, and writes ours so that an interruption loses nothing."""
 
-import codecs
+import contextlib
+import errno
 import json
 import os
+import re
+import tomllib
 import uuid
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.errors import UsageError
+from harness.errors import HarnessError, UsageError
 
 MAX_BYTES = 256 * 2**20
+MAX_TOML_BYTES = 2**20
+MAX_DEPTH = 100
+_DRAFT = ".harness-draft"
+# tomllib takes time and memory that grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(
+    r"""(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.)""" + f"{{{MAX_DEPTH}}}",
+    re.MULTILINE,
+)
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """UTF-8, or UTF-16 as PowerShell redirects it, with or without a byte order mark."""
     try:
-        if (size := path.stat().st_size) > limit:
-            raise UsageError(f"{path} is {size / 2**20:.0f} MB, and the limit is {limit / 2**20:.0f} MB.")
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            raw = file.read((size or limit) + 1) if size <= limit else b""  # A pipe has no size.
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if max(size, len(raw)) > limit:
+        raise UsageError(f"{path} is over the limit of {limit / 2**20:.0f} MB. Is it the right file?")
     try:
-        return raw.decode(
-            "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        # JSON's rule suits any text that starts with ASCII. PowerShell can add a second mark.
+        return raw.decode(json.detect_encoding(raw)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+        raise UsageError(
+            f"{path} is not UTF-8 text (byte {error.start}), or was cut short. Save it as UTF-8."
+        ) from None
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
+        return _shallow(json.loads(read_text(path)), path)
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON, or was cut short ({error}). Produce it again.") from None
     except RecursionError:
-        raise UsageError(f"{path} is nested far deeper than any report.") from None
+        raise _too_deep(path) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if _LONG_KEY.search(text := read_text(path, MAX_TOML_BYTES)):
+        raise _too_deep(path)
+    try:
+        return _shallow(tomllib.loads(text), path)
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+
+
+def _shallow(document: Any, path: Path) -> Any:
+    """What a parser can still nest, the code that walks it afterwards cannot."""
+    level = [[document]]
+    for _ in range(MAX_DEPTH + 1):
+        inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := [item for item in inside if type(item) in (dict, list)]):
+            return document
+    raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> UsageError:
+    return UsageError(f"{path} is nested past the limit of {MAX_DEPTH} levels. Is it the right file?")
 
 
 def write_text(path: Path, text: str) -> None:
     """The file is the old one or the new one, never a part of either."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    write_all(path.parent, {path: text})
+
+
+def write_all(folder: Path, texts: Mapping[Path, str]) -> None:
+    """No file is replaced before all are drafted in `folder`. Then they are replaced in this order."""
+    drafts = {path: folder / f".{uuid.uuid4().hex}{_DRAFT}" for path in texts}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(text, encoding="utf-8", errors="replace")
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        for path, draft in drafts.items():
+            with _writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with draft.open("w", encoding="utf-8", errors="replace") as file:
+                    file.write(texts[path])
+                    file.flush()
+                    os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            with _writing(path):
+                os.replace(draft, path)
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Other runs wait their turn, and the drafts of one that was killed are cleared away."""
+    with _writing(folder), contextlib.ExitStack() as stack:
+        folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(ImportError, OSError):  # Windows and NFS cannot lock a folder.
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            for stale in folder.glob(f".*{_DRAFT}"):
+                stale.unlink()
+        yield
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place with --out.") from None
+        problem = f"Cannot write {path}: {error.strerror}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise HarnessError(f"{problem} Free some room, or choose another place with --out.") from None
+        raise UsageError(f"{problem} Choose another place with --out.") from None

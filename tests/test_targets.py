@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import BrokenRelease, HarnessError, UsageError
+from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
 from harness.suite.loading import Package
 from harness.targets import cache
-from harness.targets.index import Index, without_credentials
+from harness.targets.index import Index
 from harness.targets.install import Installer
 from harness.targets.spec import Spec, parse_target
 from harness.worker.process import Pool

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from harness.errors import without_credentials
 from harness.report.model import FileChange, Source
 from harness.targets.dependencies import applicable
 from harness.targets.release import Release
@@ -16,6 +17,8 @@ from harness.targets.release import Release
 MODULE_LEVEL = "<module>"
 MAX_PARSED_BYTES = 4 * 2**20
 """A larger file is generated code or data, and is reported as changed without its functions."""
+MAX_SYNTAX_DEPTH = 200
+"""Likewise for a deeper one, which the standard library parses and then cannot print."""
 _PACKAGING = re.compile(r"\.(dist|egg)-info/|^bin/|(^|/)(LICENSE|README|NOTICE|CHANGELOG)[^/]*$|\.(md|rst)$")
 _VERSION_NAME = re.compile(r"_*(version(_tuple|_info)?|commit_id|git_version)_*", re.IGNORECASE)
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -47,9 +50,17 @@ def parse(path: Path) -> ast.Module | None:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError, RecursionError):
+            tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # The last is the parser's "too complex".
         return None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_SYNTAX_DEPTH):
+        for node in level:
+            if isinstance(node, ast.Constant) and type(node.value) is int and node.value.bit_length() > 2000:
+                node.value = hex(node.value)  # Python refuses to print it in decimal.
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return tree
+    return None
 
 
 def _change(name: str, old: Path | None, new: Path | None) -> FileChange:
@@ -132,4 +143,4 @@ def _requirements(old: Release, new: Release) -> list[str]:
             changes.append(
                 f"now needs {after[name]}" + (f" (before: {before[name]})" if name in before else "")
             )
-    return changes
+    return [without_credentials(change) for change in changes]

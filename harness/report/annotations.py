@@ -1,6 +1,6 @@
 """GitHub workflow commands that mark the lines which caused each regression."""
 
-from pathlib import Path
+import os
 
 from harness.report import digest, words
 from harness.report.model import Report
@@ -13,7 +13,7 @@ def _escaped(text: str, in_property: bool = False) -> str:
 
 def _in_checkout(file: str) -> str:
     """A report names files as they are installed; a checkout may keep them in a folder such as src."""
-    return next((f"{top}/{file}" for top in ("src", "python", "lib") if Path(top, file).is_file()), file)
+    return next(filter(os.path.isfile, (f"{top}/{file}" for top in ("src", "python", "lib"))), file)
 
 
 def render(report: Report, everything: bool = False) -> str:

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import inspect
+import math
+import reprlib
 import types
 import typing
 from typing import Any, Literal
@@ -20,9 +22,20 @@ def _required(kind: Any) -> list[str]:
     return [f.name for f in dataclasses.fields(kind) if f.default is missing and f.default_factory is missing]
 
 
+def _is_portable(value: Any) -> bool:
+    """Python's parser lets in NaN, infinity and whole numbers too large to compute with."""
+    return math.isfinite(value) if type(value) is float else type(value) is not int or abs(value) < 2**1000
+
+
 def read(kind: Any, value: Any, where: str) -> Any:
     """`value` as a `kind`. Unknown fields are passed over, so that adding one is no new format."""
-    if kind is Any or type(value) is kind or (kind is float and type(value) is int):
+    if not _is_portable(value):
+        raise Mismatch(f"{where} cannot be {reprlib.repr(value)}")
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    if kind is Any:
+        for item in value.values() if type(value) is dict else value if type(value) is list else ():
+            read(Any, item, where)
         return value
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
@@ -40,7 +53,7 @@ def read(kind: Any, value: Any, where: str) -> Any:
         return kind(
             **{name: read(fields[name], value[name], f"{where}.{name}") for name in fields if name in value}
         )  # type: ignore[operator]
-    raise Mismatch(f"{where} cannot be {repr(value)[:40]}")
+    raise Mismatch(f"{where} cannot be {reprlib.repr(value)}")
 
 
 def schema(kind: Any) -> dict[str, Any]:

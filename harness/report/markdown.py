@@ -13,13 +13,14 @@ _MARKS = {"bad": "🔴", "warning": "🟡", "good": "🟢", "plain": "⚪"}
 def _text(text: str) -> str:
     """No markup, link or mention survives: the joiner is invisible and ends what GitHub would link."""
     escaped = re.sub(r"([\\`*_\[\]<>&|~$!])", r"\\\1", " ".join(words.printable(text).split()))
-    escaped = re.sub(r"(@|#(?=\d)|:(?=//)|www(?=\.))", "\\1\u2060", escaped)
+    escaped = re.sub(r"(?i)(@|#(?=\d)|GH(?=-\d)|:(?=//)|www(?=\.))", "\\1\u2060", escaped)
     return re.sub(r"^([#+=-]|\d+(?=[.)]))", "\u2060\\1", escaped)
 
 
 def _fenced(diff: str) -> list[str]:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", diff)), default=0))
-    return [f"  {line}" for line in (f"{fence}diff", *words.printable(diff).split("\n"), fence)]
+    lines = [line[:300] + "..." * (len(line) > 300) for line in words.printable(diff).split("\n")]
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", "\n".join(lines))), default=0))
+    return [f"  {line}" for line in (f"{fence}diff", *lines, fence)]
 
 
 def render(report: Report, everything: bool = False) -> str:

@@ -7,19 +7,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.errors import UsageError
-from harness.files import read_json, write_text
+from harness.errors import UsageError, without_credentials
+from harness.files import read_json, sole_writer, write_all
 from harness.report import codec
 from harness.report.model import SCHEMA, Report
 
 REPORTS = Path("reports")
 FILE = "report.json"
 REPRODUCERS = "reproduce"
+_BESIDE = (
+    f"{REPRODUCERS}/numerics_*.py",
+    f"{REPRODUCERS}/memory_*.py",
+    "benchmark-old.json",
+    "benchmark-new.json",
+)
 
 
 def default_folder(package: str, labels: list[str]) -> Path:
     package, *labels = (
-        re.sub(r"[^\w.+=-]+", "-", name).strip(".-") or "target" for name in (package, *labels)
+        re.sub(r"[^\w.+=-]+", "-", without_credentials(name)).strip(".-")[-100:] or "target"
+        for name in (package, *labels)
     )
     return REPORTS / package / "__".join(labels)
 
@@ -38,18 +45,11 @@ def to_json(report: Report) -> str:
 
 def save(report: Report, folder: Path, beside: Mapping[str, str] | None = None) -> Path:
     """`beside` holds the files that go with it. Those of an earlier report in the folder are removed."""
-    for name, text in (beside or {}).items():
-        write_text(folder / name, text)
-    write_text(folder / FILE, to_json(report))
-    for pattern in (
-        f"{REPRODUCERS}/numerics_*.py",
-        f"{REPRODUCERS}/memory_*.py",
-        "benchmark-old.json",
-        "benchmark-new.json",
-    ):
-        for path in folder.glob(pattern):
-            if path.relative_to(folder).as_posix() not in (beside or {}):
-                path.unlink(missing_ok=True)
+    texts = {folder / name: text for name, text in {**(beside or {}), FILE: to_json(report)}.items()}
+    with sole_writer(folder):
+        write_all(folder, texts)
+        for path in [path for pattern in _BESIDE for path in folder.glob(pattern) if path not in texts]:
+            path.unlink(missing_ok=True)
     return folder / FILE
 
 
@@ -66,7 +66,7 @@ def locate(path: Path | None) -> Path:
 
 def load(path: Path) -> Report:
     data = read_json(path)
-    if not isinstance(data, dict) or type(data.get("schema")) is not int:
+    if not isinstance(data, dict) or type(data.get("schema")) is not int or data["schema"] < 1:
         raise UsageError(
             f"{path} is not a kernel-harness report. Give the report.json that a comparison wrote."
         )

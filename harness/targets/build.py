@@ -4,18 +4,18 @@ import os
 import re
 import shutil
 import sys
-import tarfile
 import tempfile
-import tomllib
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.errors import BrokenRelease, HarnessError
+from harness.errors import BrokenRelease, HarnessError, UsageError
+from harness.files import read_toml
 from harness.suite.loading import Package
+from harness.targets import archives
 from harness.targets.dependencies import overlay
-from harness.targets.index import Index, PipFailed, last_words
+from harness.targets.index import UNCONSTRAINED, Index
+from harness.targets.pip import PipFailed, last_words, other_python
 
 # From this version setuptools builds wheels without the `wheel` package.
 _SETUPTOOLS = "setuptools>=70.1"
@@ -31,28 +31,23 @@ def is_project(folder: Path) -> bool:
 
 
 def pyproject(folder: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads((folder / "pyproject.toml").read_text("utf-8-sig"))
-    except FileNotFoundError:
+    if not (path := folder / "pyproject.toml").is_file():
         return {}
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise BrokenRelease(f"The pyproject.toml of {folder.name} cannot be read: {error}") from None
-
-
-def unpack(archive: Path, folder: Path) -> None:
-    """Neither extractor writes outside `folder`, whatever names the archive holds."""
     try:
-        if zipfile.is_zipfile(archive):
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(folder)
-        else:
-            with tarfile.open(archive) as tarred:
-                tarred.extractall(folder, filter="data")
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
-        raise HarnessError(
-            f"{archive.name} cannot be unpacked ({reason}). Download or build it again."
-        ) from None
+        document = read_toml(path)
+    except UsageError as error:
+        raise BrokenRelease(str(error).replace(str(path), "The release's pyproject.toml")) from None
+    match {"project": {}, "build-system": {}} | document:
+        case {"project": dict(project), "build-system": dict(system)}:
+            requires = system.get("requires", [])
+            if isinstance(requires, list) and all(
+                isinstance(t, str) for t in [*requires, project.get("name", "")]
+            ):
+                return document
+    raise BrokenRelease(
+        "The release's pyproject.toml needs text for project.name, and a list of text for "
+        "build-system.requires."
+    )
 
 
 def tool_environment(requires: Sequence[str], index: Index) -> dict[str, str]:
@@ -68,21 +63,30 @@ def tool_environment(requires: Sequence[str], index: Index) -> dict[str, str]:
 
 def install_archive(archive: Path, site: Path, index: Index, package: Package) -> None:
     if archive.suffix.lower() == ".whl":
+        archives.check_wheel(archive)
         try:
-            index.pip("install", "--no-deps", "--no-compile", "--target", site, archive)
+            index.install(site, archive)
         except PipFailed as failure:
-            raise HarnessError(f"{archive.name} does not install here:\n{last_words(str(failure))}") from None
+            reason = other_python(str(failure)) or f"does not install here:\n{last_words(str(failure))}"
+            raise HarnessError(f"{archive.name} {reason}") from None
         return
     with tempfile.TemporaryDirectory() as scratch:
-        unpack(archive, Path(scratch))
-        inside = list(Path(scratch).iterdir())
-        install_tree(inside[0] if len(inside) == 1 else Path(scratch), archive.name, site, index, package)
+        archives.unpack(archive, tree := Path(scratch))
+        if len(inside := list(tree.iterdir())) == 1 and inside[0].is_dir():
+            tree = tree if (inside[0] / "__init__.py").is_file() and not is_project(inside[0]) else inside[0]
+        install_tree(tree, archive.name, site, index, package)
+
+
+def _dangling(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if not os.path.exists(os.path.join(folder, name))]
 
 
 def install_tree(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
     """`tree` is a scratch copy: a build may write to it."""
     if not is_project(tree):
-        shutil.copytree(tree / "src" if (tree / "src").is_dir() else tree, site, dirs_exist_ok=True)
+        mode, source = site.stat().st_mode, tree / "src" if (tree / "src").is_dir() else tree
+        shutil.copytree(source, site, ignore=_dangling, dirs_exist_ok=True)
+        site.chmod(mode)  # A scratch folder's own would shut out the cache's other users.
         return
     declared = pyproject(tree).get("build-system", {}).get("requires", ["setuptools"])
     environment = tool_environment([*declared, *package.build_requires], index)
@@ -99,8 +103,9 @@ def install_tree(tree: Path, title: str, site: Path, index: Index, package: Pack
                 "--wheel-dir",
                 wheels,
                 tree,
-                environment=environment,
+                environment=environment | UNCONSTRAINED,
             )
         except PipFailed as failure:
-            raise BrokenRelease(f"{title} does not build:\n{last_words(str(failure))}") from None
+            reason = other_python(str(failure)) or f"does not build:\n{last_words(str(failure))}"
+            raise BrokenRelease(f"{title} {reason}") from None
         install_archive(next(Path(wheels).glob("*.whl")), site, index, package)

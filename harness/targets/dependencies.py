@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -12,8 +13,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from harness.errors import HarnessError, UsageError
-from harness.targets import cache
-from harness.targets.index import Index, PipFailed, last_words
+from harness.targets import cache, lease
+from harness.targets.index import Index
+from harness.targets.pip import PipFailed, last_words
 
 SHARED = ("torch", "triton")
 """Gigabytes each and tied to the machine, so releases use the installed ones unless the user pins others."""
@@ -29,7 +31,7 @@ def applicable(requires: Iterable[str]) -> list[Requirement]:
     """The requirements that hold on this machine, with no extras asked for."""
     found = []
     for text in requires:
-        with suppress(InvalidRequirement):
+        with suppress(ValueError):  # Not a requirement, or a marker that cannot be evaluated.
             requirement = Requirement(text)
             if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
                 requirement.marker = None
@@ -38,8 +40,15 @@ def applicable(requires: Iterable[str]) -> list[Requirement]:
 
 
 def is_met(requirement: Requirement) -> bool:
-    version = installed_version(requirement.name)
+    version = None if requirement.url else installed_version(requirement.name)
     return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+
+def overruled(requires: Iterable[str], pins: Sequence[str]) -> list[Requirement]:
+    """What a release asks of torch and Triton that the installed ones, which it gets, do not meet."""
+    shared = {name for name in SHARED if installed_version(name)}
+    shared -= {canonicalize_name(_pin(pin).name) for pin in pins}
+    return [r for r in applicable(requires) if canonicalize_name(r.name) in shared and not is_met(r)]
 
 
 def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> tuple[Path, ...]:
@@ -50,6 +59,7 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
     if all(is_met(need) and not need.extras for need in needs):
         return ()
     wanted = sorted(map(str, needs))
+    direct = {canonicalize_name(need.name): str(need) for need in needs if need.url}
     kept = [
         f"{name}=={version}" for name in SHARED if name not in pinned and (version := installed_version(name))
     ]
@@ -64,9 +74,12 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
                     "install", "--dry-run", "--quiet", "--report", plan, "--constraint", constraints, *wanted
                 )
                 missing = [item["metadata"] for item in json.loads(plan.read_text("utf-8"))["install"]]
-                if exact := [f"{item['name']}=={item['version']}" for item in missing]:
-                    index.pip("install", "--no-deps", "--no-compile", "--target", draft, *exact)
+                exact = {canonicalize_name(m["name"]): f"{m['name']}=={m['version']}" for m in missing}
+                if exact:
+                    index.install(draft, *(direct.get(name, pin) for name, pin in exact.items()))
             except PipFailed as failure:
+                if absent := re.search(r"No matching distribution found for ([\w.-]+)", str(failure)):
+                    index.listing(absent[1]).require_whole()
                 raise HarnessError(
                     f"Could not install {', '.join(wanted)}:\n{last_words(str(failure))}\n"
                     "Without a network, pass --find-links with a folder that holds their wheels."
@@ -74,7 +87,8 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
 
     present = [installed_version(need.name) for need in needs]
     name = "+".join(need.name for need in needs if not is_met(need)) or "extras"
-    return (cache.entry(cache.location("dependencies", name, wanted, kept, present, sys.prefix), fill),)
+    place = cache.location("dependencies", name, wanted, kept, present, sys.prefix)
+    return (cache.entry(lease.take(place), fill),)
 
 
 def _pin(text: str) -> Requirement:

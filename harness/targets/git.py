@@ -6,7 +6,9 @@ import tempfile
 from pathlib import Path
 
 from harness.errors import HarnessError, UsageError
-from harness.targets.index import without_credentials
+
+# A transfer that has stalled for two minutes ends, unless the user has set another limit.
+_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 
 
 class GitFailed(HarnessError):
@@ -21,13 +23,13 @@ def git(folder: Path, *arguments: str, **environment: str) -> str:
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
-            env={**os.environ, "GIT_TERMINAL_PROMPT": "0", **environment},
+            env={**_PATIENCE, **os.environ, "GIT_TERMINAL_PROMPT": "0", **environment},
             check=False,
         )
     except FileNotFoundError:
         raise GitFailed("git is not installed. Install it, or name the targets as folders.") from None
     if done.returncode:
-        raise GitFailed(without_credentials(done.stderr.strip()))
+        raise GitFailed(done.stderr.strip())
     return done.stdout.rstrip("\n")
 
 
@@ -107,7 +109,9 @@ def fetch(url: str, ref: str, folder: Path) -> str:
             )
             return commit_of(folder, ref)
     except GitFailed as failure:
-        raise HarnessError(f"Could not fetch {ref} from {without_credentials(url)}: {failure}") from None
+        raise HarnessError(
+            f"Could not fetch {ref} from {url} ({failure}). Check the URL, the ref and the network."
+        ) from None
 
 
 def working_files(folder: Path) -> list[Path] | None:

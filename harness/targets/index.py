@@ -3,27 +3,40 @@
 import bisect
 import os
 import re
-import subprocess
-import sys
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from harness.errors import HarnessError, UsageError
+from harness.targets import pip
 
-_UNREACHABLE = re.compile(r"Retrying \(Retry|ConnectionError|ProxyError|SSLError|Could not fetch URL")
+UNCONSTRAINED = {"PIP_CONSTRAINT": os.devnull}
+"""For a release itself: the user's constraints may well pin the package to one version."""
+_RETRY = "Try again. Without a network, pass --offline and --find-links with a folder of wheels."
 
 
-class PipFailed(HarnessError):
-    pass
+@dataclass(frozen=True)
+class Listing:
+    """A package's releases, oldest first."""
 
+    versions: list[Version]
+    yanked: list[Version]
+    foreign: list[Version]
+    """Those with a wheel for another Python or platform."""
+    trouble: str
+    """Why some may be missing, and what to do about it."""
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]+@", "", text)
+    def require_whole(self) -> None:
+        if self.trouble:
+            raise HarnessError(self.trouble)
 
 
 @dataclass(frozen=True)
@@ -39,48 +52,37 @@ class Index:
                 )
 
     def pip(self, *arguments: str | Path, environment: Mapping[str, str] | None = None) -> str:
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "pip",
-            *map(str, arguments),
-            "--disable-pip-version-check",
-            "--no-input",
-        ]
-        command += [f"--find-links={folder.resolve().as_uri()}" for folder in self.find_links]
-        command += ["--no-index"] if self.offline else ["--retries=2"]
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", **(environment or {})},
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
-        if done.returncode:
-            raise PipFailed(without_credentials(done.stdout))
-        return done.stdout
+        links = [f"--find-links={folder.resolve().as_uri()}" for folder in self.find_links]
+        reach = "--no-index" if self.offline else "--retries=2"
+        return pip.run([*map(str, arguments), *links, reach], environment or {})
 
-    def versions(self, package: str) -> list[Version]:
-        """Every release that is not yanked, oldest first."""
+    def install(self, site: Path, *wanted: str | Path) -> None:
+        """pip never writes to `site`: it outlives a killed run, and the next run reuses that folder."""
+        with tempfile.TemporaryDirectory() as scratch:
+            flags = ["--no-deps", "--no-compile", "--target", scratch]
+            self.pip("install", *flags, *wanted, environment=UNCONSTRAINED)
+            for path in list(Path(scratch).iterdir()):
+                shutil.move(path, site / path.name)
+
+    def listing(self, package: str) -> Listing:
         try:
-            listing = self.pip("index", "versions", package, "--pre", "--ignore-requires-python")
-        except PipFailed as failure:
-            if _UNREACHABLE.search(str(failure)):
-                raise HarnessError(
-                    f"The package index could not be reached for {package}. Without a network, "
-                    "pass --offline and --find-links with a folder of wheels."
-                ) from None
-            return []
+            # Only at this verbosity does pip tell an index that failed from one that lacks the package.
+            said = self.pip("index", "versions", "-vv", package, "--pre", "--ignore-requires-python")
+        except pip.PipFailed as failure:
+            said = str(failure)
         found = []
-        for listed in re.findall(r"^Available versions: (.*)$", listing, re.MULTILINE):
+        for listed in re.findall(r"^Available versions: (.*)$", said, re.MULTILINE):
             for text in listed.split(","):
                 with suppress(InvalidVersion):
                     found.append(Version(text))
-        return sorted(found)
+        yanked, foreign = (_skipped(package, why, said) for why in ("yanked", "none of the wheel's tags"))
+        return Listing(sorted(found), yanked, foreign, _trouble(package, said, bool(found)))
+
+    def versions(self, package: str) -> list[Version]:
+        """Every release that is not yanked, oldest first."""
+        listing = self.listing(package)
+        listing.require_whole()
+        return listing.versions
 
     def not_found(self, package: str, wanted: str, known: Sequence[Version]) -> HarnessError:
         where = (
@@ -93,21 +95,42 @@ class Index:
                 f"There is no release of {package} {where}. Check the name, or pass --find-links with "
                 "its wheels."
             )
-        asked = next(iter(SpecifierSet(wanted)), None)
-        at = bisect.bisect(known, Version(asked.version.removesuffix(".*"))) if asked else len(known)
+        at = len(known)
+        for asked in list(SpecifierSet(wanted))[:1]:
+            with suppress(InvalidVersion):  # Anything may follow ===.
+                at = bisect.bisect(known, Version(asked.version.removesuffix(".*")))
         nearest = ", ".join(map(str, known[max(0, at - 2) : at + 2]))
         return HarnessError(
             f"{package} has no release {wanted.removeprefix('==')} {where}. Nearest: {nearest}."
         )
 
 
-def last_words(output: str) -> str:
-    """The lines of pip's or a compiler's output that say what went wrong."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    telling = [
-        line
-        for line in lines
-        if re.search(r"error|requires|conflict", line, re.IGNORECASE)
-        and not re.search(r"subprocess|not a problem with pip|^raise |^File |^WARNING", line)
-    ]
-    return "\n".join(f"  {line[:300]}" for line in list(dict.fromkeys(telling))[:8] or lines[-8:])
+def _skipped(package: str, why: str, said: str) -> list[Version]:
+    found = set()
+    for file in re.findall(rf"Skipping link: {why}.*/([^/\s#?]+\.(?:whl|tar\.gz|zip))", said):
+        with suppress(ValueError):
+            parse = parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename
+            name, version = parse(unquote(file))[:2]
+            if name == canonicalize_name(package):
+                found.add(version)
+    return sorted(found)
+
+
+def _trouble(package: str, said: str, found: bool) -> str:
+    for url, reason in re.findall(r"^Could not fetch URL (\S+): (.*)", said, re.MULTILINE):
+        answered = re.search(r"^(\d{3}) \w+ Error|too many (\d{3}) error", reason)
+        status, index = answered and (answered[1] or answered[2]), f"The index at {pip.hosts_only(url)}"
+        # An extra index need not have the package, and PyTorch's says so with a 403.
+        if status == "404" or (status == "403" and found) or url.startswith("file:"):
+            continue
+        if status in ("401", "403"):
+            return (
+                f"{index} refused access to {package} (HTTP {status}). Check the name, and the credentials "
+                "in PIP_INDEX_URL, pip.conf or .netrc."
+            )
+        if "CERTIFICATE_VERIFY_FAILED" in reason:
+            return f"{index} has a certificate that pip does not trust. Set PIP_CERT to its authority's."
+        return f"{index} {f'failed with HTTP {status}' if status else 'could not be reached'}. {_RETRY}"
+    if found or "No matching distribution found" in said:
+        return ""
+    return f"pip could not list the releases of {package}:\n{pip.last_words(said)}\n{_RETRY}"

@@ -3,25 +3,28 @@
 import dataclasses
 import importlib.metadata
 import importlib.util
+import json
 import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 import harness
-from harness.errors import BrokenRelease, HarnessError, UsageError
+from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
 from harness.suite.loading import HARNESS, Package
-from harness.targets import build, cache, git, trees
-from harness.targets.dependencies import installed_version, overlay
-from harness.targets.index import Index, PipFailed, last_words
-from harness.targets.release import Release
+from harness.targets import build, cache, git, lease, trees
+from harness.targets.dependencies import installed_version, overlay, overruled
+from harness.targets.download import download
+from harness.targets.index import Index
+from harness.targets.release import ORIGIN, Release
 from harness.targets.spec import Spec
 
 
@@ -52,12 +55,18 @@ class Installer:
     def install(self, spec: Spec, pins: Sequence[str] = ()) -> Release:
         release: Release = getattr(self, f"_from_{spec.kind}")(spec)
         needs = () if release.in_place else release.requires
-        label = " with ".join([release.label, ", ".join(pins)]) if pins else release.label
+        label = f"{release.label} with {without_credentials(', '.join(pins))}" if pins else release.label
+        unmet = [
+            f"{release.title} asks for {need}, and gets the installed {installed_version(need.name)}. "
+            f"To give it its own, pass '{need}' to --old-with or --new-with."
+            for need in overruled(needs, pins)
+        ]
         return dataclasses.replace(
             release,
             label=label,
             dependencies=overlay(needs, self.index, pins),
             focus=tuple(self.package.focus),
+            notices=(*release.notices, *map(without_credentials, unmet)),
         )
 
     def _from_impl(self, _: Spec) -> Release:
@@ -78,52 +87,49 @@ class Installer:
         return _described(Release(name, "installed", "", root, module, in_place=True), metadata)
 
     def _from_index(self, spec: Spec) -> Release:
-        name = self.package.name
+        if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name := self.package.name, re.ASCII):
+            raise UsageError(f"{name!r} cannot be a package on an index. Give its name with --package.")
         exact = re.fullmatch(r"==([^=,*]+)", spec.wanted)
         version = Version(exact[1]) if exact else self._newest(spec.wanted)
 
         def fill(site: Path) -> None:
             with tempfile.TemporaryDirectory() as scratch:
-                archive = self._download(version, Path(scratch))
-                build.install_archive(archive, site, self.index, self.package)
+                got = download(self.package, version, self.index, Path(scratch))
+                origin = {"version": str(version), "file": got.archive.name, "yanked": got.yanked}
+                origin["fingerprint"] = trees.fingerprint(got.archive.parent, [got.archive])
+                build.install_archive(got.archive, site, self.index, self.package)
+            (site / ORIGIN).write_text(json.dumps(origin))
 
-        # 1.10 and 1.10.0 are one release.
-        plain = re.sub(r"(\.0)+(?=$|[a-z+]|\.[a-z])", "", str(version))
-        return self._cached(f"{canonicalize_name(name)}-{plain}-index", "", None, fill)
+        release = self._cached(*self._key(version), None, fill)
+        origin = json.loads((release.root / ORIGIN).read_text())
+        # An index never changes a file, but a folder of wheels is often built again under the same names.
+        for file in (folder / origin["file"] for folder in self.index.find_links):
+            if file.is_file() and trees.fingerprint(file.parent, [file]) != origin["fingerprint"]:
+                return self._from_archive(Spec("archive", place=str(file.resolve())))
+        notices = [f"{release.title} was yanked from the index: {origin['yanked']}"] * bool(origin["yanked"])
+        return dataclasses.replace(release, notices=tuple(notices))
 
-    def _known(self) -> list[Version]:
-        known = set(self.index.versions(self.package.name))
-        if self.index.offline:
-            pattern = re.escape(canonicalize_name(self.package.name)) + r"-(\d[^-]*)-index-\w+"
-            known |= {Version(m[1]) for path in cache.entries() if (m := re.fullmatch(pattern, path.name))}
-        return sorted(known)
+    def _key(self, version: Version) -> tuple[str, str]:
+        """The name and the identity of a cache entry. 1.10 and 1.10.0 are one release."""
+        key = f"{canonicalize_name(self.package.name)}-{canonicalize_version(version)}-index"
+        return key, key
+
+    def _cached_versions(self) -> Iterator[Version]:
+        for entry in cache.entries():
+            with suppress(OSError, ValueError):  # Not from an index, or a draft.
+                origin = json.loads((entry / ORIGIN).read_text())
+                if (
+                    entry == _place(*self._key(version := Version(origin["version"])))
+                    and not origin["yanked"]
+                ):
+                    yield version
 
     def _newest(self, wanted: str) -> Version:
-        known = self._known()
+        cached = self._cached_versions() if self.index.offline else ()
+        known = sorted({*self.index.versions(self.package.name), *cached})
         if not (matching := list(SpecifierSet(wanted).filter(known))):
             raise self.index.not_found(self.package.name, wanted, known)
         return max(matching)
-
-    def _download(self, version: Version, folder: Path) -> Path:
-        name = self.package.name
-        fetch = ["download", "--no-deps", "--dest", str(folder), f"{name}=={version}"]
-        try:
-            self.index.pip(*fetch, "--only-binary=:all:")
-        except PipFailed:
-            if version not in (known := self._known()):
-                raise self.index.not_found(name, f"=={version}", known) from None
-            # pip asks an sdist for its metadata, which must not pull in a torch of its own.
-            environment = build.tool_environment(["setuptools", *self.package.build_requires], self.index)
-            try:
-                self.index.pip(*fetch, "--no-build-isolation", environment=environment)
-            except PipFailed:
-                try:
-                    self.index.pip(*fetch)
-                except PipFailed as failure:
-                    raise HarnessError(
-                        f"{name} {version} could not be fetched:\n{last_words(str(failure))}"
-                    ) from None
-        return next(folder.iterdir())
 
     def _from_archive(self, spec: Spec) -> Release:
         archive = Path(spec.place)
@@ -145,6 +151,10 @@ class Installer:
         )
 
     def _from_git(self, spec: Spec) -> Release:
+        if self.index.offline and re.match(r"(?!file:)[^/]*:", spec.place):
+            raise UsageError(
+                f"--offline rules out fetching {spec.place} with git. Name a clone's folder instead."
+            )
         label = f"git:{spec.wanted[:10] if re.fullmatch('[0-9a-f]{40}', spec.wanted) else spec.wanted}"
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) if spec.place else Path.cwd()
@@ -166,9 +176,7 @@ class Installer:
         return self._cached(canonicalize_name(self.package.name), identity, label, fill)
 
     def _cached(self, name: str, identity: str, label: str | None, fill: Callable[[Path], None]) -> Release:
-        # Compiled code is tied to the Python and the torch that it was built with.
-        machine = (sys.implementation.cache_tag, sysconfig.get_platform(), installed_version("torch"))
-        root = cache.entry(cache.location("releases", name, identity, machine), fill)
+        root = cache.entry(lease.take(_place(name, identity)), fill)
         module = self.package.module or trees.module_of(root, self.package.name)
         if module is None:
             raise UsageError(
@@ -176,9 +184,16 @@ class Installer:
                 f"{', '.join(trees.importable_names(root)) or 'no Python code'}. Name it with --package."
             )
         found = list(importlib.metadata.distributions(path=[str(root)]))
-        own = [each for each in found if canonicalize_name(each.name) == canonicalize_name(self.package.name)]
+        wanted = canonicalize_name(self.package.name)
+        own = [each for each in found if canonicalize_name(each.name or "") == wanted]
         release = _described(Release(self.package.name, "", "", root, module), next(iter(own or found), None))
         return dataclasses.replace(release, label=label or release.version or name)
+
+
+def _place(name: str, identity: str) -> Path:
+    # Compiled code is tied to the Python and the torch that it was built with.
+    machine = (sys.implementation.cache_tag, sysconfig.get_platform(), installed_version("torch"))
+    return cache.location("releases", name, identity, machine)
 
 
 def _described(release: Release, metadata: importlib.metadata.Distribution | None) -> Release:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+ORIGIN = ".origin.json"
+"""In the root of a release from an index: which file it was installed from."""
+
 
 @dataclass(frozen=True)
 class Release:
@@ -19,6 +22,8 @@ class Release:
     requires: tuple[str, ...] = ()
     requires_python: str = ""
     focus: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    """What a report's reader must know of it, such as that it was yanked."""
 
     def matters(self, file: str) -> bool:
         """Whether a file is in, or is a package above, one of the modules that the suite named."""
@@ -42,5 +47,5 @@ class Release:
         return {
             path.relative_to(self.root).as_posix(): path
             for path in sorted(found)
-            if path.is_file() and "__pycache__" not in path.parts
+            if path.is_file() and "__pycache__" not in path.parts and path.name != ORIGIN
         }

@@ -1,12 +1,14 @@
 """What the user typed for a target."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from harness.errors import UsageError
 
@@ -30,6 +32,8 @@ class Spec:
 
 def parse_target(text: str) -> Spec:
     text = text.strip()
+    if re.search(r"[\x00-\x1f]", text):
+        raise UsageError(f"A target cannot hold a line break or another control character. {_FORMS}")
     if (word := text.lower()) in ("impl", "installed", "latest"):
         return {"impl": Spec("impl", "impl"), "installed": Spec("installed"), "latest": Spec("index")}[word]
     if text.startswith("git:") and not text.startswith("git://"):
@@ -38,22 +42,26 @@ def parse_target(text: str) -> Spec:
         # The ref follows the first @ of the path; one before that belongs to the user name.
         parts = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*|[^@]*@[^@:/]*:[^@]*|[^@]*)(?:@(.*))?", text)
         assert parts
+        if not parts[1]:
+            raise UsageError("git+ needs a repository, as in git+URL@v1.2. For this one, write git:REF.")
         return _git(parts[1], "HEAD" if parts[2] is None else parts[2])
     try:
         return Spec("index", wanted=f"=={Version(text)}")
-    except InvalidVersion:
+    except ValueError:
         pass
-    path = Path(text).expanduser()
-    if text and path.is_dir():
+    if re.match(r"\w+://", text):
+        raise UsageError(f"{text} is a URL. Download the file, or write a repository as git+URL@REF.")
+    path = Path(os.path.expanduser(text))
+    if text and os.path.isdir(path):  # Unlike Path's, these tests do not raise on a name that is too long.
         return Spec("folder", place=str(path.resolve()))
     if word.endswith(_ARCHIVES):
-        if not path.is_file():
-            raise UsageError(f"There is no file {text}.")
+        if not os.path.isfile(path):
+            raise UsageError(f"There is no file {text}. {_FORMS}")
         name = re.match(r"(.+?)-\d", path.name)
         return Spec("archive", name[1] if name else None, place=str(path.resolve()))
     try:
         requirement = Requirement(text)
-    except InvalidRequirement:
+    except ValueError:
         problem = f"There is no folder {text}." if "/" in text else f"{text!r} is not a target."
         raise UsageError(f"{problem} {_FORMS}") from None
     # A bare word is more often a typo or a branch than a package, and installing it would run its code.
@@ -65,4 +73,10 @@ def parse_target(text: str) -> Spec:
 def _git(url: str, ref: str) -> Spec:
     if not ref or ref.startswith("-") or url.startswith("-"):
         raise UsageError("A git target needs a branch, tag or commit, as in git:main or git+URL@v1.2.")
+    try:
+        urlsplit(url).port  # noqa: B018 - reading it is the check
+    except ValueError:  # The text is not repeated: where its password ends is just what cannot be told.
+        raise UsageError(
+            "A git target's URL has no valid host and port. Percent-encode any /, # or ? in a password."
+        ) from None
     return Spec("git", wanted=ref, place=url)

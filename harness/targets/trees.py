@@ -39,9 +39,9 @@ def source_files(folder: Path) -> list[Path]:
             ]
             found += [path for name in names if (path := Path(parent, name)).is_file()]
             if len(found) > MAX_FILES:
-                raise UsageError(
-                    f"{folder} holds more than {MAX_FILES} files. Name the project's own folder."
-                )
+                break
+    if len(found) > MAX_FILES:
+        raise UsageError(f"{folder} holds more than {MAX_FILES} files. Name the project's own folder.")
     # Earlier reports are no part of a release, and would make every run look like a new one.
     reports = {path.parent for path in found if path.name == "report.json" and path.parent != folder}
     reports = {path for path in reports if not (path / "__init__.py").exists()}

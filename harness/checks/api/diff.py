@@ -77,6 +77,12 @@ def is_promised(symbol: Symbol, surface: Surface) -> bool:
     return symbol.kind in ("function", "class") and symbol.name.split(".")[0] not in surface.used
 
 
+def _unreadable(path: str, symbol: Symbol, surface: Surface) -> set[str]:
+    """Of the modules that offered and that defined a name, those that can no longer be read."""
+    defining = symbol.file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    return {defining, path.rsplit(".", 1 + symbol.name.count("."))[0]} & surface.unreadable
+
+
 def diff_api(old: Surface, new: Surface) -> list[Finding]:
     # One change to one definition is one finding, under the path that users are likeliest to know.
     changes: dict[tuple[str, str, str, str], list[tuple[bool, bool, str]]] = defaultdict(list)
@@ -84,11 +90,14 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
     def note(path: str, symbol: Symbol, aspect: str, words: str, breaks: bool) -> None:
         changes[symbol.file, symbol.name, aspect, words].append((breaks, symbol.reach == "exported", path))
 
+    unread = set()
     for path, was in old.symbols.items():
         parent, now = path.rpartition(".")[0], new.symbols.get(path)
         if was.reach == "imported":
             continue
-        if now is None:
+        if now is None and (lost := _unreadable(path, was, new)):
+            unread |= lost if is_promised(was, old) else set()
+        elif now is None:
             whole_class = parent in old.symbols and parent not in new.symbols and was.name.count(".")
             if not whole_class and not (parent in new.symbols and new.symbols[parent].kind == "value"):
                 unsure = parent in new.dynamic
@@ -111,7 +120,19 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
         if path not in old.symbols and now.reach != "imported" and is_promised(now, new) and not whole_class:
             note(path, now, "added", "was added", False)
 
-    findings = []
+    why = "its source no longer parses, or is past the limits of size and nesting"
+    findings = [
+        Finding(
+            finding_id("api", module, "unreadable"),
+            "api",
+            module,
+            "unreadable",
+            "public names",
+            "not-checked",
+            why,
+        )
+        for module in sorted(unread)
+    ]
     for (file, name, aspect, words), paths in changes.items():
         breaks, exported, path = min(
             paths, key=lambda item: (not item[0], not item[1], len(item[2]), item[2])

@@ -29,7 +29,9 @@ class Surface:
     used: set[str]
     """Names that the package's own code calls or otherwise reads."""
     dynamic: set[str]
-    """Modules that make up names at run time, or whose source cannot be read."""
+    """Modules that make up names at run time, or that the suite does not follow."""
+    unreadable: set[str]
+    """Modules whose source does not parse, or is past the limits."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,9 @@ class _Reader:
         self.modules: dict[str, _Module] = {}
         self.used: set[str] = set()
         self.dynamic: set[str] = set()
+        self.unreadable: set[str] = set()
+        self._names: dict[str, dict[str, _Import | _Local]] = {}
+        self._members: dict[_Local, dict[str, _Import | _Local]] = {}
         for file, path in release.files().items():
             name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             if not file.endswith(".py") or not f"{name}.".startswith(f"{release.module}."):
@@ -92,7 +97,9 @@ class _Reader:
             if tree := parse(path) if release.matters(file) else None:
                 _without_bodies(tree, self.used)
                 module.names = self.namespace(name, tree.body, "")
-            if tree is None or "__getattr__" in module.names:
+            if tree is None and release.matters(file):
+                self.unreadable.add(name)
+            elif tree is None or "__getattr__" in module.names:
                 self.dynamic.add(name)
 
     def namespace(self, module: str, body: list[ast.stmt], owner: str) -> dict[str, _Import | _Local]:
@@ -124,15 +131,24 @@ class _Reader:
                         names[name] = same or _Local(module, owner + name, None)
         return names
 
-    def names(self, module: str, seen: tuple[str, ...] = ()) -> dict[str, _Import | _Local]:
-        if module not in self.modules or module in seen:
-            return {}
-        found: dict[str, _Import | _Local] = {}
-        for origin in self.modules[module].stars:
-            listed = self.modules[origin].listed if origin in self.modules else None
-            offered = listed if listed is not None else self.names(origin, (*seen, module))
-            found |= {name: _Import(origin, name) for name in offered if listed or name[0] != "_"}
-        return found | self.modules[module].names
+    def names(self, module: str) -> dict[str, _Import | _Local]:
+        """Its own, then those that `import *` brings. Each module is visited once, however they loop."""
+        if module not in self._names:
+            found: dict[str, _Import | _Local] = {}
+            waiting, seen = [module], set()
+            while waiting:
+                if (origin := waiting.pop()) in seen or not (home := self.modules.get(origin)):
+                    continue
+                seen.add(origin)
+                if origin == module:
+                    found |= home.names
+                else:
+                    offered = [n for n in home.names if n[0] != "_"] if home.listed is None else home.listed
+                    found |= {name: _Import(origin, name) for name in offered if name and name not in found}
+                if origin == module or home.listed is None:
+                    waiting += home.stars  # The last import wins, so it is taken first.
+            self._names[module] = found
+        return self._names[module]
 
     def resolve(self, entry: _Import | _Local | None) -> _Local | None:
         """None for a module, and for anything from another package."""
@@ -145,11 +161,14 @@ class _Reader:
     def members(self, local: _Local, depth: int = 0) -> dict[str, _Import | _Local]:
         if not isinstance(local.node, ast.ClassDef) or depth > 20:
             return {}
+        if local in self._members:
+            return self._members[local]
         found: dict[str, _Import | _Local] = {}
         for base in reversed(local.node.bases):
             if (parent := self.resolve(self.names(local.module).get(ast.unparse(base)))) and parent != local:
                 found |= self.members(parent, depth + 1)
-        return found | self.namespace(local.module, local.node.body, f"{local.name}.")
+        self._members[local] = found | self.namespace(local.module, local.node.body, f"{local.name}.")
+        return self._members[local]
 
     def symbols(self, path: str, local: _Local, reach: Reach, depth: int = 0) -> Iterator[tuple[str, Symbol]]:
         file, node = self.modules[local.module].file, local.node
@@ -176,7 +195,7 @@ class _Reader:
 def read_surface(release: Release) -> Surface:
     reader, symbols = _Reader(release), dict[str, Symbol]()
     for module, home in reader.modules.items():
-        if any(part[0] == "_" or part == "tests" for part in module.split(".")[1:]):
+        if any(part[:1] in ("_", "") or part == "tests" for part in module.split(".")[1:]):
             continue
         for name, entry in reader.names(module).items():
             listed = name in (home.listed or [])
@@ -192,4 +211,4 @@ def read_surface(release: Release) -> Surface:
                         symbols[path] = symbol
             elif isinstance(entry, _Import) and f"{entry.module}.{entry.name}" not in reader.modules:
                 symbols.setdefault(f"{module}.{name}", Symbol("value", "", name, "imported"))
-    return Surface(symbols, reader.used, reader.dynamic)
+    return Surface(symbols, reader.used, reader.dynamic, reader.unreadable)

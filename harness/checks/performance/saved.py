@@ -36,12 +36,13 @@ def _benchmarks(path: Path) -> dict[str, _Benchmark]:
         for entry in data["benchmarks"]:
             stats = entry["stats"]
             samples = [float(value) for value in stats.get("data") or [stats["median"]]]
-            if not all(0 < value < math.inf for value in samples):
+            spread, rounds = float(stats["iqr"]), int(stats["rounds"])
+            if not (all(1e-18 < value < 1e18 for value in samples) and 0 <= spread < 1e18):
                 raise ValueError
-            error = 1.253 * stats["iqr"] / 1.349 / statistics.median(samples) / math.sqrt(stats["rounds"])
+            error = 1.253 * spread / 1.349 / statistics.median(samples) / math.sqrt(rounds)
             op = (entry.get("extra_info") or {}).get("op") or entry["name"]
-            found[str(entry["fullname"])] = _Benchmark(str(op), samples, error, int(stats["rounds"]))
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError):
+            found[str(entry["fullname"])] = _Benchmark(str(op), samples, error, rounds)
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError):
         raise UsageError(
             f"{path} is not pytest-benchmark's JSON. Write it with `pytest --benchmark-json=FILE`."
         ) from None

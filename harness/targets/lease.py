@@ -1,0 +1,36 @@
+"""Keeps `harness cache --prune` off the entries that a run is using. A lease ends with its process."""
+
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def _open(entry: Path) -> int:
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    return os.open(f"{str(entry).removesuffix('.draft')}.lease", os.O_RDWR | os.O_CREAT, 0o666)
+
+
+@functools.cache
+def take(entry: Path) -> Path:
+    """Comes before the entry is made or looked for, and waits for a removal that is under way."""
+    with contextlib.suppress(OSError):  # A read-only cache, or a file system without locks.
+        fcntl.lockf(_open(entry), fcntl.LOCK_SH)
+    return entry
+
+
+@contextlib.contextmanager
+def vacant(entry: Path) -> Iterator[bool]:
+    """Whether no other process has a lease. If so, none gets one until the block ends."""
+    descriptor, free = _open(entry), True
+    try:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            free = error.errno not in (errno.EAGAIN, errno.EACCES)
+        yield free
+    finally:
+        os.close(descriptor)
