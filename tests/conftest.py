@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.cli import main
+from tests.local_index import LocalIndex
 
 
 @dataclass
@@ -42,6 +43,20 @@ def private_cache(tmp_path_factory):
         filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
     )
     os.environ["HARNESS_CACHE"] = str(tmp_path_factory.mktemp("cache with spaces é"))
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """An empty cache, and a pip that knows only an index on this machine."""
+    for name in [name for name in os.environ if name.startswith("PIP_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    served = LocalIndex(tmp_path / "served")
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://{served.host}/simple")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "my caché"))
+    yield served
+    served.stop()
 
 
 @pytest.fixture(scope="session")

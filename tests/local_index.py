@@ -54,9 +54,19 @@ def tar(path, members):
     return path
 
 
+def sdist(folder, version, files):
+    top, metadata = (
+        f"toy-{version}",
+        f"Metadata-Version: 2.1\nName: toy\nVersion: {version}\nRequires-Dist: absent\n",
+    )
+    members = {"PKG-INFO": metadata, **files}
+    return tar(folder / f"{top}.tar.gz", [(f"{top}/{name}", content) for name, content in members.items()])
+
+
 class LocalIndex(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
+        folder.mkdir(exist_ok=True)
         self.folder = folder
         self.host = f"127.0.0.1:{self.server_port}"
         self.private = False
@@ -90,7 +100,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         else:
             status = 404
         self.send_response(status)
-        self.send_header("Content-Type", "text/html" if self.path.endswith("/") else "application/zip")
+        self.send_header(
+            "Content-Type", "text/html" if self.path.endswith("/") else "application/octet-stream"
+        )
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         with contextlib.suppress(ConnectionError):

@@ -67,6 +67,8 @@ class Binding:
     """Folders of its source tree that the compiler needs on its include path and is not given."""
     focus: Sequence[str] = ()
     """In a very large package, the modules that matter. The source and API diffs summarise the rest."""
+    source_only: bool = False
+    """Take only `module` from each release: nothing is built, and no dependency is installed."""
     calls: dict[str, Callable[..., Any]] = field(default_factory=dict, init=False, repr=False)
     shims: list[Shim] = field(default_factory=list, init=False, repr=False)
     forms: dict[str, Callable[[], AbstractContextManager[Any]]] = field(

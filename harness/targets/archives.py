@@ -19,7 +19,7 @@ _DAMAGED = (tarfile.TarError, zipfile.BadZipFile, BadGzipFile, zlib.error, EOFEr
 
 def unpack(archive: Path, folder: Path) -> None:
     with _refusing(archive):
-        if archive.suffix.lower() == ".zip":
+        if archive.suffix.lower() in (".zip", ".whl"):
             with zipfile.ZipFile(archive) as zipped:
                 _check((member.filename, member.file_size) for member in zipped.infolist())
                 zipped.extractall(folder)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Any
 from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.files import read_toml
 from harness.suite.loading import Package
-from harness.targets import archives
+from harness.targets import archives, excerpt, trees
 from harness.targets.dependencies import overlay
 from harness.targets.index import UNCONSTRAINED, Index
 from harness.targets.pip import PipFailed, last_words, other_python
@@ -62,7 +61,7 @@ def tool_environment(requires: Sequence[str], index: Index) -> dict[str, str]:
 
 
 def install_archive(archive: Path, site: Path, index: Index, package: Package) -> None:
-    if archive.suffix.lower() == ".whl":
+    if archive.suffix.lower() == ".whl" and not excerpt.is_wanted(package):
         archives.check_wheel(archive)
         try:
             index.install(site, archive)
@@ -77,17 +76,17 @@ def install_archive(archive: Path, site: Path, index: Index, package: Package) -
         install_tree(tree, archive.name, site, index, package)
 
 
-def _dangling(folder: str, names: list[str]) -> list[str]:
-    return [name for name in names if not os.path.exists(os.path.join(folder, name))]
-
-
 def install_tree(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
     """`tree` is a scratch copy: a build may write to it."""
-    if not is_project(tree):
-        mode, source = site.stat().st_mode, tree / "src" if (tree / "src").is_dir() else tree
-        shutil.copytree(source, site, ignore=_dangling, dirs_exist_ok=True)
-        site.chmod(mode)  # A scratch folder's own would shut out the cache's other users.
-        return
+    if excerpt.is_wanted(package):
+        excerpt.copy(tree, title, site, package)
+    elif is_project(tree):
+        _build(tree, title, site, index, package)
+    else:
+        trees.copy_tree(tree / "src" if (tree / "src").is_dir() else tree, site)
+
+
+def _build(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
     declared = pyproject(tree).get("build-system", {}).get("requires", ["setuptools"])
     environment = tool_environment([*declared, *package.build_requires], index)
     if includes := [str(tree / folder) for folder in package.build_includes]:

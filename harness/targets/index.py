@@ -12,7 +12,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from harness.errors import HarnessError, UsageError
@@ -28,9 +29,8 @@ class Listing:
     """A package's releases, oldest first."""
 
     versions: list[Version]
-    yanked: list[Version]
-    foreign: list[Version]
-    """Those with a wheel for another Python or platform."""
+    foreign: dict[Version, Tag]
+    """Those with a wheel for another Python or platform, and what one such wheel is for."""
     trouble: str
     """Why some may be missing, and what to do about it."""
 
@@ -75,8 +75,7 @@ class Index:
             for text in listed.split(","):
                 with suppress(InvalidVersion):
                     found.append(Version(text))
-        yanked, foreign = (_skipped(package, why, said) for why in ("yanked", "none of the wheel's tags"))
-        return Listing(sorted(found), yanked, foreign, _trouble(package, said, bool(found)))
+        return Listing(sorted(found), _foreign(package, said), _trouble(package, said, bool(found)))
 
     def versions(self, package: str) -> list[Version]:
         """Every release that is not yanked, oldest first."""
@@ -105,15 +104,14 @@ class Index:
         )
 
 
-def _skipped(package: str, why: str, said: str) -> list[Version]:
-    found = set()
-    for file in re.findall(rf"Skipping link: {why}.*/([^/\s#?]+\.(?:whl|tar\.gz|zip))", said):
+def _foreign(package: str, said: str) -> dict[Version, Tag]:
+    found = {}
+    for file in sorted(re.findall(r"Skipping link: none of the wheel's tags.*/([^/\s#?]+\.whl)", said)):
         with suppress(ValueError):
-            parse = parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename
-            name, version = parse(unquote(file))[:2]
+            name, version, _, tags = parse_wheel_filename(unquote(file))
             if name == canonicalize_name(package):
-                found.add(version)
-    return sorted(found)
+                found[version] = min(tags, key=str)
+    return found
 
 
 def _trouble(package: str, said: str, found: bool) -> str:

@@ -20,7 +20,7 @@ from packaging.version import Version
 import harness
 from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
 from harness.suite.loading import HARNESS, Package
-from harness.targets import build, cache, git, lease, trees
+from harness.targets import build, cache, excerpt, git, lease, trees
 from harness.targets.dependencies import installed_version, overlay, overruled
 from harness.targets.download import download
 from harness.targets.index import Index
@@ -54,7 +54,7 @@ class Installer:
 
     def install(self, spec: Spec, pins: Sequence[str] = ()) -> Release:
         release: Release = getattr(self, f"_from_{spec.kind}")(spec)
-        needs = () if release.in_place else release.requires
+        needs = () if release.in_place or excerpt.is_wanted(self.package) else release.requires
         label = f"{release.label} with {without_credentials(', '.join(pins))}" if pins else release.label
         unmet = [
             f"{release.title} asks for {need}, and gets the installed {installed_version(need.name)}. "
@@ -94,7 +94,7 @@ class Installer:
 
         def fill(site: Path) -> None:
             with tempfile.TemporaryDirectory() as scratch:
-                got = download(self.package, version, self.index, Path(scratch))
+                got = download(name, version, self.index, Path(scratch), excerpt.is_wanted(self.package))
                 origin = {"version": str(version), "file": got.archive.name, "yanked": got.yanked}
                 origin["fingerprint"] = trees.fingerprint(got.archive.parent, [got.archive])
                 build.install_archive(got.archive, site, self.index, self.package)
@@ -119,7 +119,7 @@ class Installer:
             with suppress(OSError, ValueError):  # Not from an index, or a draft.
                 origin = json.loads((entry / ORIGIN).read_text())
                 if (
-                    entry == _place(*self._key(version := Version(origin["version"])))
+                    entry == self._place(*self._key(version := Version(origin["version"])))
                     and not origin["yanked"]
                 ):
                     yield version
@@ -176,7 +176,7 @@ class Installer:
         return self._cached(canonicalize_name(self.package.name), identity, label, fill)
 
     def _cached(self, name: str, identity: str, label: str | None, fill: Callable[[Path], None]) -> Release:
-        root = cache.entry(lease.take(_place(name, identity)), fill)
+        root = cache.entry(lease.take(self._place(name, identity)), fill)
         module = self.package.module or trees.module_of(root, self.package.name)
         if module is None:
             raise UsageError(
@@ -189,11 +189,12 @@ class Installer:
         release = _described(Release(self.package.name, "", "", root, module), next(iter(own or found), None))
         return dataclasses.replace(release, label=label or release.version or name)
 
-
-def _place(name: str, identity: str) -> Path:
-    # Compiled code is tied to the Python and the torch that it was built with.
-    machine = (sys.implementation.cache_tag, sysconfig.get_platform(), installed_version("torch"))
-    return cache.location("releases", name, identity, machine)
+    def _place(self, name: str, identity: str) -> Path:
+        if excerpt.is_wanted(self.package):
+            return cache.location("releases", f"{name}-source", identity, self.package.module)
+        # Compiled code is tied to the Python and the torch that it was built with.
+        machine = (sys.implementation.cache_tag, sysconfig.get_platform(), installed_version("torch"))
+        return cache.location("releases", name, identity, machine)
 
 
 def _described(release: Release, metadata: importlib.metadata.Distribution | None) -> Release:

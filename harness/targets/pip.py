@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from harness.errors import HarnessError, without_credentials
 
@@ -24,7 +25,10 @@ class PipFailed(HarnessError):
 
 
 def run(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
-    command = [sys.executable, "-P", "-m", "pip", *arguments]
+    program = (
+        [str(Path(__file__).with_name("fetch_only.py"))] if arguments[0] == "download" else ["-m", "pip"]
+    )
+    command = [sys.executable, "-P", *program, *arguments]
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         subprocess.Popen(
@@ -64,6 +68,8 @@ def hosts_only(text: str) -> str:
 def last_words(output: str) -> str:
     """The lines of pip's or a compiler's output that say what went wrong."""
     lines = [line.strip() for line in hosts_only(output).splitlines() if line.strip()]
+    if "ERROR: Exception:" in lines:  # pip's own traceback, as when a download breaks off.
+        return f"  {lines[-1][:300]}"
     telling = [
         line
         for line in lines

@@ -64,6 +64,20 @@ def copy_files(base: Path, files: list[Path], tree: Path) -> None:
         shutil.copy(path, copy)
 
 
+def copy_tree(source: Path, place: Path) -> None:
+    """Links are followed, but for those that lead nowhere or back into a folder that is being copied."""
+
+    def endless(folder: str, names: list[str]) -> list[str]:
+        above = {os.path.realpath(path) for path in (Path(folder), *Path(folder).parents)}
+        paths = {name: os.path.join(folder, name) for name in names}
+        return [n for n, path in paths.items() if not os.path.exists(path) or os.path.realpath(path) in above]
+
+    place.mkdir(exist_ok=True)
+    mode = place.stat().st_mode
+    shutil.copytree(source, place, ignore=endless, dirs_exist_ok=True)
+    place.chmod(mode)  # A scratch folder's own would shut out the cache's other users.
+
+
 def importable_names(root: Path) -> list[str]:
     names = [path.stem for path in root.glob("*.py")]
     names += [path.name for path in root.iterdir() if path.is_dir() and any(path.rglob("*.py"))]
