@@ -7,6 +7,7 @@ from collections.abc import Iterable
 # A password may hold an unescaped slash, and a URL that was taken for a path has lost one of its own.
 _USER = re.compile(r"(://|\bhttps?:/(?!/))(?:[^/\s:@]*:(?!\d+/)\S*|[^/\s]+)@")
 _QUERY = re.compile(r"(\bhttps?:/[^\s?]*)\?[^\s'\"]+")
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
 
 
 def without_credentials(text: str) -> str:
@@ -31,6 +32,15 @@ class UsageError(HarnessError):
 
 class BrokenRelease(HarnessError):
     """A release was fetched, and does not build or import."""
+
+
+def require_room(failure: str) -> None:
+    """Raises if this is what a full disk says, which must not be taken for a release's fault."""
+    if full := _NO_ROOM.search(failure):
+        raise HarnessError(
+            f"The install ran out of room ({full[0]}). Free some with `harness cache --prune`, or set TMPDIR "
+            "and HARNESS_CACHE to folders on another disk."
+        ) from None
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

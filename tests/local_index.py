@@ -8,7 +8,16 @@ import tarfile
 import threading
 import zipfile
 
+from harness.suite.loading import Package
+from harness.targets.index import Index
+from harness.targets.install import Installer
+from harness.targets.spec import parse_target
+
 USER, PASSWORD = "someone", "hunter2"
+
+
+def install(target, package="toy", bindings=(), **index):
+    return Installer(Package(package, bindings), Index(**index)).install(parse_target(str(target)))
 
 
 def wheel(folder, version, code="", name="toy", tag="py3-none-any", metadata="", files=()):
@@ -49,8 +58,9 @@ def tar(path, members):
                 entry.type, entry.linkname = content
                 archive.addfile(entry)
             else:
-                entry.size = len(content)
-                archive.addfile(entry, io.BytesIO(content.encode()))
+                raw = content if isinstance(content, bytes) else content.encode()
+                entry.size = len(raw)
+                archive.addfile(entry, io.BytesIO(raw))
     return path
 
 
@@ -74,7 +84,6 @@ class LocalIndex(http.server.ThreadingHTTPServer):
         """Attributes of a file's link, such as data-yanked."""
         self.faults = {}
         """By a page's or a file's name: an HTTP status, or "cut" to hang up halfway."""
-        self.asked = []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
@@ -85,7 +94,6 @@ class LocalIndex(http.server.ThreadingHTTPServer):
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         index, name = self.server, self.path.strip("/").rpartition("/")[2]
-        index.asked.append(name)
         key = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         status, body, fault = 200, b"", index.faults.get(name)
         if index.private and self.headers["Authorization"] != key:

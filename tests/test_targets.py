@@ -6,22 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
-from harness.suite.loading import Package
+from harness.errors import BrokenRelease, UsageError
 from harness.targets import cache
-from harness.targets.index import Index
-from harness.targets.install import Installer
 from harness.targets.spec import Spec, parse_target
 from harness.worker.process import Pool
+from tests.local_index import install
 
 PROJECT = {
     "pyproject.toml": '[project]\nname = "Toy.Kernels"\nversion = "1.0"\ndependencies = ["torch", "roman==4.2"]',
     "src/toy/__init__.py": "import roman\nMARK = 'first'",
 }
-
-
-def install(target, package="toy-kernels", **index):
-    return Installer(Package(package, ()), Index(**index)).install(parse_target(str(target)))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +42,7 @@ def test_what_is_no_target_is_refused(text):
 
 def test_a_project_as_a_folder_an_sdist_a_wheel_and_a_version(write, tmp_path):
     project, links = write(tmp_path / "toy_kernels-1.0", PROJECT), tmp_path / "my wheels"
-    folder = install(project)
+    folder = install(project, "toy-kernels")
     assert sorted(path.name for path in project.iterdir()) == ["pyproject.toml", "src"]
     with tarfile.open(sdist := tmp_path / "toy_kernels-1.0.tar.gz", "w:gz") as archive:
         archive.add(project, project.name)
@@ -57,14 +51,16 @@ def test_a_project_as_a_folder_an_sdist_a_wheel_and_a_version(write, tmp_path):
     )
     releases = [
         folder,
-        install(sdist),
-        install(next(links.iterdir())),
-        install("1.0", find_links=[links], offline=True),
+        install(sdist, "toy-kernels"),
+        install(next(links.iterdir()), "toy-kernels"),
+        install("1.0", "toy-kernels", find_links=[links], offline=True),
     ]
     assert {(release.module, release.version) for release in releases} == {("toy", "1.0")}
     assert [path.name for path in folder.dependencies[0].glob("*.dist-info")] == ["roman-4.2.dist-info"]
     shutil.rmtree(links)
-    assert install("1.0.0", offline=True).root == install("latest", offline=True).root == releases[-1].root
+    assert {install(text, "toy-kernels", offline=True).root for text in ("1.0.0", "latest")} == {
+        releases[-1].root
+    }
 
 
 def test_a_compiled_extension_is_built_and_a_failed_build_gives_the_compiler_s_reason(write, tmp_path):
@@ -107,14 +103,6 @@ def test_a_worker_imports_the_release_and_not_an_installed_copy(write, tmp_path)
                 pool.worker(release).ready()
 
 
-def test_an_archive_cannot_write_outside_its_folder(tmp_path):
-    (tmp_path / "payload").write_text("")
-    with tarfile.open(sdist := tmp_path / "toy-1.tar.gz", "w:gz") as archive:
-        archive.add(tmp_path / "payload", "../escaped")
-    with pytest.raises(HarnessError, match="cannot be unpacked"):
-        install(sdist)
-
-
 def test_a_half_finished_install_is_never_used():
     def interrupted(draft):
         (draft / "half").touch()
@@ -126,10 +114,6 @@ def test_a_half_finished_install_is_never_used():
     assert [path.name for path in cache.entry(place, lambda draft: (draft / "whole").touch()).iterdir()] == [
         "whole"
     ]
-
-
-def test_credentials_are_removed():
-    assert without_credentials("at https://me:p@ss@example.com/simple") == "at https://example.com/simple"
 
 
 def test_bisecting_commits_steps_around_a_broken_one(cli, git, write, tmp_path):
@@ -146,9 +130,3 @@ def test_bisecting_commits_steps_around_a_broken_one(cli, git, write, tmp_path):
     assert "skipped" in done.out
     culprit = git(tmp_path, "rev-parse", "main~1").strip()
     assert (done.status, done.out.splitlines()[-1]) == (0, f"The first bad one is git:{culprit}."), done.out
-
-
-def test_the_cache_is_shown_and_pruned(cli, write, tmp_path):
-    release = install(write(tmp_path, {"pruned/__init__.py": ""}), "pruned")
-    assert release.root.name in cli("cache").out
-    assert (cli("cache", "--prune", "pruned-*").status, release.root.exists()) == (0, False)

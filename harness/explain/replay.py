@@ -6,7 +6,7 @@ from harness.errors import UsageError, suggestion
 from harness.report.model import Report, Status
 from harness.request import Request, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
-from harness.targets.install import Installer
+from harness.targets.install import install_target
 from harness.worker.process import Pool
 
 
@@ -24,7 +24,7 @@ def replay_finding(report: Report, name: str, request: Request) -> tuple[Status,
     suites = load_suites([*request.config.suites, *request.suites])
     (spec,) = resolve_targets(request, suites)
     suites.select([spec.package or ""], [case.op])
-    release = Installer(suites.package(spec.package or ""), request.index).install(spec)
+    release = install_target(spec, suites, request.index)
     with Pool(suites.paths, resolve_device(request.device)) as pool:
         trial = Trials(suites, [pool.worker(release)]).run(case, repeat=True)
     results = [result for (_, aspect, _), result in trial.results.items() if aspect == finding.aspect]

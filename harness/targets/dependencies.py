@@ -88,7 +88,7 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
     present = [installed_version(need.name) for need in needs]
     name = "+".join(need.name for need in needs if not is_met(need)) or "extras"
     place = cache.location("dependencies", name, wanted, kept, present, sys.prefix)
-    return (cache.entry(lease.take(place), fill),)
+    return (lease.held(place, fill),)
 
 
 def _pin(text: str) -> Requirement:

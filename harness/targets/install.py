@@ -19,7 +19,7 @@ from packaging.version import Version
 
 import harness
 from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
-from harness.suite.loading import HARNESS, Package
+from harness.suite.loading import HARNESS, Package, Suites
 from harness.targets import build, cache, excerpt, git, lease, trees
 from harness.targets.dependencies import installed_version, overlay, overruled
 from harness.targets.download import download
@@ -45,6 +45,11 @@ def package_named_by(spec: Spec) -> str | None:
     inside = [path.parent.name for path in (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py"))]
     inside = [name for name in inside if name not in ("tests", "test")]
     return inside[0] if len(inside) == 1 else None
+
+
+def install_target(spec: Spec, suites: Suites, index: Index, pins: Sequence[str] = ()) -> Release:
+    """`spec` has its package decided."""
+    return Installer(suites.package(spec.package or ""), index).install(spec, pins)
 
 
 @dataclass(frozen=True)
@@ -176,7 +181,7 @@ class Installer:
         return self._cached(canonicalize_name(self.package.name), identity, label, fill)
 
     def _cached(self, name: str, identity: str, label: str | None, fill: Callable[[Path], None]) -> Release:
-        root = cache.entry(lease.take(self._place(name, identity)), fill)
+        root = lease.held(self._place(name, identity), fill)
         module = self.package.module or trees.module_of(root, self.package.name)
         if module is None:
             raise UsageError(

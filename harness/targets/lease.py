@@ -5,8 +5,11 @@ import errno
 import fcntl
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from harness.errors import HarnessError, require_room
+from harness.targets import cache
 
 
 def _open(entry: Path) -> int:
@@ -15,11 +18,25 @@ def _open(entry: Path) -> int:
 
 
 @functools.cache
-def take(entry: Path) -> Path:
+def _take(entry: Path) -> None:
     """Comes before the entry is made or looked for, and waits for a removal that is under way."""
     with contextlib.suppress(OSError):  # A read-only cache, or a file system without locks.
         fcntl.lockf(_open(entry), fcntl.LOCK_SH)
-    return entry
+
+
+def held(entry: Path, fill: Callable[[Path], None]) -> Path:
+    """The cache's entry, made first if need be, and safe from pruning while this process lives."""
+    _take(entry)
+    try:
+        return cache.entry(entry, fill)
+    except OSError as error:
+        require_room(str(error))
+        if not os.access(entry.parent, os.W_OK):
+            raise HarnessError(
+                f"Cannot write to the cache, {cache.cache_root()}: {error.strerror}. Set HARNESS_CACHE to "
+                "another folder."
+            ) from None
+        raise
 
 
 @contextlib.contextmanager

@@ -11,13 +11,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.errors import HarnessError, without_credentials
+from harness.errors import HarnessError, require_room, without_credentials
 
 # Settings that are meant for the user's own installs, or that would hide the output which is read here.
 _NEUTRAL = {
     f"PIP_{name}": "0" for name in ("USER", "REQUIRE_VIRTUALENV", "REQUIRE_HASHES", "QUIET", "VERBOSE")
 }
-_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
 
 
 class PipFailed(HarnessError):
@@ -50,12 +49,7 @@ def run(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
             raise
     if not process.returncode:
         return output
-    # No PipFailed, which a caller would take for the release's fault.
-    if full := _NO_ROOM.search(output):
-        raise HarnessError(
-            f"pip ran out of room ({full[0]}). Free some with `harness cache --prune`, or set TMPDIR and "
-            "HARNESS_CACHE to folders on another disk."
-        )
+    require_room(output)
     raise PipFailed(output)
 
 

@@ -1,0 +1,145 @@
+"""Kills, full disks and other runs, in real processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from harness.report import store
+from harness.report.model import Report, Target
+from harness.targets import cache
+from tests.local_index import install, project, wheel
+
+SAVE = """
+import os, resource, signal, sys
+from pathlib import Path
+from harness.report import store
+from harness.report.model import Report, Target
+def save(name):
+    report = Report(1, name, "clean", [], Target("p", "1"), notices=["x" * 100_000])
+    store.save(report, Path(sys.argv[1]), {f"reproduce/numerics_{name}.py": name})
+"""
+INSTALL = """
+import os, resource, sys
+from tests.local_index import install
+"""
+# The kernel then refuses to let any file grow past 50 kB, as it does on a full disk.
+FULL = "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))\n"
+
+
+@pytest.fixture
+def python():
+    with contextlib.ExitStack() as stack:
+
+        def start(code, *arguments):
+            pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+            process = subprocess.Popen([sys.executable, "-c", code, *arguments], text=True, **pipes)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 60
+    while not (path.exists() and path.read_text()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    store.save(
+        Report(1, "first", "clean", [], Target("p", "1")), tmp_path, {"reproduce/numerics_first.py": ""}
+    )
+    return contents(tmp_path)
+
+
+def test_a_kill_while_saving_leaves_the_previous_report(python, tmp_path, earlier):
+    # At that limit, this signal ends the process in the middle of a write, with no clean-up.
+    fatal = (
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
+    )
+    assert python(f"{SAVE}{fatal}{FULL}save('second')", tmp_path).wait() == -signal.SIGXFSZ
+    assert earlier.items() < contents(tmp_path).items()
+    assert python(f"{SAVE}save('third')", tmp_path).wait() == 0
+    assert sorted(contents(tmp_path)) == ["report.json", "reproduce/numerics_third.py"]
+
+
+def test_a_full_disk_leaves_the_previous_report(python, tmp_path, earlier):
+    assert "Free some room" in python(f"{SAVE}{FULL}save('second')", tmp_path).communicate()[1]
+    assert contents(tmp_path) == earlier
+
+
+def test_two_runs_share_an_output_folder(python, tmp_path, earlier):
+    runs = [python(f"{SAVE}for _ in range(40): save({name!r})", tmp_path) for name in "ab"]
+    while any(run.poll() is None for run in runs):
+        store.load(tmp_path / "report.json")
+    assert [run.returncode for run in runs] == [0, 0]
+    last = store.load(tmp_path / "report.json").package
+    assert sorted(contents(tmp_path)) == ["report.json", f"reproduce/numerics_{last}.py"]
+
+
+def test_an_install_that_was_killed_is_done_again(python, index, tmp_path):
+    began = tmp_path / "began"
+    stall = f"os.path.exists({str(began)!r}) or (open({str(began)!r}, 'w').write(str(os.getpgrp())), __import__('time').sleep(60))"
+    folder = project(tmp_path / "project", "1.0", stall)
+    run = python(f"{INSTALL}install(sys.argv[1])", folder)
+    wait_for(began)
+    run.kill()
+    os.killpg(int(began.read_text()), signal.SIGKILL)
+    (draft,) = cache.entries()
+    (draft / "half.py").touch()
+    release = install(folder)
+    assert (release.version, "half.py" in release.files(), list(cache.entries())) == (
+        "1.0",
+        False,
+        [release.root],
+    )
+
+
+@pytest.mark.parametrize("form", ["wheel", "folder"])
+def test_a_full_disk_leaves_the_cache_whole_and_blames_no_release(python, index, write, tmp_path, form):
+    kept, large = install(write(tmp_path / "a", {"toy/__init__.py": ""})), "#" * 100_000
+    target = (
+        wheel(tmp_path, "1.0", large)
+        if form == "wheel"
+        else write(tmp_path / "b", {"toy/__init__.py": large})
+    )
+    said = python(f"{INSTALL}{FULL}install(sys.argv[1])", target).communicate()[1]
+    assert "HarnessError: The install ran out of room" in said
+    assert list(cache.entries()) == [kept.root]
+
+
+def test_a_cache_that_cannot_be_written_names_the_way_out(cli, write, tmp_path, monkeypatch):
+    write(tmp_path, {"toy/toy/__init__.py": "", "a file": ""})
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "a file"))
+    done = cli("compare", tmp_path / "toy", tmp_path / "toy", "--only", "api")
+    assert (done.status, "Set HARNESS_CACHE" in done.err) == (3, True)
+
+
+def test_two_runs_share_one_install_and_pruning_spares_it_until_they_end(python, cli, index, write, tmp_path):
+    builds = tmp_path / "builds"
+    folder = project(tmp_path / "project", "1.0", f"open({str(builds)!r}, 'a').write('x')")
+    runs = [
+        python(f"{INSTALL}print(install(sys.argv[1]).root.name, flush=True); input()", folder) for _ in "ab"
+    ]
+    (used,) = {run.stdout.readline().strip() for run in runs}
+    idle = install(write(tmp_path / "other", {"idle/__init__.py": "#" * 2000}), "idle").root
+    shown = cli("cache").words
+    assert (builds.read_text(), f"2 kB releases/{idle.name}" in shown, used in shown) == ("x", True, True)
+    assert "Nothing in the cache matches" in cli("cache", "--prune", "absent-*").out
+    assert "(kept: a run is using it)" in cli("cache", "--prune").out
+    assert [entry.name for entry in cache.entries()] == [used]
+    for run in runs:
+        run.communicate("\n")
+    assert (cli("cache", "--prune", "toy-*").status, list(cache.entries())) == (0, [])
