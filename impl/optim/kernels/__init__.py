@@ -1,0 +1,1 @@
+"""The fused step. Importing these modules needs Triton, so the optimizers do it on first use."""
