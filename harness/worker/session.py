@@ -87,8 +87,8 @@ class Session:
             sys.setprofile(None)
 
     def ran(self) -> list[str]:
-        own = (f"{Path(file).relative_to(self.root)}::{name}" for file, name in WATCH.ran if self.owns(file))
-        return sorted(own)
+        top, cut = os.path.join(self.root, self.module.split(".")[0]), len(os.path.join(self.root, ""))
+        return sorted(f"{file[cut:]}::{name}" for file, name in WATCH.ran if file.startswith(top))
 
     def classify(self, error: BaseException) -> tuple[State, str]:
         """Whose doing an exception is. A suite's own mistake is raised, since it is not an outcome."""

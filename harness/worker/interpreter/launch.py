@@ -47,6 +47,8 @@ def _inline(kernel: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _argument(kernel: str, name: str, value: Any, annotation: str) -> Any:
+    if type(value) is int and not annotation and -(2**31) <= value < 2**31:
+        return shortcuts.int32_scalar(value)
     if isinstance(value, tuple):
         items = [_argument(kernel, name, item, "") for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)

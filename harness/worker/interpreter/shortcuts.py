@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
+from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _COMPARISONS = {
@@ -23,6 +23,7 @@ _COMPARISONS = {
 }
 _LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or}
 _NUMBERS = {("int32", "int32"), ("int32", "int64"), ("int64", "int32"), ("int64", "int64"), ("fp32", "fp32")}
+_ELEMENTS = {"int32", "int64", "fp16", "fp32"}
 _RESULTS = {"?": tl.int1, "i": tl.int32, "l": tl.int64, "q": tl.int64, "f": tl.float32}
 _described: dict[tuple[str, tuple[int, ...]], dict[str, Any]] = {}
 
@@ -86,6 +87,46 @@ def _new_axes() -> None:
     tl.tensor.__getitem__ = index
 
 
+def _plain_access(pointer: Any, mask: Any, *values: Any) -> list[Any] | None:
+    """The mask's and the values' handles in the pointer's shape, if nothing needs a cast or is amiss."""
+    if type(pointer) is not tl.tensor or type(pointer.dtype) is not tl.pointer_type or pointer.dtype.const:
+        return None
+    element = pointer.dtype.element_ty
+    if element.name not in _ELEMENTS:
+        return None
+    addresses, handles = pointer.handle.data, []
+    for operand, dtype in ((mask, tl.int1), *((value, element) for value in values)):
+        if type(operand) is not tl.tensor or operand.dtype.name != dtype.name:
+            return None
+        data, is_block = operand.handle.data, type(operand.type) is tl.block_type
+        if is_block and (data.shape != addresses.shape or type(pointer.type) is not tl.block_type):
+            return None
+        whole = data if data.shape == addresses.shape else np.broadcast_to(data, addresses.shape)
+        handles.append(TensorHandle(whole, dtype))
+    return handles
+
+
+def _accesses() -> None:
+    stock_load, stock_store = tl.load, tl.store
+
+    def load(pointer: Any, mask: Any = None, *rest: Any, **options: Any) -> Any:
+        if rest or options or not (handles := _plain_access(pointer, mask)):
+            return stock_load(pointer, mask, *rest, **options)
+        loaded = interpreter_builder.create_masked_load(pointer.handle, handles[0], None, None, None, False)
+        return _tensor(loaded.data, loaded.dtype, loaded.dtype, type(pointer.type) is tl.block_type)
+
+    def store(pointer: Any, value: Any, mask: Any = None, *rest: Any, **options: Any) -> Any:
+        if rest or options or not (handles := _plain_access(pointer, mask, value)):
+            return stock_store(pointer, value, mask, *rest, **options)
+        return interpreter_builder.create_masked_store(pointer.handle, handles[1], handles[0], None, None)
+
+    tl.load, tl.store = load, store
+
+
+def int32_scalar(value: int) -> Any:
+    return _tensor(np.array([value], dtype=np.int32), tl.int32, tl.int32, False)
+
+
 def install() -> None:
     tl.tensor.__init__ = _initialise
     for name, function in _ARITHMETIC.items():
@@ -96,3 +137,4 @@ def install() -> None:
     for name, logic in _LOGIC.items():
         _binary(f"__{name}__", logic, {("int1", "int1")})
     _new_axes()
+    _accesses()
