@@ -19,13 +19,16 @@ from harness.cases.case import Case
 from harness.checks.api.diff import diff_api, uncovered
 from harness.checks.api.surface import read_surface
 from harness.checks.compiled import compare_compiled
+from harness.checks.numerics.kept import Kept, kept_for
+from harness.checks.numerics.ledger import BUGS
 from harness.checks.numerics.run import findings_of, search_all
-from harness.checks.numerics.search import BUGS, OpSearch
+from harness.checks.numerics.search import OpSearch
 from harness.checks.numerics.trial import Trials
 from harness.checks.own_tests import compare_tests
 from harness.checks.performance import findings as performance
 from harness.checks.performance.sampling import Sampler, Timed
 from harness.checks.performance.workloads import check_names, workloads
+from harness.checks.reach import reach
 from harness.checks.source import diff_source
 from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.explain.causes import Investigation
@@ -35,6 +38,7 @@ from harness.report import pytest_benchmark, store
 from harness.report.model import SCHEMA, Cause, Finding, Report, Run, Source, Target
 from harness.request import Request, default_jobs, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
+from harness.targets import excerpt
 from harness.targets.install import Installer
 from harness.targets.release import Release
 from harness.verdict import concluded
@@ -81,6 +85,7 @@ class Comparison:
         self.source: Source | None = None
         self.findings: list[Finding] = []
         self.searches: list[OpSearch] = []
+        self.kept: list[Kept | None] = []
         self.timed: list[Timed] = []
         self.ceilings: dict[str, float] = {}
         self.uncovered: list[str] = []
@@ -97,12 +102,18 @@ class Comparison:
             folder / f"shard-{self.request.shard[0]}" if self.request.shard else folder
         )
 
-    def run(self) -> Report:
+    @property
+    def unchanged(self) -> list[str]:
+        """The ops that got a short pass."""
+        return [s.op.name for s in self.searches if s.reach and s.ran and not s.unvisited]
+
+    def run(self, shared: Pool | None = None) -> Report:
+        """A series of runs can share a pool, which saves importing torch again for each."""
         torch.set_num_threads(1)  # The oracles' tensors are tiny, and the workers need the cores.
         self._install()
         deadline = time.monotonic() + (self.request.budget or math.inf)
         try:
-            with Pool(self.suites.paths, self.device) as pool:
+            with contextlib.nullcontext(shared) if shared else Pool(self.suites.paths, self.device) as pool:
                 workers = (
                     [pool.worker(release) for release in self.releases]
                     if self.ops or self.request.pytest
@@ -154,6 +165,7 @@ class Comparison:
                 self._broken(index, broken)
             else:
                 self.releases.append(release)
+                self.notices += release.notices
                 self._update(index, label=release.label, version=release.version)
         if self.targets[-1].broken:
             self.releases = []
@@ -189,14 +201,20 @@ class Comparison:
             except BrokenRelease as broken:
                 self._broken(index, broken)
             else:
-                self._update(index, libraries=worker.facts["libraries"], shims=worker.facts["shims"])
+                excerpted = excerpt.is_wanted(self.suites.package(worker.release.package))
+                only = f"only {worker.release.module} is taken from the release, and nothing is built"
+                shims = [only] * excerpted + worker.facts["shims"]
+                self._update(index, libraries=worker.facts["libraries"], shims=shims)
                 working.append(worker)
         return [] if self.targets[-1].broken else working
 
     def _numerics(self, pool: Pool, workers: list[Worker], deadline: float) -> None:
         jobs = min(self.request.jobs or default_jobs(), len(self.ops))
         crews = [workers, *([pool.worker(worker.release) for worker in workers] for _ in range(jobs - 1))]
-        for op, trials in zip(self.ops, itertools.cycle([Trials(self.suites, crew) for crew in crews])):
+        full = self.request.full or self.request.deep or self.request.cold_start
+        self.kept = [] if full else [kept_for(worker, self.suites.paths) for worker in workers]
+        lanes = [Trials(self.suites, crew, self.kept) for crew in crews]
+        for op, trials in zip(self.ops, itertools.cycle(lanes)):
             named = [self.suites.package(package).forms(op.name, self.device) for package in self.packages]
             forms = ["", *dict.fromkeys(itertools.chain(*named))]
             if op.oracle or len(workers) == 2:
@@ -205,6 +223,10 @@ class Comparison:
                 self.unfinished.append(
                     f"{op.name} has no oracle, so it needs a working release to be compared with."
                 )
+        if not full and len(workers) == 2 and self.targets[0].libraries == self.targets[1].libraries:
+            reached = reach(*self.releases)
+            for search in self.searches:
+                search.reach = reached
         search_all(self.searches, self._saved_cases(), deadline, self.progress)
         for worker in itertools.chain(*crews):
             worker.stop()
@@ -245,7 +267,7 @@ class Comparison:
         affected = [
             s
             for s in self.searches
-            if s.largest and (old != new or changed & {n.split("::")[0] for n in s.ran})
+            if s.largest and not s.reach and (old != new or changed & {n.split("::")[0] for n in s.ran})
         ]
         if affected and old != new:
             self.notices.append(
@@ -272,7 +294,7 @@ class Comparison:
 
     def _performance(self, pool: Pool, deadline: float) -> None:
         config = self.request.config
-        for op in self.ops:
+        for op in (op for op in self.ops if op.name not in self.unchanged):
             for name, aspect, case in workloads(op, self.suites, config, self.device):
                 self.timed.append(Timed(case, name, aspect, config.thresholds_of(op.name)))
         sampler = Sampler(
@@ -287,10 +309,10 @@ class Comparison:
 
     def _explain(self, pool: Pool, deadline: float) -> None:
         subjects = [
-            Subject(finding, search.shown[finding.id][1].ran, topic=search.shown[finding.id][0])
+            Subject(finding, search.ledger.shown[finding.id][1].ran, topic=search.ledger.shown[finding.id][0])
             for search in self.searches
             for finding in findings_of(search)
-            if finding.status in ("regressed", "fixed") and not search.shown[finding.id][1].hung
+            if finding.status in ("regressed", "fixed") and not search.ledger.shown[finding.id][1].hung
         ]
         subjects += [
             Subject(
@@ -357,6 +379,7 @@ class Comparison:
             ops=[op.name for op in self.ops],
             shard=list(request.shard or ()),
             ceilings=self.ceilings,
+            reused=sum(kept.reused for kept in self.kept if kept),
         )
         report = Report(
             SCHEMA,
@@ -370,5 +393,6 @@ class Comparison:
             self.uncovered,
             self.notices,
             unfinished,
+            self.unchanged,
         )
         return concluded(report, request.config)

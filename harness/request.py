@@ -47,6 +47,8 @@ class Request:
     deep: bool = False
     cold_start: bool = False
     explain: bool = True
+    full: bool = False
+    """No short pass for ops that the change cannot reach, and no outcomes from earlier runs."""
 
 
 def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
@@ -86,9 +88,10 @@ def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
 
 
 def default_jobs() -> int:
-    """Two cores for each pair of workers. Beyond eight pairs the oracles, which share one, hold them up."""
+    """A pair of workers for two cores, and one to run while another waits for its oracle. Beyond eight
+    pairs the oracles, which share a core, hold them up."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores // 2, 8))
+    return min(cores // 2 + 1, 8)
 
 
 def resolve_device(asked: str) -> str:

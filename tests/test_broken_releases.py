@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.checks.numerics import trial
+from harness.checks.numerics import crew
 
 SUITE = """
     from harness import Binding, Op, lookup
@@ -65,8 +65,8 @@ def test_the_gate_s_answer(cli, pair, old, new, status, words):
 
 
 def test_a_hang_is_an_outcome(cli, pair, monkeypatch):
-    monkeypatch.setattr(trial, "_LEAST_WAIT", {"cpu": 3.0, "cuda": 3.0})
-    monkeypatch.setattr(trial, "_PATIENCE", 2)
+    monkeypatch.setattr(crew, "_LEAST_WAIT", {"cpu": 3.0, "cuda": 3.0})
+    monkeypatch.setattr(crew, "_PATIENCE", 2)
     done = cli("gate", *pair(GOOD, "def double(x):\n    while x.storage_offset(): pass\n    return x + x"))
     assert done.status == 1
     assert done.found(id="numerics.double.forward.input-offset")[0]["new"]["state"] == "hung"
@@ -120,6 +120,7 @@ def test_sigterm_leaves_an_incomplete_report_and_no_process(pair, tmp_path, cli)
         "harness",
         "gate",
         *pair(GOOD, GOOD),
+        "--full",
         "--budget",
         "600",
         "--out",

@@ -15,6 +15,7 @@ from harness.suite.op import Args
 from harness.targets.cache import cache_root
 
 
+@functools.lru_cache(512)  # For a series of comparisons.
 def draw(strategy: SearchStrategy[Args], seed: int, count: int) -> list[Args]:
     """Up to `count` examples, the simplest first."""
     drawn: list[Args] = []

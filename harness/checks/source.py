@@ -63,8 +63,12 @@ def parse(path: Path) -> ast.Module | None:
     return None
 
 
+def is_packaging(name: str) -> bool:
+    return bool(_PACKAGING.search(name)) and not name.endswith(".py")
+
+
 def _change(name: str, old: Path | None, new: Path | None) -> FileChange:
-    noise = "packaging" if _PACKAGING.search(name) and not name.endswith(".py") else ""
+    noise = "packaging" if is_packaging(name) else ""
     if old is None or new is None:
         return FileChange(name, "added" if old is None else "removed", noise=noise)
     before, after = parse(old), parse(new)
@@ -78,9 +82,9 @@ def _change(name: str, old: Path | None, new: Path | None) -> FileChange:
     return FileChange(name, "changed", symbols, "" if symbols else "comments and formatting")
 
 
-def _fingerprints(body: list[ast.stmt], owner: str = "") -> dict[str, str]:
+def _fingerprints(body: list[ast.stmt], owner: str = "") -> dict[str, list[str]]:
     """Each function's and class's code, without positions, comments or docstrings."""
-    found: dict[str, str] = {}
+    found: dict[str, list[str]] = {}
     for node in body:
         name = owner or MODULE_LEVEL
         if isinstance(node, Definition):
@@ -89,16 +93,16 @@ def _fingerprints(body: list[ast.stmt], owner: str = "") -> dict[str, str]:
                 found |= _fingerprints(node.body, name)
                 node.body = []
             else:
-                node.body = [inner for inner in node.body if not _is_docstring(inner)]
-        elif _is_docstring(node):
+                node.body = [inner for inner in node.body if not is_docstring(inner)]
+        elif is_docstring(node):
             continue
         elif not owner and _sets_version(node):
             name = "<version>"
-        found[name] = found.get(name, "") + ast.dump(node)
+        found.setdefault(name, []).append(ast.dump(node))
     return found
 
 
-def _is_docstring(node: ast.stmt) -> bool:
+def is_docstring(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 

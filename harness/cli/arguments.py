@@ -97,6 +97,11 @@ def _pair(command: argparse.ArgumentParser) -> None:
         help="the change that counts (repeatable)",
     )
     add("--no-causes", dest="explain", action="store_false", help="do not look for the hunks behind findings")
+    add(
+        "--full",
+        action="store_true",
+        help="no short pass for unchanged ops, and no reused outcomes",
+    )
     add("--pytest", metavar="PATH", type=Path, help="also run the package's own tests against both")
     add(
         "--architecture",

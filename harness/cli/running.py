@@ -144,6 +144,7 @@ def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
         "cold_start": "cold_start",
         "shard": "shard",
         "explain": "explain",
+        "full": "full",
     }
     return Request(
         sides,

@@ -99,6 +99,8 @@ def footer(report: Report) -> str:
         else []
     )
     parts += [listed(name for name in libraries if not name.startswith("numpy"))]
+    if run.reused:
+        parts.append(f"{counted(run.reused, 'earlier outcome')} reused")
     if shims := {shim for side in (report.old, report.new) if side for shim in side.shims}:
         parts.append(counted(len(shims), "shim"))
     return "; ".join(filter(None, parts))

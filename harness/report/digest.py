@@ -72,6 +72,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         found
         + _compiled(report, most)
         + _same(report, most)
+        + _unchanged(report, most)
         + _unchecked(report, most)
         + _source(report, most)
     )
@@ -239,6 +240,13 @@ def _same(report: Report, most: int | None) -> list[Entry]:
         [] if most else [f"{f.op}, {f.aspect}, {f.input_class}: {f.summary}" for f in steady if is_time(f)]
     )
     return [Entry("RIGHT" if is_alone(report) else "SAME", "plain", "; ".join(said), lines)] if said else []
+
+
+def _unchanged(report: Report, most: int | None) -> list[Entry]:
+    ops = report.unchanged
+    which = listed(ops) if most is None or len(ops) <= most else counted(len(ops), "op")
+    said = "no changed code can run, so one case for each class and no timing; --full checks more"
+    return [Entry("SHORT PASS", "plain", f"{which}: {said}")] if ops else []
 
 
 def _unchecked(report: Report, most: int | None) -> list[Entry]:

@@ -43,8 +43,11 @@ def merged(shards: Sequence[Report]) -> Report:
     return dataclasses.replace(
         first,
         new=dataclasses.replace(first.new, shims=shims, broken=max(shard.new.broken for shard in shards)),
-        run=dataclasses.replace(first.run, shard=[], ops=ops, seconds=seconds),
+        run=dataclasses.replace(
+            first.run, shard=[], ops=ops, seconds=seconds, reused=sum(s.run.reused for s in shards)
+        ),
         findings=list({finding.id: finding for shard in shards for finding in shard.findings}.values()),
         notices=list(dict.fromkeys(notice for shard in shards for notice in shard.notices)),
+        unchanged=sorted(op for shard in shards for op in shard.unchanged),
         unfinished=[*missing, *dict.fromkeys(text for shard in shards for text in shard.unfinished)],
     )

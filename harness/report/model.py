@@ -160,6 +160,8 @@ class Run:
     """[K, N] for one shard of a run."""
     ceilings: dict[str, float] = field(default_factory=dict)
     """The card's measured bytes a second, and operations a second by dtype."""
+    reused: int = 0
+    """How many of the old release's outcomes came from an earlier run."""
 
 
 @dataclass(frozen=True)
@@ -179,3 +181,5 @@ class Report:
     """What the reader must know before trusting the verdict."""
     unfinished: list[str] = field(default_factory=list)
     """Work that was planned and did not run."""
+    unchanged: list[str] = field(default_factory=list)
+    """Ops that run no changed code, and so got one case for each class and no timing."""

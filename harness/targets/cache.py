@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-KINDS = ("releases", "dependencies")
+KINDS = ("releases", "dependencies", "outcomes")
 
 
 def cache_root() -> Path:

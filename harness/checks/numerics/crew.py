@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from harness.cases.case import Case
 from harness.cases.tensors import Tensors
+from harness.checks.numerics.kept import Kept
 from harness.worker.outcome import Outcome, Pass
 from harness.worker.process import Worker, WorkerDied
 
@@ -29,8 +30,9 @@ class Question:
 class Crew:
     """The workers (old and new, or one alone), and how long they have been taking."""
 
-    def __init__(self, workers: Sequence[Worker]) -> None:
+    def __init__(self, workers: Sequence[Worker], kept: Sequence[Kept | None] = ()) -> None:
         self.workers = workers
+        self._kept = {worker: each for worker, each in zip(workers, kept, strict=False) if each}
         self._slowest: dict[str, float] = {}
         self._cancelled = False
 
@@ -40,7 +42,20 @@ class Crew:
         for worker in self.workers:
             worker.hang_up()
 
-    def ask(self, workers: Sequence[Worker], question: Question) -> list[Outcome]:
+    def ask(self, workers: Sequence[Worker], question: Question, reuse: bool = False) -> list[Outcome]:
+        """With `reuse`, an outcome that an earlier run kept will do for the old release."""
+        key, old = (question.case, question.poison), self._kept.get(workers[0]) if len(workers) == 2 else None
+        recalled = [found] if reuse and old and (found := old.recall(*key)) else []
+        outcomes = self._run(workers[len(recalled) :], question)
+        for worker, outcome in zip(workers[len(recalled) :], outcomes, strict=True):
+            if reuse and worker in self._kept:
+                self._kept[worker].keep(*key, outcome)
+        for outcome in (outcomes := [*recalled, *outcomes]):
+            if (state := outcome.forward.state) in ("gap", "unsupported", "refused"):
+                outcome.backward.message = "refuses: " * (state == "refused") + outcome.forward.message
+        return outcomes
+
+    def _run(self, workers: Sequence[Worker], question: Question) -> list[Outcome]:
         """The workers run at once."""
         if self._cancelled:
             raise CancelledError
@@ -56,9 +71,6 @@ class Crew:
                 self._slowest[op] = max(self._slowest.get(op, 0.0), time.monotonic() - started)
         if self._cancelled:
             raise CancelledError
-        for outcome in outcomes:
-            if (state := outcome.forward.state) in ("gap", "unsupported", "refused"):
-                outcome.backward.message = "refuses: " * (state == "refused") + outcome.forward.message
         return outcomes
 
     def _outcome(self, worker: Worker, op: str) -> Outcome:

@@ -6,39 +6,27 @@ import itertools
 import math
 import random
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from hypothesis.strategies import SearchStrategy
 
 from harness.cases import modes, search
-from harness.cases.case import Case, InputClass, describe, specs
+from harness.cases.case import Case, InputClass
 from harness.cases.tensors import seed_for
 from harness.checks.numerics import plan, programs
-from harness.checks.numerics.topics import Result, Topic
+from harness.checks.numerics.ledger import BUGS, Cell, Ledger, size
+from harness.checks.numerics.topics import Topic
 from harness.checks.numerics.trial import Trial, Trials
+from harness.checks.reach import Reach
 from harness.report.model import Finding, Status, finding_id
 from harness.suite.loading import suite_mistake
 from harness.suite.op import Args, Op
-from harness.suite.tensors import Data
 
-BUGS: tuple[Status, ...] = ("regressed", "fixed", "pre-existing")
-_ORDER: tuple[Status, ...] = (*BUGS, "changed", "same", "not-checked")
 ORDINARY_SHARE = 4
 """The ordinary class and the mixtures each get this many times the cases of another class."""
 SHRINK_TRIALS = 30
 _MISSES = 16  # Draws that a class may leave unchanged, as transposing does a vector, before it is dropped.
 _POOL = 32  # Draws for each case: Hypothesis starts with its smallest examples, and repeats itself.
-
-
-@dataclass
-class _Cell:
-    """All that was seen for one topic in one input class."""
-
-    cases: int = 0
-    statuses: Counter[Status] = field(default_factory=Counter)
-    shown: dict[Status, tuple[Trial, Result]] = field(default_factory=dict)
 
 
 class OutOfTime(Exception):
@@ -51,9 +39,9 @@ class OpSearch:
         self.deadline = math.inf
         self.ran: set[str] = set()
         self.interpreted = False
-        self.shown: dict[str, tuple[Topic, Trial]] = {}
-        """What each of `findings()` rests on, by id."""
-        self._cells: dict[tuple[InputClass, Topic], _Cell] = {}
+        self.ledger = Ledger(op)
+        self.reach: Reach | None = None
+        """What the change can reach, for as long as a short pass may do."""
         self._unvisited = [each for form in forms for each in plan.classes(op, form)]
         self._remembered: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
@@ -66,14 +54,19 @@ class OpSearch:
         """Yields after each class or batch, so that a budget can be shared evenly between ops."""
         while self._unvisited and self._hangs < 2:
             input_class = self._unvisited[0]
-            self._visit(input_class)
+            if not self.reach:
+                self._visit(input_class)
+            elif not self._glance(input_class, self.reach):
+                self.reach, self.ledger = None, Ledger(self.op)
+                self._unvisited = [each for form in self.forms for each in plan.classes(self.op, form)]
+                continue
             self._unvisited.remove(input_class)
-            if input_class.factors.keys() <= {"form"} and self._unusable(input_class):
+            if input_class.factors.keys() <= {"form"} and self.ledger.unusable(input_class.form):
                 self._unvisited = [each for each in self._unvisited if each.form != input_class.form]
             yield
         for batch in itertools.count() if endless else [0]:
-            usable = [form for form in self.forms if not self._unusable(InputClass(form=form))]
-            if self._hangs >= 2 or not usable:
+            usable = [form for form in self.forms if not self.ledger.unusable(form)]
+            if self._hangs >= 2 or not usable or self.reach:
                 return
             for form in usable:
                 self._mix(form, batch)
@@ -81,8 +74,8 @@ class OpSearch:
 
     def go_deep(self) -> None:
         self.deadline = math.inf  # It was asked for by name, so no budget rules it out.
-        if self.op.deep and self.op.oracle and not self._unusable(InputClass()):
-            self._record(
+        if self.op.deep and self.op.oracle and not self.ledger.unusable(""):
+            self.ledger.record(
                 self._run(plan.make_case(self.op, InputClass(mode=modes.DEEP), self.op.deep.args, self.seed))
             )
 
@@ -91,19 +84,24 @@ class OpSearch:
         found = case.input_class
         known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self.forms
         if known and found.mode != modes.DEEP:
-            self._record(self._run(case))
+            self.reach = None
+            self.ledger.record(self._run(case))
 
     def _run(self, case: Case, repeat: bool = False) -> Trial:
         if case.key not in self._remembered:
-            if time.monotonic() > self.deadline:
-                raise OutOfTime
-            self._remembered[case.key] = trial = self.trials.run(case, repeat)
-            self.ran |= trial.ran
-            self.interpreted |= trial.interpreted
+            self._remembered[case.key] = trial = self._try(case, repeat)
             self._hangs += trial.hung
             if trial.interpreted and case.input_class.factors.keys() <= {"form"}:
-                self.largest = max(case, self.largest or case, key=_size)
+                self.largest = max(case, self.largest or case, key=size)
         return self._remembered[case.key]
+
+    def _try(self, case: Case, repeat: bool = False, alone: bool = False) -> Trial:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        trial = self.trials.run(case, repeat, alone)
+        self.ran |= trial.ran
+        self.interpreted |= trial.interpreted
+        return trial
 
     def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:
         try:
@@ -127,16 +125,35 @@ class OpSearch:
     def _seed(self, name: str) -> int:
         return seed_for(self.seed, f"{self.op.name}/{name}")
 
-    def _visit(self, input_class: InputClass) -> None:
-        ordinary = input_class.factors.keys() <= {"form"}
-        wanted = self.cases * (ORDINARY_SHARE if ordinary else 1)
+    def _candidates(self, input_class: InputClass, wanted: int) -> Iterator[Case]:
         simplest, *rest = self._pool(input_class)
         random.Random(self._seed(input_class.name)).shuffle(rest)
         # The simplest case is an edge of its own, and too plain to stand for a layout or a dtype.
-        order = [simplest, *rest] if ordinary or (input_class.kind and wanted > 1) else [*rest, simplest]
+        edge = wanted > 1 and (input_class.factors.keys() <= {"form"} or input_class.kind)
+        for args in ([simplest, *rest] if edge else [*rest, simplest])[: wanted + _MISSES]:
+            yield plan.make_case(self.op, input_class, args, self.seed)
+
+    def _glance(self, input_class: InputClass, reach: Reach) -> bool:
+        """The short pass: one case, on the new release alone if the class is no ordinary one and that is
+        plainly right. False if anything suggests that the op has changed after all."""
+        alone = bool(self.op.oracle and input_class.factors.keys() - {"form"})
+        for case in self._candidates(input_class, 1):
+            trial = self._try(case, alone=alone)
+            plain = all(r.status == "same" or r.new.state == "gap" for r in trial.results.values())
+            if alone and not plain and not trial.hung:
+                trial = self._try(case)
+            if trial.results:
+                self.ledger.record(trial)
+                alike = all(result.alike for result in trial.results.values())
+                absent = not trial.ran and (alone or self.ledger.unusable(input_class.form))
+                return alike and not trial.hung and (absent or reach.spares(trial.ran))
+        return True
+
+    def _visit(self, input_class: InputClass) -> None:
+        ordinary = input_class.factors.keys() <= {"form"}
+        wanted = self.cases * (ORDINARY_SHARE if ordinary else 1)
         seen: set[str] = set()
-        for args in order[: wanted + _MISSES]:
-            case = plan.make_case(self.op, input_class, args, self.seed)
+        for case in self._candidates(input_class, wanted):
             if case.key in seen:
                 continue
             trial = self._run(
@@ -144,7 +161,7 @@ class OpSearch:
             )
             if trial.results:
                 seen.add(case.key)
-                self._record(trial)
+                self.ledger.record(trial)
                 if not input_class.mode and input_class.kind not in self.op.refuses:
                     self._visit_configurations(trial)
             if self._may_hide_a_bug(trial):
@@ -157,7 +174,7 @@ class OpSearch:
         """A case that both get wrong shows no regression, so a class with an old bug gets more cases."""
         ordinary = InputClass(form=trial.case.input_class.form)
         return any(
-            result.status == "pre-existing" and not self._explained(ordinary, topic, "pre-existing")
+            result.status == "pre-existing" and not self.ledger.explained(ordinary, topic, "pre-existing")
             for topic, result in trial.results.items()
         )
 
@@ -196,18 +213,11 @@ class OpSearch:
         for topic, result in trial.results.items():
             if result.status not in BUGS:
                 if result.status != "not-checked":
-                    self._file(shown_as if counts_as_class else _mixed(shown_as.form), topic, trial)
-            elif not self._explained(trial.case.input_class, topic, result.status):
+                    self.ledger.file(shown_as if counts_as_class else _mixed(shown_as.form), topic, trial)
+            elif not self.ledger.explained(trial.case.input_class, topic, result.status):
                 reduced = trial if trial.hung else self._fewest_factors(trial, topic)
-                self._file(reduced.case.input_class, topic, reduced)
+                self.ledger.file(reduced.case.input_class, topic, reduced)
                 self._shrink(reduced.case.input_class)
-
-    def _explained(self, mixed: InputClass, topic: Topic, status: Status) -> bool:
-        """Whether a class that this one includes already shows the same thing."""
-        return any(
-            seen == topic and cell.statuses[status] and simpler.factors.items() <= mixed.factors.items()
-            for (simpler, seen), cell in self._cells.items()
-        )
 
     def _fewest_factors(self, trial: Trial, topic: Topic) -> Trial:
         for factor in [name for name in trial.case.input_class.factors if name not in ("kind", "form")]:
@@ -219,26 +229,14 @@ class OpSearch:
                 trial = simpler
         return trial
 
-    def _record(self, trial: Trial) -> None:
-        for topic in trial.results:
-            self._file(trial.case.input_class, topic, trial)
-
-    def _file(self, input_class: InputClass, topic: Topic, trial: Trial) -> None:
-        cell, result = self._cells.setdefault((input_class, topic), _Cell()), trial.results[topic]
-        cell.cases += result.demanding and result.status != "not-checked"
-        cell.statuses[result.status] += 1
-        shown = cell.shown.get(result.status)
-        if shown is None or _preference(trial, result) < _preference(*shown):
-            cell.shown[result.status] = (trial, result)
-
     def _shrink(self, input_class: InputClass) -> None:
-        for (seen, topic), cell in list(self._cells.items()):
+        for (seen, topic), cell in list(self.ledger.cells.items()):
             for status in BUGS:
                 if seen == input_class and status in cell.shown and not cell.shown[status][0].hung:
                     with contextlib.suppress(OutOfTime):
                         self._shrink_one(cell, topic, status)
 
-    def _shrink_one(self, cell: _Cell, topic: Topic, status: Status) -> None:
+    def _shrink_one(self, cell: Cell, topic: Topic, status: Status) -> None:
         """The predicate is the status itself, so that a new bug cannot shrink into an old one."""
         start = cell.shown[status][0].case
         budget = len(self._remembered) + SHRINK_TRIALS
@@ -251,11 +249,16 @@ class OpSearch:
             trial = self._run(case) if affordable else self._remembered.get(case.key)
             if trial is None or trial.status(topic) != status:
                 return False
-            if _preference(trial, trial.results[topic]) < _preference(*cell.shown[status]):
-                cell.shown[status] = (trial, trial.results[topic])
+            cell.offer(trial, trial.results[topic])
             return True
 
         kind, pool = start.input_class.kind, self._pool(start.input_class)
+        # The ordinary class's case speaks for a bug that every class has.
+        ordinary = InputClass(form=start.input_class.form)
+        if start.input_class != ordinary and self.ledger.explained(ordinary, topic, status):
+            if not kind:
+                fails(self.ledger.cells[ordinary, topic].shown[status][0].case.args)
+            return
         if not fails(pool[0]):
             # Straight to the case that is known to fail, if Hypothesis will come to it.
             known = (
@@ -267,33 +270,12 @@ class OpSearch:
             budget = len(self._remembered) + SHRINK_TRIALS
             programs.shorten(cell.shown[status][0].case.args, self.op.program, fails)
 
-    def _unusable(self, ordinary: InputClass) -> bool:
-        """Whether no release can run the op here at all; then no other class is worth trying."""
-        cell = self._cells.get((ordinary, ("numerics", "forward", "")))
-        results = [result for _, result in cell.shown.values()] if cell else []
-        absent = all(
-            side is None or side.state in ("unsupported", "gap") for r in results for side in (r.old, r.new)
-        )
-        return bool(results) and absent
-
     def findings(self) -> list[Finding]:
-        found = []
-        for (input_class, topic), cell in self._cells.items():
-            # An old bug stays visible beside a new one; otherwise the weightiest status speaks for the class.
-            statuses = [status for status in _ORDER if status in cell.shown]
-            if "regressed" in statuses:
-                statuses = [status for status in statuses if status in ("regressed", "pre-existing")]
-            else:
-                statuses = ["pre-existing"] if "pre-existing" in statuses else statuses[:1]
-            found += [
-                self._finding(input_class, topic, cell, status, status != statuses[0]) for status in statuses
-            ]
+        found = self.ledger.findings()
         reason = "not run: the op hung twice" if self._hangs >= 2 else "not run: the run ended first"
         for input_class in self._unvisited:
-            if not any(seen == input_class for seen, _ in self._cells) and input_class.factors.keys() <= {
-                "kind",
-                "form",
-            }:
+            begun = any(seen == input_class for seen, _ in self.ledger.cells)
+            if not begun and input_class.factors.keys() <= {"kind", "form"}:
                 name = finding_id("numerics", self.op.name, "forward", input_class.name)
                 found.append(
                     Finding(
@@ -306,51 +288,9 @@ class OpSearch:
     def unvisited(self) -> int:
         return len(self._unvisited)
 
-    def _finding(
-        self, input_class: InputClass, topic: Topic, cell: _Cell, status: Status, second: bool
-    ) -> Finding:
-        (kind, aspect, detail), (trial, result) = topic, cell.shown[status]
-        summary, invalid = result.summary, input_class.kind in self.op.refuses
-        if status == "same" and not cell.cases and not invalid and not detail:
-            summary += "; an all-zero result would pass too, so it counts as no coverage"
-        if (
-            input_class == InputClass()
-            and result.old
-            and (result.old.state, result.new.state) == ("right", "gap")
-        ):
-            status, summary = "regressed", f"it was checked before, and no longer can be: {summary}"
-        name = finding_id(kind, self.op.name, aspect, input_class.name, detail, status if second else "")
-        self.shown[name] = (topic, trial)
-        shown = status not in ("same", "not-checked")
-        return Finding(
-            name,
-            kind,
-            self.op.name,
-            aspect,
-            input_class.name,
-            status,
-            summary,
-            cases=cell.cases,
-            case=trial.case.to_json() if shown else None,
-            case_text=describe(trial.case) if shown else "",
-            old=result.old.evidence() if result.old and status != "same" else None,
-            new=result.new.evidence() if status != "same" else None,
-            expected_gap=status == "not-checked",
-            warning=result.warning,
-        )
-
 
 def _mixed(form: str) -> InputClass:
     return InputClass(kind="several classes mixed", form=form)
-
-
-def _preference(trial: Trial, result: Result) -> tuple[bool, int, int]:
-    """Lower is the better case to show: one that carries a warning, then the smallest."""
-    return not result.warning, _size(trial.case), len(trial.case.key)
-
-
-def _size(case: Case) -> int:
-    return sum(math.prod(spec.shape) for spec in specs(case.args).values() if not isinstance(spec, Data))
 
 
 def _settled(fails: Callable[[Args], bool], answers: dict[str, bool]) -> Callable[[Args], bool]:

@@ -24,6 +24,13 @@ class Result:
     demanding: bool = True
     warning: str = ""
 
+    @property
+    def alike(self) -> bool:
+        """Whether nothing tells the releases apart, be they right or wrong."""
+        old, new = self.old or self.new, self.new
+        same = (old.state, old.message, old.error) == (new.state, new.message, new.error)
+        return self.status == "same" or (same and self.status in ("pre-existing", "not-checked"))
+
 
 def _result(sides: list[Judgement], same: bool, demanding: bool = True) -> Result:
     old, new = sides[0] if len(sides) == 2 else None, sides[-1]

@@ -14,6 +14,7 @@ from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, inpu
 from harness.checks.numerics import programs, topics
 from harness.checks.numerics.crew import Crew, Question
 from harness.checks.numerics.judge import beyond_rounding, distances, judge_outputs, same_values, worst
+from harness.checks.numerics.kept import Kept
 from harness.checks.numerics.reference import Expected, Reference, expectation, reference
 from harness.checks.numerics.status import most_telling
 from harness.checks.numerics.topics import VALUES, VARIES, Result, Topic
@@ -44,12 +45,12 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, suites: Suites, workers: Sequence[Worker]) -> None:
-        self.suites, self.crew = suites, Crew(workers)
+    def __init__(self, suites: Suites, workers: Sequence[Worker], kept: Sequence[Kept | None] = ()) -> None:
+        self.suites, self.crew = suites, Crew(workers, kept)
 
-    def run(self, case: Case, repeat: bool = False) -> Trial:
+    def run(self, case: Case, repeat: bool = False, alone: bool = False) -> Trial:
         """With `repeat`, or if a result is wrong, the case runs again to see what it depends on."""
-        op, workers = self.suites.ops[case.op], self.crew.workers
+        op, workers = self.suites.ops[case.op], self.crew.workers[-1:] if alone else self.crew.workers
         if not _applies(op, case):
             return Trial(case)
         invalid = case.input_class.kind in op.refuses
@@ -67,7 +68,7 @@ class Trials:
             outcomes = [self.crew.ask([worker], question)[0] for worker in workers]
             _take_worst_copies(outcomes, truth, op.deep.stacked)
         else:
-            outcomes = self.crew.ask(workers, question)
+            outcomes = self.crew.ask(workers, question, reuse=True)
         if invalid:
             return _trial(case, outcomes, {VALUES: topics.refusal(outcomes)})
         expected = [each.expected for each in self._references(question, outcomes, truth)]
@@ -79,8 +80,9 @@ class Trials:
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
         alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
         repeat |= workers[0].launcher.device == "cuda" and not all(alike.values())
-        if not deep and (repeat or any(worst(j).state == "wrong" for each in judged for j in each.values())):
-            again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)))
+        wrong = any(worst(j).state == "wrong" for each in judged for j in each.values())
+        if not deep and (repeat or wrong):
+            again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)), reuse=not wrong)
             for side, aspect in itertools.product(range(len(workers)), aspects):
                 first, second, wanted = (
                     outcomes[side].of(aspect),
