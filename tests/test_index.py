@@ -37,6 +37,16 @@ def test_a_failing_index_is_not_taken_for_a_missing_or_a_broken_release(index):
     assert install("1.0").version == "1.0"
 
 
+def test_an_index_that_fails_between_a_release_and_its_dependency_loses_nothing(index):
+    path = wheel(index.folder, "1.0", metadata="Requires-Dist: needed\n")
+    wheel(index.folder, "3.0", name="needed")
+    index.faults = {"needed": 502}
+    with pytest.raises(HarnessError, match="failed with HTTP 502"):
+        install(path)
+    index.faults = {}
+    assert (install(path).dependencies[0] / "needed/__init__.py").is_file()
+
+
 def test_a_private_index_works_and_its_password_is_written_nowhere(cli, index, tmp_path, monkeypatch):
     index.private = True
     wheel(index.folder, "1.0")
@@ -50,7 +60,8 @@ def test_a_private_index_works_and_its_password_is_written_nowhere(cli, index, t
     runs.append(compare(cli, "1.0", "2.0"))
     monkeypatch.setenv("PIP_INDEX_URL", url.replace(f":{PASSWORD}", f":not-{PASSWORD}"))
     runs.append(compare(cli, "1.0", "latest"))
-    assert [run.status for run in runs] == [0, 3, 3]
+    runs.append(compare(cli, "1.0", f"git+http://{USER}:{PASSWORD}@{index.host}/absent.git@main"))
+    assert [run.status for run in runs] == [0, 3, 3, 3]
     assert "refused access to toy (HTTP 401)" in runs[2].err
     files = [
         path for top in (runs[0].folder, cache.cache_root()) for path in top.rglob("*") if path.is_file()

@@ -49,9 +49,14 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def wait_for(path):
-    deadline = time.monotonic() + 60
-    while not (path.exists() and path.read_text()):
+def is_alive(group):
+    listed = subprocess.check_output(["ps", "-A", "-o", "pgid=,stat="], text=True).splitlines()
+    return any(int(pgid) == group and state[0] != "Z" for pgid, state in map(str.split, listed))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 40
+    while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
 
@@ -89,14 +94,35 @@ def test_two_runs_share_an_output_folder(python, tmp_path, earlier):
     assert sorted(contents(tmp_path)) == ["report.json", f"reproduce/numerics_{last}.py"]
 
 
-def test_an_install_that_was_killed_is_done_again(python, index, tmp_path):
+@pytest.fixture
+def building(python, index, tmp_path):
+    """Starts a run and waits for its build. Gives the run, its project, and the process group of its pip."""
     began = tmp_path / "began"
     stall = f"os.path.exists({str(began)!r}) or (open({str(began)!r}, 'w').write(str(os.getpgrp())), __import__('time').sleep(60))"
     folder = project(tmp_path / "project", "1.0", stall)
-    run = python(f"{INSTALL}install(sys.argv[1])", folder)
-    wait_for(began)
+
+    def start(code):
+        run = python(code, folder)
+        wait_until(lambda: began.exists() and began.read_text())
+        return run, folder, int(began.read_text())
+
+    return start
+
+
+def test_sigterm_during_a_build_ends_the_build_and_leaves_no_draft(building):
+    run, _, group = building(
+        "import harness.cli, sys; sys.exit(harness.cli.main(['check', sys.argv[1], '--package=toy']))"
+    )
+    run.terminate()
+    assert (run.communicate()[1].splitlines()[-1], run.returncode) == ("harness: interrupted.", 3)
+    assert list(cache.entries()) == []
+    wait_until(lambda: not is_alive(group))
+
+
+def test_an_install_that_was_killed_is_done_again(building):
+    run, folder, group = building(f"{INSTALL}install(sys.argv[1])")
     run.kill()
-    os.killpg(int(began.read_text()), signal.SIGKILL)
+    os.killpg(group, signal.SIGKILL)
     (draft,) = cache.entries()
     (draft / "half.py").touch()
     release = install(folder)
