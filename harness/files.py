@@ -44,8 +44,10 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_json(path: Path) -> Any:
+    if not (text := read_text(path)) or text.isspace():
+        raise UsageError(f"{path} is empty. Produce it again.")
     try:
-        return _shallow(json.loads(read_text(path)), path)
+        return _shallow(json.loads(text), path)
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON, or was cut short ({error}). Produce it again.") from None
     except RecursionError:

@@ -2,7 +2,7 @@ import pytest
 
 from harness.checks.api.diff import diff_api
 from harness.checks.api.surface import read_surface
-from harness.checks.source import diff_source
+from harness.checks.source import MAX_PARSED_BYTES, MAX_SYNTAX_DEPTH, diff_source
 from harness.targets.release import Release
 
 
@@ -64,6 +64,39 @@ def test_api(releases, old, new, expected):
 def test_source(releases, old, new, symbols, noise):
     (change,) = diff_source(*releases(old, new)).files
     assert (change.symbols, change.noise) == (symbols, noise)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#" * (MAX_PARSED_BYTES + 1),
+        "x = 1" + " + 1" * MAX_SYNTAX_DEPTH,
+        "x = " + "-" * 100_000 + "1",
+        "def f(:",
+        "\0",
+    ],
+    ids=["large", "deep", "too deep for Python", "invalid", "binary"],
+)
+def test_a_module_that_cannot_be_read_is_changed_and_its_names_are_not_checked(releases, text):
+    old, new = releases("def f(): ...", text)
+    assert [(change.change, change.noise) for change in diff_source(old, new).files] == [("changed", "")]
+    assert [(f.status, f.op) for f in diff_api(read_surface(old), read_surface(new))] == [
+        ("not-checked", "p")
+    ]
+
+
+def test_what_is_just_within_the_limits_is_read(releases):
+    deep, huge = "1" + " + 1" * (MAX_SYNTAX_DEPTH - 10), "0x" + "f" * 5000
+    old, new = releases("def f(a=1, b=1): ...", f"def f(a={deep}, b={huge}): ...")
+    assert diff_source(old, new).files[0].symbols == ["f"]
+    assert [f.status for f in diff_api(read_surface(old), read_surface(new))] == ["changed"]
+
+
+def test_modules_that_all_import_each_other_are_read_once(releases):
+    stars = "".join(f"from .m{n} import *\n" for n in range(20))
+    old = {"__init__.py": stars} | {f"m{n}.py": f"{stars}def f{n}(): ..." for n in range(20)}
+    findings = diff_api(*map(read_surface, releases(old, old | {"m7.py": stars})))
+    assert [f"{f.status} {f.op}" for f in findings] == ["regressed p.f7"]
 
 
 def test_requirements(tmp_path):

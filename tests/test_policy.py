@@ -37,6 +37,7 @@ def test_the_documented_policy_reads_the_same_however_it_was_saved(tmp_path):
         ("fail_on = ['numeric']", "Did you mean numerics"),
         ("thresholds = {time = 5}", 'such as "5%"'),
         ("accept = [{finding = 'x'}]", "needs `reason`"),
+        ("fail_on = []\nFail-On = []", "two spellings"),
         ("package = ", "not valid TOML"),
     ],
 )

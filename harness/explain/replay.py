@@ -1,13 +1,30 @@
 """Runs a saved finding's case again, on any target."""
 
+from typing import Any
+
 from harness.cases.case import Case, describe
+from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
+from harness.cases.tensors import input_values
 from harness.checks.numerics.trial import Trials
 from harness.errors import UsageError, suggestion
+from harness.report import codec
 from harness.report.model import Report, Status
 from harness.request import Request, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
+from harness.suite.op import DTYPES
 from harness.targets.install import install_target
 from harness.worker.process import Pool
+
+
+def _case_from(saved: dict[str, Any]) -> Case:
+    """Whatever is wrong with it shows here, and not later as a suite's mistake or a release's."""
+    codec.read(Case, saved, "case")
+    case = Case.from_json(saved)
+    layouts = {case.input_class.inputs, case.input_class.gradient}
+    if case.dtype not in DTYPES or not layouts <= {"", *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
+        raise ValueError(case)
+    input_values(case)
+    return case
 
 
 def replay_finding(report: Report, name: str, request: Request) -> tuple[Status, str]:
@@ -18,9 +35,11 @@ def replay_finding(report: Report, name: str, request: Request) -> tuple[Status,
             "`harness report --all` lists the ids."
         )
     try:
-        case = Case.from_json(finding.case)
-    except (KeyError, TypeError, ValueError):
-        raise UsageError(f"The case of {name} is damaged. Produce the report again.") from None
+        case = _case_from(finding.case)
+    except (codec.Mismatch, AttributeError, KeyError, TypeError, ValueError, RuntimeError):
+        raise UsageError(
+            f"The case of {name} is damaged, or is from a later version. Produce the report again."
+        ) from None
     suites = load_suites([*request.config.suites, *request.suites])
     (spec,) = resolve_targets(request, suites)
     suites.select([spec.package or ""], [case.op])

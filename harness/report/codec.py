@@ -33,6 +33,8 @@ def read(kind: Any, value: Any, where: str) -> Any:
         raise Mismatch(f"{where} cannot be {reprlib.repr(value)}")
     if type(value) is kind or (kind is float and type(value) is int):
         return value
+    if kind is int and type(value) is float and value.is_integer():  # JSON does not tell 1.0 from 1.
+        return int(value)
     if kind is Any:
         for item in value.values() if type(value) is dict else value if type(value) is list else ():
             read(Any, item, where)
@@ -43,7 +45,7 @@ def read(kind: Any, value: Any, where: str) -> Any:
     if origin is Literal and value in arguments:
         return value
     if origin is list and isinstance(value, list):
-        return [read(arguments[0], item, where) for item in value]
+        return [read(arguments[0], item, f"{where}[{at}]") for at, item in enumerate(value)]
     if origin is dict and isinstance(value, dict):
         return {key: read(arguments[1], item, where) for key, item in value.items()}
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):

@@ -68,7 +68,8 @@ def change(measured: Measurement) -> str:
 def certainty(measured: Measurement) -> str:
     parts = []
     if measured.interval:
-        parts.append(f"{measured.confidence:.0%} interval {' to '.join(map(percent, measured.interval))}")
+        level = "" if measured.confidence is None else f"{measured.confidence:.0%} "
+        parts.append(f"{level}interval {' to '.join(map(percent, measured.interval))}")
     if measured.noise is not None:
         parts.append(f"noise floor {measured.noise:.1%}")
     if measured.floor:

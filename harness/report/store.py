@@ -66,7 +66,7 @@ def locate(path: Path | None) -> Path:
 
 def load(path: Path) -> Report:
     data = read_json(path)
-    if not isinstance(data, dict) or type(data.get("schema")) is not int or data["schema"] < 1:
+    if not isinstance(data, dict) or type(data.get("schema")) not in (int, float) or data["schema"] < 1:
         raise UsageError(
             f"{path} is not a kernel-harness report. Give the report.json that a comparison wrote."
         )

@@ -1,0 +1,88 @@
+"""What users rely on may grow, and may not shrink or change.
+
+To pin what was added: python -m tests.test_compatibility > tests/fixtures/interface.txt
+The report of format 1 is never written again.
+"""
+
+import argparse
+import inspect
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import harness
+import harness.strategies
+from harness.cases.case import Case
+from harness.cli.arguments import FORMATS, parser
+from harness.report import store
+
+FIXTURES = Path(__file__).parent / "fixtures"
+REPORT = FIXTURES / "report-format-1.json"
+
+
+def python_api():
+    named = {
+        f"{m.__name__}.{name}": getattr(m, name) for m in (harness, harness.strategies) for name in m.__all__
+    }
+    named |= {f"harness.Binding.{name}": getattr(harness.Binding, name) for name in ("op", "shim", "form")}
+    for name, value in named.items():
+        yield name
+        if not inspect.isfunction(getattr(value, "__init__", None)) and not inspect.isfunction(value):
+            continue
+        parameters = inspect.signature(value).parameters.values()
+        yield f"{name} requires {sorted(p.name for p in parameters if p.default is p.empty)}"
+        for at, p in enumerate(parameters):
+            yield f"{name} takes {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
+            if p.kind is not p.KEYWORD_ONLY:
+                yield f"{name} takes {p.name} at {at}"
+
+
+def command_line(command, name="harness"):
+    yield f"{name} requires {[a.metavar for a in command._actions if a.required]}"
+    for at, action in enumerate(a for a in command._actions if not a.option_strings):
+        yield f"{name} takes {action.metavar} at {at}, nargs {action.nargs}"
+    for action in command._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for word, inner in action.choices.items():
+                yield from command_line(inner, f"{name} {word}")
+        for flag in action.option_strings if action.dest != "help" else ():
+            kind = type(action).__name__.strip("_").removesuffix("Action")
+            yield f"{name} {flag}: {kind}, nargs {action.nargs}, default {action.default!r}"
+            yield from (f"{name} {flag} {choice}" for choice in action.choices or ())
+
+
+def interface():
+    """A line for each promise, so that an addition only adds lines."""
+    return [*python_api(), *command_line(parser())]
+
+
+def test_the_api_and_the_command_line_keep_their_promises():
+    assert set((FIXTURES / "interface.txt").read_text().splitlines()) - set(interface()) == set()
+
+
+def within(old, new):
+    """`new` without the fields that `old` lacks."""
+    if isinstance(old, dict):
+        return {key: within(old[key], new[key]) for key in old}
+    return [within(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+
+
+def test_a_report_of_format_1_loses_nothing_and_is_still_judged(cli):
+    saved = json.loads(REPORT.read_text())
+    jsonschema.validate(saved, store.json_schema())
+    assert within(saved, json.loads(cli("report", REPORT, "--format", "json").out)) == saved
+    assert cli("gate", "--report", REPORT).status == 1
+    cases = [finding["case"] for finding in saved["findings"] if finding["case"]]
+    assert cases and within(cases, [Case.from_json(case).to_json() for case in cases]) == cases
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_report_of_format_1_opens_in_every_format(cli, form):
+    done = cli("report", REPORT, "--all", "--format", form)
+    assert (done.status, "gradient transposed" in done.words.replace("-", " ")) == (0, True)
+
+
+if __name__ == "__main__":
+    print(*interface(), sep="\n")
