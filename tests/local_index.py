@@ -82,6 +82,7 @@ class LocalIndex(http.server.ThreadingHTTPServer):
         self.private = False
         self.marks = {}
         """Attributes of a file's link, such as data-yanked."""
+        self.hashes = {}
         self.faults = {}
         """By a page's or a file's name: an HTTP status, or "cut" to hang up halfway."""
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -103,7 +104,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         elif (index.folder / name).is_file():
             body = (index.folder / name).read_bytes()
         elif files := sorted(path.name for path in index.folder.glob(f"{name.replace('-', '_')}-*")):
-            links = [f'<a href="/files/{file}" {index.marks.get(file, "")}>{file}</a>' for file in files]
+            urls = {file: f"{file}#sha256={digest}" for file, digest in index.hashes.items()}
+            links = [
+                f'<a href="/files/{urls.get(file, file)}" {index.marks.get(file, "")}>{file}</a>'
+                for file in files
+            ]
             body = f"<!DOCTYPE html>{''.join(links)}".encode()
         else:
             status = 404

@@ -1,5 +1,6 @@
 """Real pip against an index on this machine that is private, patchy or gone."""
 
+import hashlib
 import importlib.metadata
 
 import pytest
@@ -136,6 +137,15 @@ def test_an_sdist_is_built_and_one_that_fails_is_a_broken_release(index, tmp_pat
     assert install("1.0").version == "1.0"
     with pytest.raises(BrokenRelease, match=r"(?s)does not build.*no nvcc"):
         install("2.0")
+
+
+def test_a_zipped_sdist_is_fetched_and_must_have_the_index_s_hash(index):
+    path = wheel(index.folder, "1.0", "MARK = 1").rename(index.folder / "toy-1.0.zip")
+    index.hashes[path.name] = "0" * 64
+    with pytest.raises(HarnessError, match="DO NOT MATCH THE HASHES"):
+        install("1.0")
+    index.hashes[path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
+    assert (install("1.0").root / "toy/__init__.py").read_text() == "MARK = 1"
 
 
 def test_a_wheel_built_again_under_its_name_in_a_folder_with_spaces_and_accents(index, tmp_path):

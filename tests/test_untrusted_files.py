@@ -22,7 +22,7 @@ from harness.report import annotations, markdown, store
 from harness.report.model import Cause, Finding, Report, Target
 from harness.targets import archives, trees
 from harness.worker import wire
-from tests.local_index import install, tar, wheel
+from tests.local_index import install, sdist, tar, wheel
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "tests/fixtures/report-format-1.json"
@@ -55,6 +55,14 @@ def test_an_archive_cannot_write_outside_its_folder(index, tmp_path, monkeypatch
     with pytest.raises(HarnessError, match="cannot be unpacked"):
         install(ESCAPES[how](tmp_path))
     assert (list(tmp_path.rglob("escaped")), (tmp_path / "kept").read_text()) == ([], "kept")
+
+
+def test_nor_can_an_sdist_from_an_index(index, tmp_path):
+    """Some versions of pip would write through this link, had they the chance to unpack it."""
+    sdist(index.folder, "1", {"a": (tarfile.SYMTYPE, str(tmp_path)), "a/escaped": ""})
+    with pytest.raises(HarnessError) as caught:
+        install("1")
+    assert ((tmp_path / "escaped").exists(), "cannot be unpacked" in str(caught.value)) == (False, True)
 
 
 def test_an_archive_that_is_cut_short_or_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
