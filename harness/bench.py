@@ -19,7 +19,7 @@ from harness.errors import HarnessError
 from harness.request import Request, Side, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
-from harness.targets.install import Installer
+from harness.targets.install import install_target
 from harness.worker.process import Pool, Worker
 
 _WAIT = 600.0
@@ -71,7 +71,7 @@ def release_worker(pytestconfig: pytest.Config) -> Iterator[Worker]:
     (spec,) = resolve_targets(request, suites)
     with Pool(suites.paths, resolve_device(pytestconfig.option.device)) as pool:
         try:
-            worker = pool.worker(Installer(suites.package(spec.package or ""), request.index).install(spec))
+            worker = pool.worker(install_target(spec, suites, request.index))
             worker.ready()
         except HarnessError as error:
             pytest.exit(str(error), error.exit_status)

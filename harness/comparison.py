@@ -39,7 +39,7 @@ from harness.report.model import SCHEMA, Cause, Finding, Report, Run, Source, Ta
 from harness.request import Request, default_jobs, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets import excerpt
-from harness.targets.install import Installer
+from harness.targets.install import install_target
 from harness.targets.release import Release
 from harness.verdict import concluded
 from harness.worker.interpreter import REPAIRS
@@ -152,9 +152,7 @@ class Comparison:
         for index, (spec, side) in enumerate(zip(self.specs, self.request.sides, strict=True)):
             self.progress(f"installing {self.packages[index]} {spec.wanted.removeprefix('==')}".strip())
             try:
-                release = Installer(self.suites.package(self.packages[index]), self.request.index).install(
-                    spec, side.pins
-                )
+                release = install_target(spec, self.suites, self.request.index, side.pins)
             except BrokenRelease as broken:
                 self._update(
                     index,

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import the engine late, to keep the others quick."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,8 @@ from harness.report.words import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may know only ASCII.
     options = parser().parse_args(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     module, _, function = options.run.partition(":")

@@ -65,12 +65,12 @@ class Investigation:
         self._old.stop()
 
     def _tiers(self, subject: Subject) -> Iterator[list[Hunk]]:
-        """Ever wider sets of hunks: in what ran, in the files of what ran, and everywhere."""
+        """Ever wider sets of hunks: in the bodies of what ran, in all of it, in its files, and everywhere."""
         in_files = self.diff.hunks({name.partition("::")[0] for name in subject.ran})
         in_code = [hunk for hunk in in_files if hunk.symbol == MODULE_LEVEL or _ran(hunk, subject)]
         everywhere = self.diff.hunks(self.diff.files) if len(self.diff.files) <= _MOST_FILES else []
         size = 0
-        for tier in (in_code, in_files, everywhere):
+        for tier in ([hunk for hunk in in_code if hunk.in_body], in_code, in_files, everywhere):
             if len(tier) > size:
                 size = len(tier)
                 yield tier

@@ -1,5 +1,6 @@
 """The source diff as hunks, and scratch copies of the new release with some of them undone."""
 
+import ast
 import dataclasses
 import difflib
 import os
@@ -24,6 +25,8 @@ class Hunk:
     """The index of its first line in the new file."""
     old: tuple[bytes, ...]
     new: tuple[bytes, ...]
+    in_body: bool = False
+    """Whether it lies in a function's body, and so can be undone without regard to imports and callers."""
 
     def cause(self, proven: bool) -> Cause:
         lines = [
@@ -93,7 +96,7 @@ def _lines(path: Path | None) -> list[bytes]:
 def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
     before, after = _lines(old), _lines(new)
     trees = [parse(path) if path else None for path in (old, new)]
-    found = []
+    spans, found = [_bodies(tree) for tree in trees], []
     for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
         # The first line with code on it names the hunk: a new line if there is one, else an old one.
         coded = [(trees[1], at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
@@ -101,5 +104,15 @@ def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
         if tag != "equal" and coded:
             symbols = (symbol_at(tree, line) for tree, line in coded)
             symbol = next((each for each in symbols if each != MODULE_LEVEL), MODULE_LEVEL)
-            found.append(Hunk(name, symbol, b, tuple(before[a:a_end]), tuple(after[b:b_end])))
+            inside = all(_in_body(spans[tree is trees[1]], line) for tree, line in coded)
+            found.append(Hunk(name, symbol, b, tuple(before[a:a_end]), tuple(after[b:b_end]), inside))
     return found
+
+
+def _bodies(tree: ast.Module | None) -> list[range]:
+    functions = (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.FunctionDef))
+    return [range(node.body[0].lineno, (node.end_lineno or 0) + 1) for node in functions]
+
+
+def _in_body(bodies: list[range], line: int) -> bool:
+    return any(line in body for body in bodies)

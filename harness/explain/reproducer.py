@@ -153,8 +153,10 @@ def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner, defaulte
     for path, spec in specs(case.args).items():
         code = placed(_values(case, path, spec, inliner), layouts.get(path), isinstance(spec, Floats))
         lines.append(f"t[{path!r}] = {code}" + ".requires_grad_()" * (path in wanted))
+    # Autograd forbids in-place work on a leaf. Anything else must keep its strides, which a copy would not.
+    free = [path for path in specs(case.args) if may_overwrite(op, path)]
     given = substitute(
-        case.args, lambda path, _: _Code(f"t[{path!r}]" + ".clone()" * may_overwrite(op, path))
+        case.args, lambda path, _: _Code(f"t[{path!r}]" + ".clone()" * (path in free and path in wanted))
     )
     lines.append(
         "args = "
@@ -171,7 +173,8 @@ def _run(op: Op, case: Case, truth: Reference | None, inliner: Inliner, defaulte
             f"t[{'upstream ' + name!r}] = "
             + placed(f"{code}.to({values.dtype}).to(DEVICE, wide)", gradients.get(name))
         )
-    kept = "if not name.startswith('upstream')" if "gradient" in op.overwrites else ""
+    free += [f"upstream {name}" for name in truth.upstream] if truth and "gradient" in op.overwrites else []
+    kept = f"if name not in {free}" if free else ""
     lines += [
         f"before = {{name: tensor.detach().clone() for name, tensor in t.items() {kept}}}".replace(" }", "}")
     ]

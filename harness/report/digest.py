@@ -1,6 +1,7 @@
 """Findings folded into the entries that a reader sees, whatever the format."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -93,7 +94,7 @@ def _where(findings: Sequence[Finding], most: int | None) -> str:
     # "rank 1" and "rank 4" become "rank 1 or 4".
     endings: dict[str, list[str]] = defaultdict(list)
     for name in dict.fromkeys(plain):
-        start, *rest = name.split()
+        start, *rest = name.split() or [name]
         endings[start if len(rest) == 1 else name] += rest if len(rest) == 1 else [""]
     phrases = [
         f"{start} {' or '.join(filter(None, [', '.join(ends[:-1]), ends[-1]]))}".strip()
@@ -106,6 +107,11 @@ def _manner(finding: Finding) -> str:
     """How it goes wrong: which memory fault, or wrong values against an error or a crash."""
     side = finding.old if finding.status == "fixed" else finding.new
     return "" if side is None else side.message.split(",")[0] if finding.kind == "memory" else side.state
+
+
+def _error(finding: Finding) -> float:
+    side = finding.old if finding.status == "fixed" else finding.new
+    return math.inf if side is None or side.error is None else side.error
 
 
 def _results(
@@ -128,7 +134,11 @@ def _results(
         lines = (
             [] if most and first.status == "pre-existing" else [first.summary, *filter(None, [first.waived])]
         )
-        if detail and first.case_text:
+        gravest = max(group, key=_error)
+        if lines and _error(gravest) > 1000 * _error(first):
+            lines.append(f"at worst, with {gravest.input_class}: {gravest.summary}")
+        is_program = bool(lines and first.new and first.new.steps)
+        if (detail or is_program) and first.case_text:
             shown = (
                 first.case_text
                 if most is None or len(first.case_text) < 130

@@ -1,5 +1,6 @@
 """The report in a terminal."""
 
+import re
 import shlex
 import textwrap
 from pathlib import Path
@@ -26,6 +27,7 @@ def render(report: Report, console: Console, folder: Path, everything: bool = Fa
             for line in textwrap.wrap(
                 paragraph, width - margin, break_long_words=False, break_on_hyphens=False
             ):
+                line = re.sub("^::", ": :", line)  # GitHub would run such a line of its log as a command.
                 console.print(Text.assemble((label.ljust(margin), style), (line, text_style)), soft_wrap=True)
                 label = ""
 

@@ -33,8 +33,9 @@ class Guards(OperatorHook):
 
     @property
     def gap_value(self) -> float:
-        """What the gaps of a strided float tensor hold."""
-        return float("nan") if self._outside == POISONS[0] else 60000.0
+        """What the gaps of a strided float tensor hold: large enough to win a maximum, and not so large
+        that a small update rounds away."""
+        return float("nan") if self._outside == POISONS[0] else 1000.0
 
     def protect(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """A copy on the device with the same strides, whose storage is exactly as large and has bands."""

@@ -258,8 +258,7 @@ class OpSearch:
         if start.input_class != ordinary and self.ledger.explained(ordinary, topic, status):
             if not kind:
                 fails(self.ledger.cells[ordinary, topic].shown[status][0].case.args)
-            return
-        if not fails(pool[0]):
+        elif not fails(pool[0]):
             # Straight to the case that is known to fail, if Hypothesis will come to it.
             known = (
                 {repr(args): False for args in pool[: pool.index(start.args)]} if start.args in pool else {}

@@ -1,7 +1,9 @@
 """Everything that can differ between two outcomes of one case: values, faults, dtypes and defaults."""
 
+import dataclasses
 from dataclasses import dataclass
 
+from harness.cases.tensors import TEXT, as_text
 from harness.checks.numerics import status as table
 from harness.checks.numerics.judge import Judgement
 from harness.checks.numerics.reference import Expected
@@ -108,6 +110,16 @@ def _interface(
             Judgement("wrong" if shares else "right"),
         )
     return results
+
+
+def changed_texts(outcomes: list[Outcome], values: Result) -> dict[Topic, Result]:
+    """Both sides can be right with other answers, if they have other options."""
+    old, new = outcomes[0].forward.tensors, outcomes[-1].forward.tensors
+    texts = {n: (as_text(old[n]), as_text(t)) for n, t in new.items() if n in old and t.dtype == TEXT}
+    said = "; ".join(f"`{name}`: {b!r} (before: {a!r})" for name, (a, b) in texts.items() if a != b)
+    if not said or values.status != "changed" or values.new.state != "right":
+        return {}
+    return {VALUES: dataclasses.replace(values, summary=said[:1000], warning="it answers differently")}
 
 
 def changed_defaults(outcomes: list[Outcome], values: Result) -> dict[Topic, Result]:

@@ -89,6 +89,7 @@ class Trials:
                     again[side].of(aspect),
                     expected[side][aspect],
                 )
+                first.faults = second.faults | first.faults  # A write can leave one poison as it was.
                 alike[aspect] |= not same_values(first.tensors, second.tensors)
                 if beyond_rounding(first, second, wanted):
                     fault = self._dependence(workers[side], question, aspect, first, wanted)
@@ -106,7 +107,8 @@ class Trials:
             halves = [outcome.of(aspect) for outcome in outcomes]
             results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], alike[aspect])
         if VALUES in results:
-            results |= topics.changed_defaults(outcomes, results[VALUES])
+            values = results[VALUES]
+            results |= topics.changed_texts(outcomes, values) or topics.changed_defaults(outcomes, values)
         return _trial(case, outcomes, results)
 
     def _reference(self, case: Case, inputs: Tensors) -> Reference:
