@@ -24,8 +24,8 @@ class Options:
     decoupled: bool = True
     maximize: bool = False
     amsgrad: bool = False
-    eps_first: bool = False
-    """Adds eps before the second moment's bias correction. Kingma and Ba give both forms."""
+    eps_before_correction: bool = False
+    """Whether eps is added before the second moment's bias is corrected. Kingma and Ba give both forms."""
     rectify: bool = False
     threshold: float = 5
     """RAdam's paper has 4, and its authors' code 5."""
@@ -55,7 +55,7 @@ def highest(moments: Moments, v: Tensor, o: Options) -> Tensor:
 
 def divisor(v: Tensor, t: int, o: Options) -> Tensor:
     root = math.sqrt(1 - o.betas[1] ** t)
-    return (v.sqrt() + o.eps) / root if o.eps_first else v.sqrt() / root + o.eps
+    return (v.sqrt() + o.eps) / root if o.eps_before_correction else v.sqrt() / root + o.eps
 
 
 def descend(w: Tensor, direction: Tensor, o: Options) -> Tensor:
@@ -70,7 +70,7 @@ def rectified(w: Tensor, m_hat: Tensor, v: Tensor, t: int, o: Options) -> Tensor
     if rho <= o.threshold:
         return descend(w, m_hat, o) if o.degenerated_to_sgd else w
     r = math.sqrt((rho - 4) / (most - 4) * (rho - 2) / (most - 2) * most / rho)
-    return descend(w, r * m_hat / divisor(v, t, replace(o, eps_first=True)), o)
+    return descend(w, r * m_hat / divisor(v, t, replace(o, eps_before_correction=True)), o)
 
 
 def adam_rule(w: Tensor, g: Tensor, moments: Moments, t: int, o: Options) -> Tensor:
@@ -186,7 +186,7 @@ def adamw(lr: float, **args: Any) -> Trajectory:
 
 
 def fairseq_adam(lr: float, **args: Any) -> Trajectory:
-    return trajectory(adam_rule, lr=lr, eps_first=True, **args)
+    return trajectory(adam_rule, lr=lr, eps_before_correction=True, **args)
 
 
 def radam(lr: float, **args: Any) -> Trajectory:

@@ -41,15 +41,15 @@ def having(cases: Cases, **more: Any) -> Cases:
 
 
 @st.composite
-def any_scale(draw: st.DrawFn) -> Args:
-    """In float32 whatever the case's dtype, and within the range where float32 holds the squares."""
-    args, std = draw(ORDINARY), st.integers(-12, 12).map(lambda power: 10.0**power)
+def scaled(draw: st.DrawFn, dtype: str, least: int, most: int) -> Args:
+    """Gradients near powers of ten in this range, mostly the same one, in this dtype whatever the case's."""
+    args, std = draw(ORDINARY), st.integers(least, most).map(lambda power: 10.0**power)
     usual = draw(std)
     scales = [draw(st.just(usual) | std) for _ in args["steps"]]
     return {
-        "params": [replace(param, dtype="float32") for param in args["params"]],
+        "params": [replace(param, dtype=dtype) for param in args["params"]],
         "steps": [
-            [replace(grad, std=scale, dtype="float32", extremes=False) for grad in step]
+            [replace(grad, std=scale, dtype=dtype, extremes=False) for grad in step]
             for step, scale in zip(args["steps"], scales, strict=True)
         ],
     }
@@ -77,9 +77,9 @@ def interrupted(draw: st.DrawFn, cases: Cases, interruption: st.SearchStrategy[A
 
 @st.composite
 def grouped(draw: st.DrawFn, cases: Cases) -> Args:
+    """The first parameter takes the optimizer's options, and the rest have their own."""
     args = draw(cases)
-    choices: list[Args] = [{"lr": 0.03}, {"weight_decay": 0.3}, {"lr": 0.2, "betas": (0.6, 0.8)}]
-    own = draw(st.sampled_from(choices))
+    own = {"lr": draw(st.sampled_from([0.03, 0.2])), "betas": (0.6, 0.8), "weight_decay": 0.3}
     return {**args, "groups": [{"params": [0]}, {"params": list(range(1, len(args["params"]))), **own}]}
 
 
@@ -89,7 +89,10 @@ def shaped(*choices: Sequence[Shape]) -> Cases:
 
 RESUME, NEW_LR = st.just("resume"), st.sampled_from([0.05, 0.3, 0.0]).map(lambda lr: {"lr": lr})
 KINDS = {
-    "gradients of any scale": any_scale(),
+    "gradients of any scale": scaled("float32", -12, 12),  # As far as float32 holds their squares.
+    # Their squares underflow unless the moments are wider, and are still so after loading a checkpoint.
+    "small float16 gradients": scaled("float16", -5, -4),
+    "small float16 gradients and a resume": interrupted(scaled("float16", -5, -4), RESUME),
     "a gradient missing for a while": missing(SEVERAL, st.integers(1, 3)),
     "a gradient missing at first": missing(SEVERAL, st.just(0)),
     "an element whose gradient is always 0": having(ORDINARY, zero_element=True),

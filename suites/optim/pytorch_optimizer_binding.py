@@ -35,7 +35,7 @@ def adabelief(**args: Any) -> Call:
 @binding.op("adamp")
 def adamp(**args: Any) -> Call:
     kind = lookup("pytorch_optimizer.AdamP")
-    return run_program(kind, built_in={"eps_first": adds_eps_first(kind)}, **args)
+    return run_program(kind, built_in={"eps_before_correction": adds_eps_first(kind)}, **args)
 
 
 @binding.op("stable_adamw")

@@ -34,7 +34,7 @@ def _pointers(cell: tl.tensor, offsets: tl.tensor, DTYPE: tl.constexpr, VECTORS:
 
 @triton.jit
 def _scale(peak: tl.tensor) -> tl.tensor:
-    return LEAST_SCALE + peak / FP16_MAX
+    return peak / FP16_MAX + LEAST_SCALE
 
 
 @triton.jit

@@ -16,6 +16,7 @@ from impl.optim.state import State
 
 WARPS = 8
 _TYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
+_Place = tuple[torch.Size, tuple[int, ...], torch.device]
 
 
 @dataclass
@@ -36,9 +37,10 @@ def update_all(
         if not (size := param.numel()):
             continue
         weight = param if _is_dense(param) else param.contiguous()
-        grad = _laid_out_as(weight, grad, grad.dtype)
+        place = (weight.shape, weight.stride(), weight.device)
+        grad = _laid_out_as(place, grad, grad.dtype)
         for name in moments:
-            state[name] = _laid_out_as(weight, state[name], moment_dtype)
+            state[name] = _laid_out_as(place, state[name], moment_dtype)
         first, second = state["exp_avg"].data_ptr(), state["exp_avg_sq"].data_ptr()
         extra = _extra(state, weight, moments, fp16_stats)
         batch = batches[param.device, param.dtype, grad.dtype, state["step"]]
@@ -60,16 +62,17 @@ def _is_dense(tensor: Tensor) -> bool:
     return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).is_contiguous()
 
 
-def _laid_out_as(weight: Tensor, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def _laid_out_as(place: _Place, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """The kernel trusts these addresses, so whatever may have changed since the last step is checked."""
-    if tensor.shape != weight.shape:
+    if (tensor.shape, tensor.stride(), tensor.device) == place and tensor.dtype == dtype:
+        return tensor
+    shape, strides, device = place
+    if tensor.shape != shape:
         raise RuntimeError(
-            f"a parameter has shape {list(weight.shape)}, and its gradient or state {list(tensor.shape)}: "
+            f"a parameter has shape {list(shape)}, and its gradient or state {list(tensor.shape)}: "
             "build a new optimizer after resizing a parameter"
         )
-    if tensor.stride() == weight.stride() and tensor.dtype == dtype and tensor.device == weight.device:
-        return tensor
-    return torch.empty_strided(weight.shape, weight.stride(), dtype=dtype, device=weight.device).copy_(tensor)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device).copy_(tensor)
 
 
 def _extra(state: State, weight: Tensor, moments: Sequence[str], fp16_stats: bool) -> int:
