@@ -55,6 +55,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def mutants(session: nox.Session) -> None:
+    """Score the detection of planted faults: nox -s mutants -- [TARGET ...] [--count N] [--journal FILE]"""
+    install(session)
+    python(session, "benchmarks.mutants", *session.posargs)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests."""
     install(session, "[test]")

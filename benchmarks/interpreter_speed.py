@@ -8,68 +8,39 @@ repairs without which the kernels do not run. Exits with 1 if the harness is not
 
 import argparse
 import concurrent.futures
-import contextlib
 import multiprocessing
 import sys
 import time
 
-import torch
-
+from benchmarks import plain
 from harness.cases import search
 from harness.cases.case import Case, InputClass
-from harness.cases.tensors import gradient_values, input_values, named_outputs
-from harness.explain.standalone import interpret_triton
-from harness.suite.binding import Unsupported
+from harness.cases.tensors import input_values
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
-from harness.targets.install import Installer
+from harness.targets.install import install_target
 from harness.targets.release import Release
 from harness.targets.spec import parse_target
-from harness.worker import importing
-from harness.worker.calls import input_gradients, run_case, with_autograd
+from harness.worker.calls import run_case
 from harness.worker.session import Session
 
 TARGET = 3.0
 
 
-def plainly(session: Session, case: Case) -> None:
-    passed, leaves = with_autograd(session, case, input_values(case))
-    with contextlib.suppress(Unsupported):
-        outputs = named_outputs(session.prepare(case, passed)())
-        upstream = {name: gradient_values(case, name, t) for name, t in outputs.items() if t.requires_grad}
-        if leaves and upstream:
-            input_gradients(outputs, upstream, leaves)
-
-
 def guarded(session: Session, case: Case) -> None:
     outcome = run_case(session, case, input_values(case), None, (0, 0), lambda _: None)
-    if {outcome.forward.state, outcome.backward.state} - {"returned", "skipped", "unsupported"}:
+    if {outcome.forward.state, outcome.backward.state} - {"returned", "skipped"}:
         raise RuntimeError("An error is quick, and must not count as speed.")
 
 
 def seconds(release: Release, cases: list[Case], stock: bool) -> list[float | None]:
     """Processor time for each case, which other load on the machine moves less than the clock's."""
-    torch.set_num_threads(1)
-    if stock:
-        interpret_triton()
-    from harness.worker import autotuning
-    from harness.worker.interpreter import launch
-
-    autotuning.install(interpreted=True)
-    if not stock:
-        launch.install()
-    suites = load_suites()
-    package = suites.package(release.package)
-    importing.prefer(release.root, release.module, on_path=True)
-    importing.import_proven(release.root, release.module, ())
-    for shim in package.shims:
-        shim.apply()
-    session = Session(suites, package, release.root, release.module, "cpu", "")
+    session = plain.imported(release, stock)
 
     def timed(case: Case) -> float | None:
         started = time.process_time()
         try:
-            (plainly if stock else guarded)(session, case)
+            (plain.call if stock else guarded)(session, case)
         except Exception:
             return None
         return time.process_time() - started
@@ -85,7 +56,7 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=8, help="for each op")
     options = parser.parse_args()
     suites, spec = load_suites(), parse_target(options.target)
-    release = Installer(suites.package(spec.package or ""), Index()).install(spec)
+    release = install_target(spec, suites, Index())
     cases = [
         Case(op.name, args, InputClass(), op.dtypes[0], 0)
         for op in suites.select([release.package], [])

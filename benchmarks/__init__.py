@@ -1,0 +1,1 @@
+"""Measurements of the harness and of impl, each beside its peers."""

@@ -1,0 +1,43 @@
+"""The usual practice: `torch.testing.assert_close` against a reference, on contiguous normal inputs."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from signal import alarm
+
+import torch
+
+from benchmarks import plain
+from harness.cases.case import Case
+from harness.cases.tensors import input_values
+from harness.checks.numerics.reference import reference
+from harness.targets.release import Release
+
+_SECONDS = 120
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload([__name__, "torch.fx.experimental.symbolic_shapes", "triton"])
+
+
+def passes(release: Release, cases: Sequence[Case]) -> set[tuple[int, str]]:
+    """Which outputs and gradients of which cases are close, at torch's default tolerances."""
+    with ProcessPoolExecutor(1, _processes) as process, contextlib.suppress(BrokenProcessPool):
+        return process.submit(_passes, release, cases).result()
+    return set()
+
+
+def _passes(release: Release, cases: Sequence[Case]) -> set[tuple[int, str]]:
+    alarm(_SECONDS)
+    session, close = plain.imported(release), set()
+    for number, case in enumerate(cases):
+        expected = reference(session.suites.ops[case.op], case, input_values(case)).expected
+        with contextlib.suppress(Exception):
+            for aspect, tensors in plain.call(session, case).items():
+                for name, tensor in tensors.items():
+                    wanted = expected[aspect][name]
+                    with contextlib.suppress(AssertionError):
+                        truth = wanted.truth.to(tensor.dtype)[wanted.specified]
+                        torch.testing.assert_close(tensor[wanted.specified], truth)
+                        close.add((number, f"{aspect} {name}"))
+    return close
