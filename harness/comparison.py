@@ -15,8 +15,9 @@ from typing import Any
 import torch
 
 import harness
+from harness.cases import modes
 from harness.cases.case import Case
-from harness.checks.api.diff import diff_api, uncovered
+from harness.checks.api.diff import changed_at_import, diff_api, uncovered
 from harness.checks.api.surface import read_surface
 from harness.checks.compiled import compare_compiled
 from harness.checks.numerics.kept import Kept, kept_for
@@ -36,7 +37,7 @@ from harness.explain.experiments import Subject
 from harness.explain.reproducer import reproducer
 from harness.report import pytest_benchmark, store
 from harness.report.model import SCHEMA, Cause, Finding, Report, Run, Source, Target
-from harness.request import Request, default_jobs, resolve_device, resolve_targets
+from harness.request import Request, default_jobs, like_cards, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets import excerpt
 from harness.targets.install import install_target
@@ -63,6 +64,9 @@ class Comparison:
         self.device = resolve_device(request.device)
         if request.deep and self.device != "cuda":
             raise UsageError("--deep needs a GPU: the interpreter would take days over 2^31 elements.")
+        self.modes = [modes.OPT_IN[name] for name in request.modes]
+        if self.device != "cuda" and set(self.modes) & set(modes.NEED_GPU):
+            raise UsageError("--modes graph and stream need a GPU. Here, choose from autocast and compile.")
         self.checks = [check for check in request.checks if len(self.specs) == 2 or check == "numerics"]
         self.ops = self.suites.select(self.packages, request.ops)
         check_names(request.config, list(self.suites.ops))
@@ -128,7 +132,7 @@ class Comparison:
                     self._numerics(pool, workers, self._share(deadline, share if len(workers) == 2 else 1.0))
                 for worker in workers:
                     worker.stop()
-                if len(workers) == 2 and self.packages[0] == self.packages[1]:
+                if len(workers) == 2 and self.packages[0] == self.packages[1] and self.request.architecture:
                     self._compile(pool, self._share(deadline, _NUMERICS_SHARE))
                 if len(workers) == 2 and "performance" in self.checks:
                     self._performance(pool, self._share(deadline, _TIMING_SHARE))
@@ -204,11 +208,19 @@ class Comparison:
                 shims = [only] * excerpted + worker.facts["shims"]
                 self._update(index, libraries=worker.facts["libraries"], shims=shims)
                 working.append(worker)
+        if len(working) == 2:
+            self.findings += changed_at_import(
+                working[1].release.module, *(w.facts["settings"] for w in working)
+            )
         return [] if self.targets[-1].broken else working
 
     def _numerics(self, pool: Pool, workers: list[Worker], deadline: float) -> None:
         jobs = min(self.request.jobs or default_jobs(), len(self.ops))
-        crews = [workers, *([pool.worker(worker.release) for worker in workers] for _ in range(jobs - 1))]
+        cards = itertools.cycle(like_cards(self.device))
+        crews = [workers] + [
+            [pool.worker(worker.release, card=card) for worker in workers]
+            for card in itertools.islice(cards, 1, jobs)
+        ]
         full = self.request.full or self.request.deep or self.request.cold_start
         self.kept = [] if full else [kept_for(worker, self.suites.paths) for worker in workers]
         lanes = [Trials(self.suites, crew, self.kept) for crew in crews]
@@ -216,12 +228,15 @@ class Comparison:
             named = [self.suites.package(package).forms(op.name, self.device) for package in self.packages]
             forms = ["", *dict.fromkeys(itertools.chain(*named))]
             if op.oracle or len(workers) == 2:
-                self.searches.append(OpSearch(trials, op, forms, self.request.seed, self.request.cases))
+                self.searches.append(
+                    OpSearch(trials, op, forms, self.request.seed, self.request.cases, self.modes)
+                )
             else:
                 self.unfinished.append(
                     f"{op.name} has no oracle, so it needs a working release to be compared with."
                 )
-        if not full and len(workers) == 2 and self.targets[0].libraries == self.targets[1].libraries:
+        alike = len(workers) == 2 and self.targets[0].libraries == self.targets[1].libraries
+        if alike and self.request.short_pass and not full:
             reached = reach(*self.releases)
             for search in self.searches:
                 search.reach = reached

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from harness.choices import CHECKS
 from harness.config import Config
 from harness.errors import UsageError
 from harness.suite.loading import Suites
 from harness.targets.index import Index
 from harness.targets.install import package_named_by
 from harness.targets.spec import Spec, parse_target
-
-CHECKS = ("source", "api", "numerics", "performance")
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,15 @@ class Request:
     jobs: int | None = None
     pytest: Path | None = None
     architecture: str = "sm_90"
+    """What kernels are compiled for without a GPU; empty to compile none."""
     notices: Sequence[str] = ()
     deep: bool = False
     cold_start: bool = False
     explain: bool = True
     full: bool = False
     """No short pass for ops that the change cannot reach, and no outcomes from earlier runs."""
+    short_pass: bool = True
+    modes: Sequence[str] = ()
 
 
 def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
@@ -100,3 +102,13 @@ def resolve_device(asked: str) -> str:
     if asked == "cuda" and not torch.cuda.is_available():
         raise UsageError("--device cuda was given, and torch sees no GPU here. Use --device cpu.")
     return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def like_cards(device: str) -> list[str]:
+    """The GPUs that can share a run's cases: the first, named by "", and the others of its kind by UUID."""
+    import torch
+
+    cards = [
+        torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count() * (device == "cuda"))
+    ]
+    return ["", *(f"GPU-{card.uuid}" for card in cards[1:] if card.name == cards[0].name)]

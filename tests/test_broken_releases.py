@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from harness.checks.numerics import crew
+from harness.worker import appetite
 
 SUITE = """
     from harness import Binding, Op, lookup
@@ -70,6 +72,65 @@ def test_a_hang_is_an_outcome(cli, pair, monkeypatch):
     done = cli("gate", *pair(GOOD, "def double(x):\n    while x.storage_offset(): pass\n    return x + x"))
     assert done.status == 1
     assert done.found(id="numerics.double.forward.input-offset")[0]["new"]["state"] == "hung"
+
+
+TWO_OPS = (
+    SUITE
+    + """
+    halve = Op("halve", alike(["x"], shapes()), lambda x: x / 2, dtypes=["float32"])
+    binding.op("halve")(lambda x: lookup("toy.halve")(x))
+"""
+)
+HALVE = "import torch\ndef halve(x):\n    return x * torch.tensor(0.5)\n"
+
+
+def spoiling(pair, statement):
+    """`double` does this on one class of input, and `halve` runs after it in the same worker."""
+    bad = f"def double(x):\n    if x.storage_offset():\n        {statement}\n    return x + x\n"
+    return [*pair(HALVE + GOOD, HALVE + bad, TWO_OPS), "--jobs", 1, "--cases", 1, "--full"]
+
+
+def only_double_regressed(done):
+    assert {f["op"] for f in done.found(status="regressed")} == {"double"}
+    assert {f["status"] for f in done.found(op="halve")} == {"same"}
+    return " ".join(f["summary"] for f in done.found(status="regressed"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a process holds")
+def test_a_release_that_eats_memory_is_stopped(cli, pair, monkeypatch):
+    monkeypatch.setattr(appetite, "limit", lambda: 600_000_000)
+    done = cli(
+        "gate",
+        *spoiling(pair, "list(iter(lambda: bytearray(b'x') * 10**7, None))"),
+        "--device",
+        "cpu",
+    )
+    assert "holding more than 0.6 GB of memory" in only_double_regressed(done)
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("torch.set_default_dtype(torch.float64); torch.set_grad_enabled(False)", "the default dtype to torch.float64; gradient recording to False"),
+        ("torch.set_default_device('meta'); torch.set_float32_matmul_precision('high')", "the default device to meta; the precision of float32 products to tf32"),
+    ],
+)  # fmt: skip
+def test_changed_global_settings_are_that_case_s_fault_alone(cli, pair, statement, words):
+    assert words in only_double_regressed(cli("gate", *spoiling(pair, statement)))
+
+
+def test_a_setting_that_an_import_now_changes_is_a_regression(cli, pair):
+    done = cli(
+        "gate", *pair(GOOD, "import torch\ntorch.set_default_dtype(torch.float64)\n" + GOOD), "--cases", 1
+    )
+    assert "toy now sets the default dtype to torch.float64 when it is imported" in done.words
+    assert (done.status, {f["kind"] for f in done.found(status="regressed")}) == (1, {"api"})
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_a_dead_cuda_context_is_that_case_s_outcome(cli, pair):
+    done = cli("gate", *spoiling(pair, "x.new_ones(1)[torch.tensor([9], device=x.device)].item()"))
+    assert "crashes" in only_double_regressed(done)
 
 
 def test_without_triton_torch_ops_run_and_the_rest_say_why_not(cli, pair, write, tmp_path, monkeypatch):

@@ -148,7 +148,7 @@ def test_more_noise_can_only_make_a_verdict_inconclusive(centre, half_width, mor
 
 # The words that renderers look for, and text that is awkward in some format.
 words = st.sampled_from(
-    ["", "forward", "ordinary", "wrong", "device_time", "launches", "old", "<&\x00\ud800\n%"]
+    ["", " ", "forward", "ordinary", "wrong", "device_time", "launches", "old", "<&\x00\ud800\n%"]
 )
 numbers = st.floats(allow_nan=False, allow_infinity=False)
 

@@ -4,6 +4,14 @@ INTERLEAVED = "a second call before the first is used"
 AUTOTUNING = "the call that autotunes"
 DEEP = "past 2^31 elements"
 OTHER_CONFIGS = "other autotune configurations"
+AUTOCAST = "autocast"
+COMPILED = "torch.compile"
+GRAPHED = "a CUDA graph"
+SIDE_STREAM = "a side stream"
+
+OPT_IN = {"autocast": AUTOCAST, "compile": COMPILED, "graph": GRAPHED, "stream": SIDE_STREAM}
+"""By the names that `--modes` takes."""
+NEED_GPU = (GRAPHED, SIDE_STREAM)
 
 TUNE = -1
 """As a case's `config`: try candidates first, as the first call in a user's process does."""

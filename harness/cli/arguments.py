@@ -3,13 +3,14 @@
 import argparse
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import harness
+from harness.cases.modes import OPT_IN
+from harness.choices import CHECKS, SHARED_MEMORY
 
 FORMATS = ("terminal", "json", "markdown", "junit", "html", "annotations")
-_ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
-_CHECKS = ("source", "api", "numerics", "performance")
 _TARGETS = (
     "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, "
     "git:REF, "
@@ -18,11 +19,19 @@ _TARGETS = (
 )
 
 
-def _checks(text: str) -> list[str]:
+def _some_of(choices: Sequence[str], text: str) -> list[str]:
     named = [name.strip().lower() for name in text.split(",")]
-    if unknown := [name for name in named if name not in _CHECKS]:
-        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(_CHECKS)}")
-    return [name for name in _CHECKS if name in named]
+    if unknown := [name for name in named if name not in choices]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+    return [name for name in choices if name in named]
+
+
+def _checks(text: str) -> list[str]:
+    return _some_of(CHECKS, text)
+
+
+def _modes(text: str) -> list[str]:
+    return _some_of(list(OPT_IN), text)
 
 
 def _seconds(text: str) -> float:
@@ -70,10 +79,11 @@ def _sources(command: argparse.ArgumentParser) -> None:
 def _search(command: argparse.ArgumentParser) -> None:
     _selection(command)
     add = command.add_argument
-    add("--only", metavar="CHECKS", type=_checks, default=list(_CHECKS), help=f"some of {','.join(_CHECKS)}")
+    add("--only", metavar="CHECKS", type=_checks, default=list(CHECKS), help=f"some of {','.join(CHECKS)}")
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same cases (default: 0)")
     add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
     add("--budget", metavar="SECONDS", type=_seconds, help="search until this deadline")
+    add("--modes", metavar="MODES", type=_modes, default=[], help=f"also call ops under {','.join(OPT_IN)}")
     add("--deep", action="store_true", help="on a GPU, also run one case past 2^31 elements for each op")
     add(
         "--jobs",
@@ -105,7 +115,7 @@ def _pair(command: argparse.ArgumentParser) -> None:
     add("--pytest", metavar="PATH", type=Path, help="also run the package's own tests against both")
     add(
         "--architecture",
-        choices=_ARCHITECTURES,
+        choices=[f"sm_{number}" for number in SHARED_MEMORY],
         default="sm_90",
         help="without a GPU, compile kernels for this",
     )
@@ -188,6 +198,22 @@ def parser() -> argparse.ArgumentParser:
     bisect.add_argument("--seed", metavar="N", type=int, default=0)
     bisect.add_argument("--cases", metavar="N", type=_count, default=2)
     _selection(bisect)
+
+    history = command("history", "running:history", "every op across a range of releases or commits", None)
+    history.add_argument("first", metavar="FIRST", help="a version, or git:REF")
+    history.add_argument("last", metavar="LAST", help="a later one")
+    _selection(history)
+    add = history.add_argument
+    add(
+        "--only", metavar="CHECKS", type=_checks, default=["numerics", "performance"], help="or just numerics"
+    )
+    add("--seed", metavar="N", type=int, default=0)
+    add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
+    add("--jobs", metavar="N", type=_count, help="ops to check at once")
+    add("--full", action="store_true", help="no short pass for unchanged ops, and no reused outcomes")
+    add("--shard", metavar="K/N", type=_shard, help="do the Kth of N shares of the releases")
+    add("--out", metavar="DIR", type=Path, help="where it is saved (default: reports/PACKAGE/history)")
+    add("--all", action="store_true", help="list every op's bugs")
 
     init = command(
         "init", "running:init", "write a suite, the configuration and a workflow for this project", None

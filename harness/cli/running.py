@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import policy
 from harness.cli.progress import progress
-from harness.cli.reading import show
+from harness.cli.reading import finish_history, show
 from harness.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.errors import UsageError
 from harness.report import store
@@ -79,21 +79,33 @@ def replay(options: argparse.Namespace) -> int:
 def bisect(options: argparse.Namespace) -> int:
     from harness.comparison import Comparison
     from harness.explain import bisection
+    from harness.worker.process import Pool
 
     def compared(request: Request) -> Report:
-        report = (comparison := Comparison(request)).run()
+        report = (comparison := Comparison(request)).run(pool)
         if comparison.interrupted:
             raise KeyboardInterrupt
         return report
 
     request = request_from(options, [Side(options.good), Side(options.bad)])
-    good, bad = Comparison(request).specs
-    steps = bisection.between(good, bad, request)
-    found = bisection.bisect(
-        request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
-    )
+    ends = Comparison(request)
+    steps = bisection.between(ends.specs[0], ends.specs[1], request)
+    with Pool(ends.suites.paths, ends.device) as pool:
+        found = bisection.bisect(
+            request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
+        )
     print(f"The first bad one is {'one of ' * (len(found) > 1)}{', '.join(found)}.")
     return 0 if len(found) == 1 else 3
+
+
+def history(options: argparse.Namespace) -> int:
+    with progress() as say:
+        from harness.series import Series
+
+        series = Series(request_from(options, [Side(options.first), Side(options.last)]), say)
+        found = series.run()
+    status = finish_history(found, series.folder, options.all)
+    return 3 if series.interrupted else status
 
 
 def init(options: argparse.Namespace) -> int:
@@ -145,6 +157,7 @@ def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
         "shard": "shard",
         "explain": "explain",
         "full": "full",
+        "modes": "modes",
     }
     return Request(
         sides,

@@ -27,9 +27,9 @@ def between(good: Spec, bad: Spec, request: Request) -> list[str]:
         ]
         steps = [f"{good.package}=={version}" for version in (*inner, high) if low < high]
     else:
-        raise UsageError("Bisect between two versions, or between two refs of this repository (git:A git:B).")
+        raise UsageError("Give two versions, or two refs of this repository (git:A git:B).")
     if not steps:
-        raise UsageError("The good target must come before the bad one.")
+        raise UsageError("The first target must come before the second.")
     return steps
 
 

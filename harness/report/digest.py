@@ -10,7 +10,7 @@ from typing import Literal
 from harness.report import metrics
 from harness.report.answer import is_alone, is_time
 from harness.report.model import Cause, Finding, Report
-from harness.report.words import counted, listed
+from harness.report.words import counted, listed, where
 
 Tone = Literal["bad", "warning", "good", "plain"]
 
@@ -79,33 +79,11 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
     )
 
 
-def _where(findings: Sequence[Finding], most: int | None) -> str:
-    classes = [f.input_class for f in findings if f.input_class]
-    if "ordinary" in classes and most is not None:
-        others = len(set(classes)) - 1
-        return "on ordinary inputs" + (
-            f" and in {counted(others, 'other class', 'other classes')}" if others else ""
-        )
-    # A class that adds a factor to another one here says nothing more.
-    parts = {name: set(name.split(", ")) for name in classes}
-    plain = [
-        name for name in classes if most is None or not any(other < parts[name] for other in parts.values())
-    ]
-    # "rank 1" and "rank 4" become "rank 1 or 4".
-    endings: dict[str, list[str]] = defaultdict(list)
-    for name in dict.fromkeys(plain):
-        start, *rest = name.split() or [name]
-        endings[start if len(rest) == 1 else name] += rest if len(rest) == 1 else [""]
-    phrases = [
-        f"{start} {' or '.join(filter(None, [', '.join(ends[:-1]), ends[-1]]))}".strip()
-        for start, ends in endings.items()
-    ]
-    return f"with {listed(phrases, most, '; ')}" if phrases else ""
-
-
 def _manner(finding: Finding) -> str:
     """How it goes wrong: which memory fault, or wrong values against an error or a crash."""
     side = finding.old if finding.status == "fixed" else finding.new
+    if finding.warning and side and side.error is None:
+        return finding.summary  # Another default or another answer, each of which is news of its own.
     return "" if side is None else side.message.split(",")[0] if finding.kind == "memory" else side.state
 
 
@@ -123,12 +101,14 @@ def _results(
         by_op[f.op, f.kind, f.aspect, _manner(f), proven].append(f)
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for (op, *rest), group in by_op.items():
-        alike[(*rest, _where(group, most), group[0].waived, op if most is None else "")] += group
+        alike[
+            (*rest, where([f.input_class for f in group], most), group[0].waived, op if most is None else "")
+        ] += group
     made = []
     for group in sorted(alike.values(), key=lambda group: group[0].kind == "memory"):
         first = min(group, key=lambda f: f.input_class != "ordinary")
-        where = _where([f for f in group if f.op == first.op], most)
-        title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if where else ''}{where}"
+        when = where([f.input_class for f in group if f.op == first.op], most)
+        title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if when else ''}{when}"
         script = ""
         # Old bugs are no news, and must not crowd the first screen.
         lines = (
@@ -239,6 +219,11 @@ def _same(report: Report, most: int | None) -> list[Entry]:
                 f"{aspect} results of {which}"
                 + (f" (not {differing[0]})" if len(differing) == 1 and same != ops else "")
             )
+        for op in differing if len(ops) <= 4 else ():
+            own = [f for f in results if (f.op, f.aspect) == (op, aspect)]
+            others = {f.input_class for f in own if f.status != "same"}
+            if "ordinary" in (classes := [f.input_class for f in own if f.input_class not in others]):
+                said.append(f"{op} {aspect}, {where(classes, 1)}")
     timings = [f for f in report.findings if f.measurement and f.measurement.threshold is not None]
     if steady := [f for f in timings if f.status == "same"]:
         noises = sorted(

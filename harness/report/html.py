@@ -72,17 +72,20 @@ def _as_text(value: Any) -> Any:
     return words.printable(value) if type(value) is str else value
 
 
-def render(report: Report, everything: bool = False) -> str:
-    environment = jinja2.Environment(
+def template(name: str) -> jinja2.Template:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("harness.report", "page"),
         autoescape=True,
         finalize=_as_text,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-    )
+    ).get_template(name)
+
+
+def render(report: Report, everything: bool = False) -> str:
     columns, rows = _matrix(report)
-    return environment.get_template("report.jinja").render(
+    return template("report.jinja").render(
         report=report,
         answer=answer,
         courses=courses,

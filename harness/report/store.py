@@ -5,13 +5,14 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.errors import UsageError, without_credentials
 from harness.files import read_json, sole_writer, write_all
 from harness.report import codec
 from harness.report.model import SCHEMA, Report
 
+T = TypeVar("T")
 REPORTS = Path("reports")
 FILE = "report.json"
 REPRODUCERS = "reproduce"
@@ -65,18 +66,22 @@ def locate(path: Path | None) -> Path:
 
 
 def load(path: Path) -> Report:
+    return load_as(Report, SCHEMA, path)
+
+
+def load_as(kind: type[T], newest: int, path: Path) -> T:
     data = read_json(path)
     if not isinstance(data, dict) or type(data.get("schema")) not in (int, float) or data["schema"] < 1:
         raise UsageError(
             f"{path} is not a kernel-harness report. Give the report.json that a comparison wrote."
         )
-    if data["schema"] > SCHEMA:
+    if data["schema"] > newest:
         raise UsageError(
-            f"{path} has format {data['schema']}, and this version reads up to {SCHEMA}. Upgrade "
+            f"{path} has format {data['schema']}, and this version reads up to {newest}. Upgrade "
             "kernel-harness."
         )
     try:
-        return codec.read(Report, data, "report")
+        return codec.read(kind, data, kind.__name__.lower())
     except codec.Mismatch as mismatch:
         raise UsageError(f"{path} is damaged: {mismatch}. Produce it again.") from None
 

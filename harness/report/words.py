@@ -1,6 +1,7 @@
 """Text for people."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 _CONTROL = re.compile(
@@ -22,3 +23,27 @@ def listed(items: Iterable[str], most: int | None = None, joint: str = ", ") -> 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def where(input_classes: Iterable[str], most: int | None) -> str:
+    classes = list(filter(None, input_classes))
+    if "ordinary" in classes and most is not None:
+        others = len(set(classes)) - 1
+        return "on ordinary inputs" + (
+            f" and in {counted(others, 'other class', 'other classes')}" if others else ""
+        )
+    # A class that adds a factor to another one here says nothing more.
+    parts = {name: set(name.split(", ")) for name in classes}
+    plain = [
+        name for name in classes if most is None or not any(other < parts[name] for other in parts.values())
+    ]
+    # "rank 1" and "rank 4" become "rank 1 or 4".
+    endings: dict[str, list[str]] = defaultdict(list)
+    for name in dict.fromkeys(plain):
+        start, *rest = name.split() or [name]
+        endings[start if len(rest) == 1 else name] += rest if len(rest) == 1 else [""]
+    phrases = [
+        f"{start} {' or '.join(filter(None, [', '.join(ends[:-1]), ends[-1]]))}".strip()
+        for start, ends in endings.items()
+    ]
+    return f"with {listed(phrases, most, '; ')}" if phrases else ""

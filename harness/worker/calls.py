@@ -20,8 +20,9 @@ from harness.cases.tensors import (
     named_outputs,
 )
 from harness.suite.binding import Defaulted, Unsupported
+from harness.worker import circumstances, settings
 from harness.worker.guards import Guards, storage_bytes
-from harness.worker.outcome import OVERWRITES, WRITES_OUTSIDE, Outcome, Pass
+from harness.worker.outcome import CHANGES_SETTINGS, OVERWRITES, WRITES_OUTSIDE, Outcome, Pass
 from harness.worker.session import Session
 from harness.worker.watch import WATCH
 
@@ -85,10 +86,14 @@ def run_case(
     passed, leaves = with_autograd(session, case, placed)
     outputs: Tensors = {}
     with _observed(session, outcome.forward, guards, watched), session.form(case):
-        with guards, session.tracing():
-            result = session.prepare(case, passed)()
-            if case.input_class.mode == modes.INTERLEAVED:
-                _call_again(session, case, inputs)
+        if circumstance := circumstances.CALLS.get(case.input_class.mode):
+            # Without the hooks, under which torch.compile would do nothing and a capture would fail.
+            result = circumstance(lambda: session.prepare(case, passed), passed, session.device)
+        else:
+            with guards, session.tracing():
+                result = session.prepare(case, passed)()
+                if case.input_class.mode == modes.INTERLEAVED:
+                    _call_again(session, case, inputs)
         if isinstance(result, Defaulted):
             outcome.defaults = {name: v for name, v in result.defaults.items() if name not in case.args}
             result = result.result
@@ -154,7 +159,7 @@ def _observed(
 ) -> Iterator[None]:
     """Record in `half` how the body ended and which memory it touched."""
     before = {name: storage_bytes(tensor).clone() for name, (tensor, _) in watched.items()}
-    half.state = "returned"
+    half.state, usual = "returned", settings.snapshot()
     WATCH.faults = half.faults
     try:
         yield
@@ -165,6 +170,9 @@ def _observed(
         if session.spoilt():
             half.state = "crashed"
             return
+    if altered := settings.changes(usual):
+        half.faults.setdefault(CHANGES_SETTINGS, "; ".join(altered))
+        settings.restore(usual)  # Later cases, of other ops too, must not suffer for it.
     if name := guards.breached():
         half.faults.setdefault(WRITES_OUTSIDE, f"beside {name}")
     for name, (tensor, may_change) in watched.items():

@@ -9,8 +9,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-# The most shared memory that one block may ask for, in kB.
-SHARED_MEMORY = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+from harness.choices import SHARED_MEMORY
+
 KERNELS: dict[str, dict[str, Any]] = {}
 """By name: its resources, or why it cannot be built."""
 

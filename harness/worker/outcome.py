@@ -22,6 +22,7 @@ READS_OUTSIDE = "reads out of bounds"
 WRITES_OUTSIDE = "writes out of bounds"
 READS_UNINITIALISED = "reads uninitialised memory"
 OVERWRITES = "overwrites its input"
+CHANGES_SETTINGS = "changes torch's global settings"
 
 
 class Gap(Exception):

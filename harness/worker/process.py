@@ -3,21 +3,24 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.targets.release import Release
-from harness.worker import wire
+from harness.worker import appetite, wire
 
 IMPORT_SECONDS = 300.0
+_LOOK_MILLISECONDS = 200
 # The first of these keeps `torch.cuda.is_available()` from starting CUDA, which does not survive a fork.
 _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
@@ -145,6 +148,7 @@ class Worker:
     def receive(self, seconds: float) -> Any:
         self._channel.settimeout(seconds)
         try:
+            self._await_reply(seconds)
             reply = wire.receive(self._channel)
         except TimeoutError:
             self.stop()
@@ -159,6 +163,18 @@ class Worker:
         if reply.pop("spoilt", False):
             self.stop()
         return reply
+
+    def _await_reply(self, seconds: float) -> None:
+        deadline, poll = time.monotonic() + seconds, select.poll()
+        poll.register(self._channel, select.POLLIN)
+        while not poll.poll(_LOOK_MILLISECONDS):
+            if appetite.held(self._pid) > (most := appetite.limit()):
+                self.stop()
+                raise WorkerDied(
+                    "crashed", f"was stopped for holding more than {most / 1e9:.1f} GB of memory"
+                )
+            if time.monotonic() > deadline:
+                raise TimeoutError
 
     def ask(self, request: str, seconds: float, **arguments: Any) -> Any:
         self.send(request, **arguments)

@@ -20,7 +20,7 @@ from harness.cases.tensors import input_values
 from harness.errors import UsageError
 from harness.suite.binding import Shim, Unsupported
 from harness.suite.loading import Suites, load_suites, suite_mistake
-from harness.worker import device, importing, wire
+from harness.worker import appetite, device, importing, settings, wire
 from harness.worker.calls import run_case
 from harness.worker.deep import run_deep
 from harness.worker.session import HAS_TRITON, NO_TRITON, Session, lacks_triton
@@ -42,6 +42,7 @@ def preload(suites: Sequence[Path]) -> None:
 
 
 def serve(channel: socket.socket) -> None:
+    appetite.volunteer()
     order = wire.receive(channel)
     try:
         session, facts = _import_release(order)
@@ -71,6 +72,8 @@ def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
     root, module, on_cpu = Path(order["root"]), order["module"], order["device"] == "cpu"
     if (core := order.get("core")) is not None:
         os.sched_setaffinity(0, {core})
+    if card := order.get("card"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = card
     if seed := order.get("scatter"):
         _scatter_heap(seed)
     if cache := order.get("compile_cache"):
@@ -89,7 +92,7 @@ def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
     shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
     slow = [name for name in _SLOW_IMPORTS if name not in sys.modules]
     importing.prefer(root, module, order["on_path"])
-    gap = ""
+    gap, usual = "", settings.snapshot()
     try:
         _apply([shim for shim in shims if shim.before_import])
         importing.import_proven(root, module, order["focus"])
@@ -104,6 +107,7 @@ def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
     return Session(_suites[0], package, root, module, order["device"], gap), {
         "libraries": libraries,
         "shims": [shim.reason for shim in shims],
+        "settings": settings.changes(usual),
         "slow_imports": [name for name in slow if name in sys.modules],
     }
 

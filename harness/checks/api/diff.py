@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.checks.api.surface import Surface, Symbol
-from harness.report.model import Cause, Finding, finding_id
+from harness.report.model import Cause, Finding, Status, finding_id
 
 
 @dataclass(frozen=True)
@@ -161,3 +161,27 @@ def uncovered(surface: Surface, ran: set[str]) -> list[str]:
         if symbol.kind == "function" and is_promised(symbol, surface):
             paths.setdefault(f"{symbol.file}::{symbol.name}", path)
     return sorted(path for place, path in paths.items() if place not in ran)
+
+
+def changed_at_import(module: str, old: list[str], new: list[str]) -> list[Finding]:
+    """From the global settings of torch's that importing each release changes."""
+    if set(old) == set(new):
+        return []
+    added = [change for change in new if change not in old]
+    said = (
+        f"now sets {'; '.join(added)}"
+        if added
+        else f"no longer sets {'; '.join(c for c in old if c not in new)}"
+    )
+    status: Status = "regressed" if added else "changed"
+    return [
+        Finding(
+            finding_id("api", module, "import"),
+            "api",
+            module,
+            "import",
+            "",
+            status,
+            f"{said} when it is imported",
+        )
+    ]

@@ -1,5 +1,7 @@
 """Which input classes an op is checked on. Each varies one thing, so that a finding names its trigger."""
 
+from collections.abc import Sequence
+
 from hypothesis import strategies as st
 
 from harness.cases import modes
@@ -20,10 +22,10 @@ def factors(op: Op) -> dict[str, list[str]]:
     }
 
 
-def classes(op: Op, form: str) -> list[InputClass]:
+def classes(op: Op, form: str, opted: Sequence[str] = ()) -> list[InputClass]:
     varied = [{factor: choice} for factor, choices in factors(op).items() for choice in choices]
     varied += [{"kind": name} for name in op.refuses]
-    varied += [{"mode": modes.INTERLEAVED}]
+    varied += [{"mode": mode} for mode in (modes.INTERLEAVED, *opted)]
     return [InputClass(**factor, form=form) for factor in [{}, *varied]]
 
 

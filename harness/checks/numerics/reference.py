@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.cases import modes
 from harness.cases.case import Case, specs, substitute
 from harness.cases.tensors import (
     Tensors,
@@ -59,11 +60,13 @@ def reference(op: Op, case: Case, inputs: Tensors) -> Reference:
     except (RuntimeError, NotImplementedError):  # torch lacks some half-precision operators on the CPU.
         plain = {aspect: {} for aspect in ASPECTS}
     dtypes = [getattr(torch, case.dtype), *(t.dtype for t in inputs.values() if t.is_floating_point())]
-    if op.tf32 and case.dtype == "float32":
+    autocast = case.input_class.mode == modes.AUTOCAST
+    exact = () if autocast else op.exact
+    if autocast or (op.tf32 and case.dtype == "float32"):
         dtypes.append(torch.float16)  # tf32 has float16's mantissa.
     unit = max(torch.finfo(dtype).eps for dtype in dtypes)
     nudged = []
-    if any(truth[aspect] and aspect not in op.exact for aspect in ASPECTS):
+    if any(truth[aspect] and aspect not in exact for aspect in ASPECTS):
         nudged = [_nudged(op, case, inputs, upstream, unit, attempt) for attempt in range(2)]
     expected = {
         aspect: {
@@ -73,7 +76,7 @@ def reference(op: Op, case: Case, inputs: Tensors) -> Reference:
                 value,
                 plain[aspect].get(name),
                 [each[aspect][name] for each in nudged if name in each[aspect]],
-                0.0 if aspect in op.exact else unit,
+                0.0 if aspect in exact else unit,
             )
             for name, value in truth[aspect].items()
         }

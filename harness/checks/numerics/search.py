@@ -34,7 +34,9 @@ class OutOfTime(Exception):
 
 
 class OpSearch:
-    def __init__(self, trials: Trials, op: Op, forms: Sequence[str], seed: int, cases: int) -> None:
+    def __init__(
+        self, trials: Trials, op: Op, forms: Sequence[str], seed: int, cases: int, opted: Sequence[str] = ()
+    ) -> None:
         self.trials, self.op, self.forms, self.seed, self.cases = trials, op, forms, seed, cases
         self.deadline = math.inf
         self.ran: set[str] = set()
@@ -42,7 +44,8 @@ class OpSearch:
         self.ledger = Ledger(op)
         self.reach: Reach | None = None
         """What the change can reach, for as long as a short pass may do."""
-        self._unvisited = [each for form in forms for each in plan.classes(op, form)]
+        self._classes = [each for form in forms for each in plan.classes(op, form, opted)]
+        self._unvisited = list(self._classes)
         self._remembered: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
         self.largest: Case | None = None
@@ -58,7 +61,7 @@ class OpSearch:
                 self._visit(input_class)
             elif not self._glance(input_class, self.reach):
                 self.reach, self.ledger = None, Ledger(self.op)
-                self._unvisited = [each for form in self.forms for each in plan.classes(self.op, form)]
+                self._unvisited = list(self._classes)
                 continue
             self._unvisited.remove(input_class)
             if input_class.factors.keys() <= {"form"} and self.ledger.unusable(input_class.form):
@@ -83,7 +86,8 @@ class OpSearch:
         """Try a case that failed in an earlier run, if the op still has its class."""
         found = case.input_class
         known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self.forms
-        if known and found.mode != modes.DEEP:
+        opt_in = found.mode == modes.DEEP or found.mode in modes.OPT_IN.values()
+        if known and (not opt_in or found in self._classes):
             self.reach = None
             self.ledger.record(self._run(case))
 

@@ -1,6 +1,5 @@
 """Everything that can differ between two outcomes of one case: values, faults, dtypes and defaults."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from harness.cases.tensors import TEXT, as_text
@@ -8,8 +7,9 @@ from harness.checks.numerics import status as table
 from harness.checks.numerics.judge import Judgement
 from harness.checks.numerics.reference import Expected
 from harness.report.model import Kind, Status
+from harness.report.words import listed
 from harness.suite.op import Op
-from harness.worker.outcome import Outcome, Pass
+from harness.worker.outcome import CHANGES_SETTINGS, Outcome, Pass
 
 VARIES = "varies from run to run"
 Topic = tuple[Kind, str, str]
@@ -80,7 +80,9 @@ def compare(
             else Judgement("right", "clean")
             for half in halves
         ]
-        results["numerics" if fault == VARIES else "memory", aspect, fault] = _result(touched, same=True)
+        results["numerics" if fault in (VARIES, CHANGES_SETTINGS) else "memory", aspect, fault] = _result(
+            touched, same=True
+        )
     if len(halves) == 2 and all(half.state == "returned" for half in halves):
         results |= _interface(op, aspect, halves[0], halves[1], expected)
     return results
@@ -115,11 +117,15 @@ def _interface(
 def changed_texts(outcomes: list[Outcome], values: Result) -> dict[Topic, Result]:
     """Both sides can be right with other answers, if they have other options."""
     old, new = outcomes[0].forward.tensors, outcomes[-1].forward.tensors
-    texts = {n: (as_text(old[n]), as_text(t)) for n, t in new.items() if n in old and t.dtype == TEXT}
-    said = "; ".join(f"`{name}`: {b!r} (before: {a!r})" for name, (a, b) in texts.items() if a != b)
-    if not said or values.status != "changed" or values.new.state != "right":
+    outputs: dict[tuple[str, str], list[str]] = {}
+    for name, tensor in new.items():
+        if name in old and tensor.dtype == TEXT and as_text(old[name]) != as_text(tensor):
+            outputs.setdefault((as_text(old[name]), as_text(tensor)), []).append(f"`{name}`")
+    if not outputs or values.status != "changed" or values.new.state != "right":
         return {}
-    return {VALUES: dataclasses.replace(values, summary=said[:1000], warning="it answers differently")}
+    said = "; ".join(f"{listed(names, 2)}: {b!r} (before: {a!r})" for (a, b), names in outputs.items())
+    sides = Judgement("right"), Judgement("right")
+    return {VALUES: Result("changed", said[:1000], *sides, warning="it answers differently")}
 
 
 def changed_defaults(outcomes: list[Outcome], values: Result) -> dict[Topic, Result]:

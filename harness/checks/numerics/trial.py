@@ -59,7 +59,8 @@ class Trials:
         except Exception as error:
             raise suite_mistake(error, self.suites.paths) from error
         truth = self._reference(case, inputs) if not invalid and _is_complete(op, case) else None
-        question = Question(case, inputs, {} if invalid else truth.upstream if truth else None)
+        forward_only = invalid or case.input_class.mode == modes.GRAPHED
+        question = Question(case, inputs, {} if forward_only else truth.upstream if truth else None)
         backward_only = bool(case.input_class.gradient) and not input_layouts(op, case)
         if backward_only and not _alters_gradient(case, question.upstream):
             return Trial(case)
@@ -73,6 +74,7 @@ class Trials:
             return _trial(case, outcomes, {VALUES: topics.refusal(outcomes)})
         expected = [each.expected for each in self._references(question, outcomes, truth)]
         aspects = [a for a in ASPECTS if (not backward_only if a == "forward" else expected[-1][a])]
+        aspects = aspects[:1] if forward_only else aspects
         judged = [
             {a: judge_outputs(outcome.of(a), wanted[a]) for a in aspects}
             for outcome, wanted in zip(outcomes, expected, strict=True)
@@ -197,8 +199,9 @@ def _trial(case: Case, outcomes: list[Outcome], results: dict[Topic, Result]) ->
 def _old_as_reference(op: Op, case: Case, inputs: Tensors, outcomes: list[Outcome]) -> Reference:
     if len(outcomes) == 1:
         raise UsageError(f"Op {op.name!r} has no oracle, so it can only be compared between two targets.")
+    autocast = case.input_class.mode == modes.AUTOCAST
     # Both sides round, and nothing measures the case's conditioning, hence the wider unit.
-    unit = 8 * torch.finfo(torch.float16 if op.tf32 else getattr(torch, case.dtype)).eps
+    unit = 8 * torch.finfo(torch.float16 if op.tf32 or autocast else getattr(torch, case.dtype)).eps
     expected = {
         aspect: {
             name: expectation(case, inputs, tensor, tensor, [], 0.0 if aspect in op.exact else unit)

@@ -1,0 +1,159 @@
+"""history.json: what each comparison in a range said of each op."""
+
+import dataclasses
+import json
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from harness.errors import UsageError
+from harness.report import store
+from harness.report.model import Evidence, Finding, Report, Run
+
+FILE = "history.json"
+SCHEMA = 1
+TRAFFIC = "bytes moved"
+_WRONG = ("wrong", "raised", "crashed", "hung")
+Presence = Literal["checked", "absent", "not-checked"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in an op a bug shows."""
+
+    aspect: str
+    input_class: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """One op, from one release to the next."""
+
+    old: Presence
+    new: Presence
+    old_bugs: list[Place] = field(default_factory=list)
+    new_bugs: list[Place] = field(default_factory=list)
+    unjudged: list[Place] = field(default_factory=list)
+    unchanged: bool = False
+    """It ran no changed code, so what holds for one release holds for the other."""
+    costs: dict[str, float] = field(default_factory=dict)
+    """New over old, by metric. A timing without a verdict counts as 1, so that noise does not add up."""
+
+
+@dataclass(frozen=True)
+class Step:
+    old: str
+    new: str
+    ops: dict[str, Change]
+
+
+@dataclass(frozen=True)
+class History:
+    schema: int
+    package: str
+    releases: list[str]
+    run: Run
+    named: bool
+    """Whether the user chose the ops. A release that lacks one of them is then not clean."""
+    steps: list[Step] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why a release could not be installed or imported."""
+
+    @property
+    def missing(self) -> list[str]:
+        """Releases that are still to be compared with the one before them."""
+        done = {step.new for step in self.steps}
+        return [
+            name
+            for name in [each for each in self.releases if each not in self.skipped][1:]
+            if name not in done
+        ]
+
+
+def step_of(report: Report, old: str, new: str, ops: Sequence[str]) -> Step:
+    by_op = {op: [finding for finding in report.findings if finding.op == op] for op in ops}
+    return Step(old, new, {op: _change(found, op in report.unchanged) for op, found in by_op.items()})
+
+
+def _change(findings: list[Finding], unchanged: bool) -> Change:
+    results = [finding for finding in findings if finding.kind in ("numerics", "memory")]
+    ordinary = next((f for f in results if (f.aspect, f.input_class) == ("forward", "ordinary")), None)
+    whole = ordinary is not None and all(f.expected_gap for f in results if f.status == "not-checked")
+
+    def presence(side: Evidence | None) -> Presence:
+        state = side.state if side else "right"
+        return (
+            "absent" if state == "unsupported" else "checked" if whole and state != "gap" else "not-checked"
+        )
+
+    def places(chosen: list[Finding]) -> list[Place]:
+        return list(dict.fromkeys(Place(finding.aspect, finding.input_class) for finding in chosen))
+
+    # At the edge of a tolerance a release is `wrong` and the finding only `changed`, which is no bug.
+    telling = [
+        f for f in results if f.status != "changed" or (f.new and f.new.state not in ("right", "wrong"))
+    ]
+    # Neither release returning is `not-checked` in a comparison, and a bug of each in a history.
+    old = [f for f in telling if f.old and f.old.state in _WRONG]
+    new = [
+        f
+        for f in telling
+        if f.new and (f.new.state in _WRONG or (f.status, f.new.state) == ("regressed", "refused"))
+    ]
+    return Change(
+        presence(ordinary.old if ordinary else None),
+        presence(ordinary.new if ordinary else None),
+        places(old),
+        places(new),
+        places([finding for finding in results if finding.status == "not-checked"]),
+        unchanged,
+        _costs(findings),
+    )
+
+
+def _costs(findings: list[Finding]) -> dict[str, float]:
+    measured = [(f.status, m) for f in findings if (m := f.measurement)]
+    costs = {}
+    for metric in ("device_time", "time"):
+        if ratios := [
+            m.ratio if s in ("regressed", "improved") else 1
+            for s, m in measured
+            if m.metric == metric and m.ratio
+        ]:
+            costs[metric.replace("_", " ")] = statistics.geometric_mean(ratios)
+    moved = [m for _, m in measured if m.metric in ("bytes_loaded", "bytes_stored")]
+    old, new = math.fsum(m.old for m in moved), math.fsum(m.new for m in moved)
+    return costs | ({TRAFFIC: new / old} if old and new else {})
+
+
+def merged(shards: Sequence[History]) -> History:
+    def identity(history: History) -> tuple[object, ...]:
+        run = history.run
+        return history.package, history.releases, run.seed, run.cases, run.checks, run.device, run.ops
+
+    if any(identity(shard) != identity(shards[0]) for shard in shards):
+        raise UsageError("These histories differ in their releases, ops, seed, cases, checks or device.")
+    steps = {step.new: step for shard in shards for step in shard.steps}
+    return dataclasses.replace(
+        shards[0],
+        run=dataclasses.replace(shards[0].run, shard=[]),
+        steps=[steps[name] for name in shards[0].releases if name in steps],
+        skipped={name: why for shard in shards for name, why in shard.skipped.items()},
+    )
+
+
+def located(path: Path) -> Path | None:
+    """The history at or in `path`, if that is one."""
+    file = path / FILE if path.is_dir() else path
+    return file if file.name == FILE and file.is_file() else None
+
+
+def to_json(history: History) -> str:
+    return json.dumps(dataclasses.asdict(history), allow_nan=False) + "\n"
+
+
+def load(path: Path) -> History:
+    return store.load_as(History, SCHEMA, path)

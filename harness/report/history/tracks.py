@@ -1,0 +1,120 @@
+"""From the steps between releases to each op's state in each release."""
+
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from harness.report.history.record import History, Place, Presence
+from harness.report.words import counted, listed, where
+
+_NOTICEABLE = 1.02
+
+
+@dataclass
+class Cell:
+    """One op in one release."""
+
+    presence: Presence = "not-checked"
+    bugs: set[Place] = field(default_factory=set)
+    came: bool = False
+    went: bool = False
+    step: float = 1.0
+    """Its cost over that of the release before."""
+    cost: float | None = None
+    """Its cost over that of the first release that has it."""
+
+    @property
+    def moved(self) -> int:
+        return (self.step > _NOTICEABLE) - (self.step < 1 / _NOTICEABLE)
+
+
+@dataclass(frozen=True)
+class Track:
+    op: str
+    cells: dict[str, Cell]
+    metric: str
+
+    @property
+    def cost(self) -> float | None:
+        return next((cell.cost for cell in reversed(self.cells.values()) if cell.cost), None)
+
+    @property
+    def is_absent(self) -> bool:
+        return {cell.presence for cell in self.cells.values()} - {"not-checked"} == {"absent"}
+
+    def bugs(self, most: int) -> list[str]:
+        """Each stretch of releases that have a bug, in words."""
+        names = [name for name, cell in self.cells.items() if cell.presence != "not-checked" or cell.bugs]
+        stretches: dict[tuple[int, int, str], list[str]] = defaultdict(list)
+        for place in sorted({place for cell in self.cells.values() for place in cell.bugs}, key=str):
+            wrong = [place in self.cells[name].bugs for name in names]
+            for is_wrong, run in itertools.groupby(range(len(names)), wrong.__getitem__):
+                if is_wrong:
+                    first, *rest = run
+                    stretches[first, (rest or [first])[-1] + 1, place.aspect].append(place.input_class)
+        return [
+            f"{names[first]}{' already' * (first == 0)}"
+            + (f", gone in {names[end]}" if end < len(names) else " and since")
+            + f": {aspect}, {where(classes, most)}"
+            for (first, end, aspect), classes in sorted(stretches.items())
+        ]
+
+
+def tracks(history: History) -> list[Track]:
+    every = (_track(history, op) for op in history.run.ops)
+    # An op that none of the releases has is left out, unless it was asked for.
+    return [track for track in every if history.named or not track.is_absent]
+
+
+def _track(history: History, op: str) -> Track:
+    cells = defaultdict[str, Cell](Cell, {name: Cell() for name in history.releases})
+    changes = [(cells[step.old], cells[step.new], step.ops[op]) for step in history.steps if op in step.ops]
+    for old, new, change in changes:
+        old.presence, new.presence = old.presence if old.presence != "not-checked" else change.old, change.new
+        old.bugs |= set(change.old_bugs)
+        kept = old.bugs if change.unchanged else old.bugs & set(change.unjudged)
+        new.bugs |= set(change.new_bugs) | kept if change.new != "absent" else set()
+    for old, new, change in reversed(changes):
+        old.bugs |= new.bugs if change.unchanged else set()
+    measured = Counter(metric for _, _, change in changes for metric in change.costs)
+    metric = max(measured, key=measured.__getitem__, default="")
+    for old, new, change in changes:
+        new.came, new.went = (
+            bool(new.bugs - old.bugs),
+            bool(old.bugs - new.bugs) and new.presence == "checked",
+        )
+        # Nothing relates the costs on the two sides of an unmeasured step, so the line starts again.
+        if metric in change.costs or (metric and change.unchanged):
+            old.cost, new.step = old.cost or 1.0, change.costs.get(metric, 1.0)
+            new.cost = old.cost * new.step
+    return Track(op, dict(cells), metric)
+
+
+def headline(history: History) -> str:
+    device = f" on {history.run.device_name}" if history.run.device_name else ""
+    sizes = f"{counted(len(history.releases), 'release')}, {counted(len(history.run.ops), 'op')}"
+    return f"{history.package} {' to '.join(history.releases[:1] + history.releases[-1:])}{device}: {sizes}"
+
+
+def conclusion(history: History, found: list[Track]) -> str:
+    if history.run.shard:
+        return "This is one shard. `harness merge` joins them."
+    if history.missing or not history.steps:
+        return (
+            f"Incomplete: {listed(history.missing, 4) or 'every release'} could not be compared, or not yet."
+        )
+    which = listed((track.op for track in found), 4) if history.named else "every op that it has"
+    faults = {}
+    for name in history.releases:
+        cells = [
+            track.cells[name] for track in found if history.named or track.cells[name].presence != "absent"
+        ]
+        if cells and all(cell.presence == "checked" for cell in cells):
+            faults[name] = sum(bool(cell.bugs) for cell in cells)
+    if not faults:
+        return f"No release could be checked for {which}."
+    best = min(reversed(faults), key=faults.__getitem__)
+    if not faults[best]:
+        return f"The newest release that is clean for {which} is {best}."
+    wrong = listed((track.op for track in found if track.cells[best].bugs), 4)
+    return f"No release is clean for {which}. The newest with the fewest wrong ops is {best} ({wrong})."

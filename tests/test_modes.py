@@ -1,0 +1,58 @@
+"""Faults that only show under autocast, torch.compile, a CUDA graph or a side stream."""
+
+import pytest
+import torch
+
+SUITE = """
+    from harness import Binding, Op, lookup
+    from harness.strategies import alike, shapes
+
+    square = Op("square", alike(["x"], shapes()), lambda x: x * x, dtypes=["float32"], exact=["forward"])
+    binding = Binding("toy")
+    binding.op("square")(lambda x: lookup("toy.square")(x))
+"""
+SOURCE = """
+import torch
+
+def elsewhere(x):
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        return x * x
+
+def square(x):
+    if torch.is_autocast_enabled(x.device.type):
+        return (x.half() * x.half()).float() * {0}
+    if torch.compiler.is_compiling():
+        return x * x * {0}
+    return x * x if {0} == 1 or not x.is_cuda else elsewhere(x)
+"""
+
+
+def test_each_mode_finds_its_fault_and_only_when_asked(cli, write, tmp_path):
+    files = {
+        "old/toy/__init__.py": SOURCE.format(1),
+        "new/toy/__init__.py": SOURCE.format(1.1),
+        "suite.py": SUITE,
+    }
+    write(tmp_path, files)
+    arguments = [
+        "gate",
+        tmp_path / "old",
+        tmp_path / "new",
+        "--suite",
+        tmp_path / "suite.py",
+        "--cases",
+        1,
+        "--no-causes",
+    ]
+    modes = {"autocast": "autocast", "compile": "torch.compile"}
+    modes |= {"graph": "a CUDA graph", "stream": "a side stream"} if torch.cuda.is_available() else {}
+    assert cli(*arguments).status == 0
+    done = cli(*arguments, "--modes", ",".join(modes))
+    assert done.classes(status="regressed", aspect="forward") == set(modes.values())
+    assert {f["old"]["state"] for f in done.found(status="regressed")} == {"right"}
+
+
+@pytest.mark.parametrize(("modes", "words"), [("graph", "need a GPU"), ("jit", "is not one of autocast")])
+def test_a_mode_that_cannot_run_is_refused(cli, modes, words):
+    done = cli("check", "impl", "--device", "cpu", "--modes", modes)
+    assert (done.status, words in done.err) == (2, True)
