@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.checks.api.diff import is_promised
 from harness.checks.api.surface import read_surface
-from harness.comparison import Comparison
+from harness.comparison.run import Comparison
 from harness.config import read_table
 from harness.errors import BrokenRelease, UsageError
 from harness.files import write_text

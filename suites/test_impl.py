@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from harness.comparison import Comparison
+from harness.comparison.run import Comparison
 from harness.request import Request, Side
 from harness.suite.loading import load_suites
 

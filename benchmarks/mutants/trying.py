@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.mutants import peer
 from benchmarks.mutants.edits import Edit
 from benchmarks.mutants.planting import Mutant, copy_of, ordinary_cases
-from harness.comparison import Comparison
+from harness.comparison.run import Comparison
 from harness.report.model import Finding
 from harness.request import Request, Side
 from harness.suite.loading import Suites

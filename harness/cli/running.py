@@ -77,7 +77,7 @@ def replay(options: argparse.Namespace) -> int:
 
 
 def bisect(options: argparse.Namespace) -> int:
-    from harness.comparison import Comparison
+    from harness.comparison.run import Comparison
     from harness.explain import bisection
     from harness.worker.process import Pool
 
@@ -89,7 +89,7 @@ def bisect(options: argparse.Namespace) -> int:
 
     request = request_from(options, [Side(options.good), Side(options.bad)])
     ends = Comparison(request)
-    steps = bisection.between(ends.specs[0], ends.specs[1], request)
+    steps = bisection.between(ends.sides.specs[0], ends.sides.specs[1], request)
     with Pool(ends.suites.paths, ends.device) as pool:
         found = bisection.bisect(
             request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
@@ -100,7 +100,7 @@ def bisect(options: argparse.Namespace) -> int:
 
 def history(options: argparse.Namespace) -> int:
     with progress() as say:
-        from harness.series import Series
+        from harness.comparison.series import Series
 
         series = Series(request_from(options, [Side(options.first), Side(options.last)]), say)
         found = series.run()
@@ -173,7 +173,7 @@ def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
 
 def _run(request: Request, everything: bool) -> tuple[Report, bool]:
     with progress() as say:
-        from harness.comparison import Comparison
+        from harness.comparison.run import Comparison
 
         comparison = Comparison(request, say)
         report = comparison.run()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.comparison import Comparison
+from harness.comparison.run import Comparison
 from harness.errors import HarnessError, UsageError
 from harness.explain.bisection import between
 from harness.report import store
@@ -28,7 +28,7 @@ class Series:
         self.ends = Comparison(self.request)
         if "numerics" not in request.checks or not self.ends.ops:
             raise UsageError("A history needs numerics among its checks, and a suite that binds the package.")
-        first, last = self.ends.specs
+        first, last = self.ends.sides.specs
         later, start = between(first, last, request), f"{first.package}{first.wanted}"
         if first.kind == "git":  # A saved comparison must not outlive the commit that a branch named.
             start = f"git:{git.commit_of(Path.cwd(), first.wanted)}"

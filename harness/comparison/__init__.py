@@ -1,0 +1,1 @@
+"""Puts the checks together: one comparison, or a series of them."""
