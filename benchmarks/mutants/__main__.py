@@ -37,6 +37,8 @@ def results(options: argparse.Namespace) -> Iterator[Result]:
             ran = planting.survey(release, suites, pool, options.op)
             bench = Bench(release, suites, pool, Path(scratch, f"original-{number}").resolve(), options.jobs)
             for mutant in planting.mutants(release, ran, options.count, options.seed):
+                if options.kind and mutant.edit.kind not in options.kind:
+                    continue
                 if not (result := done.get((release.title, str(mutant.edit)))):
                     result = bench.try_out(mutant)
                     with open(journal or os.devnull, "a") as file:
@@ -78,6 +80,8 @@ def main() -> int:
     parser.add_argument("targets", metavar="TARGET", nargs="*", default=TARGETS, help="NAME==VERSION or impl")
     parser.add_argument("--count", type=int, default=6, help="of each kind in each target")
     parser.add_argument("--op", metavar="GLOB", action="append", default=[], help="only code that these run")
+    kinds = [*edits.FAULTS, *edits.OTHER_BITS, *edits.SAME_BITS]
+    parser.add_argument("--kind", choices=kinds, action="append", default=[], help="only these edits")
     parser.add_argument("--seed", type=int, default=0, help="which edits are made")
     parser.add_argument("--jobs", type=int, help="as for `harness compare`")
     parser.add_argument(
