@@ -56,7 +56,7 @@ def test_each_bug_s_coming_and_going_is_shown(whole, repository):
     assert whole.status == 0
     assert "\ndouble . X ? x o .\nhalve      ? . . X\n" in whole.out
     assert f"{names[1]}, gone in {names[4]}: forward, with input" in whole.words
-    assert f"{names[5]} and since: forward, on ordinary inputs" in whole.words
+    assert f"from {names[5]}: forward, on ordinary inputs" in whole.words
     assert f"{names[2]} was skipped: " in whole.words
     assert f"The newest release that is clean for every op that it has is {names[4]}." in whole.words
 

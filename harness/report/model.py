@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 SCHEMA = 1
+MIXED = "several classes mixed"
+"""The input class of cases that vary several things at once."""
 
 Kind = Literal["numerics", "memory", "performance", "api"]
 Status = Literal[

@@ -18,7 +18,7 @@ from harness.checks.numerics.ledger import BUGS, Cell, Ledger, size
 from harness.checks.numerics.topics import Topic
 from harness.checks.numerics.trial import Trial, Trials
 from harness.checks.reach import Reach
-from harness.report.model import Finding, Status, finding_id
+from harness.report.model import MIXED, Finding, Status, finding_id
 from harness.suite.loading import suite_mistake
 from harness.suite.op import Args, Op
 
@@ -293,7 +293,7 @@ class OpSearch:
 
 
 def _mixed(form: str) -> InputClass:
-    return InputClass(kind="several classes mixed", form=form)
+    return InputClass(kind=MIXED, form=form)
 
 
 def _settled(fails: Callable[[Args], bool], answers: dict[str, bool]) -> Callable[[Args], bool]:

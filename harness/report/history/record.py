@@ -11,7 +11,7 @@ from typing import Literal
 
 from harness.errors import UsageError
 from harness.report import store
-from harness.report.model import Evidence, Finding, Report, Run
+from harness.report.model import MIXED, Evidence, Finding, Report, Run
 
 FILE = "history.json"
 SCHEMA = 1
@@ -26,6 +26,11 @@ class Place:
 
     aspect: str
     input_class: str
+
+    def follows_from(self, other: "Place") -> bool:
+        """Whether it only adds factors to the other's class."""
+        ours, theirs = (set(place.input_class.split(", ")) - {"ordinary"} for place in (self, other))
+        return self.aspect == other.aspect and (theirs <= ours or MIXED in ours)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from harness.report.history.record import History, Place, Presence
+from harness.report.model import MIXED
 from harness.report.words import counted, listed, where
 
 _NOTICEABLE = 1.02
@@ -53,8 +54,8 @@ class Track:
                     first, *rest = run
                     stretches[first, (rest or [first])[-1] + 1, place.aspect].append(place.input_class)
         return [
-            f"{names[first]}{' already' * (first == 0)}"
-            + (f", gone in {names[end]}" if end < len(names) else " and since")
+            (f"from {names[first]}" if first else "from the start")
+            + (f", gone in {names[end]}" if end < len(names) else "")
             + f": {aspect}, {where(classes, most)}"
             for (first, end, aspect), classes in sorted(stretches.items())
         ]
@@ -76,18 +77,23 @@ def _track(history: History, op: str) -> Track:
         new.bugs |= set(change.new_bugs) | kept if change.new != "absent" else set()
     for old, new, change in reversed(changes):
         old.bugs |= new.bugs if change.unchanged else set()
+    for cell in cells.values():  # Which mixtures come up is luck, and they add nothing to a plainer class.
+        mixtures = {place for place in cell.bugs if ", " in place.input_class or place.input_class == MIXED}
+        cell.bugs -= {m for m in mixtures if any(m.follows_from(other) for other in cell.bugs - {m})}
     measured = Counter(metric for _, _, change in changes for metric in change.costs)
-    metric = max(measured, key=measured.__getitem__, default="")
+    metric = max(measured, key=lambda name: (measured[name], name != "time"), default="")
     for old, new, change in changes:
-        new.came, new.went = (
-            bool(new.bugs - old.bugs),
-            bool(old.bugs - new.bugs) and new.presence == "checked",
-        )
+        new.came = _has_more(new, old)
+        new.went = _has_more(old, new) and new.presence == "checked"
         # Nothing relates the costs on the two sides of an unmeasured step, so the line starts again.
         if metric in change.costs or (metric and change.unchanged):
             old.cost, new.step = old.cost or 1.0, change.costs.get(metric, 1.0)
             new.cost = old.cost * new.step
     return Track(op, dict(cells), metric)
+
+
+def _has_more(cell: Cell, than: Cell) -> bool:
+    return any(not any(place.follows_from(other) for other in than.bugs) for place in cell.bugs)
 
 
 def headline(history: History) -> str:
