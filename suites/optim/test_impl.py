@@ -69,9 +69,9 @@ def loss_curve(kind, steps, **options):
 def test_adamw_tracks_torchs_loss_curve_for_500_steps():
     ours, theirs = (loss_curve(kind, 500, weight_decay=0.1) for kind in (optim.AdamW, torch.optim.AdamW))
     assert ours[-1] < ours[0] / 100
-    assert_close(ours, theirs, rtol=1e-3, atol=0)
+    assert_close(ours, theirs, rtol=1e-4, atol=0)
     # The bound tells rules apart: a tenth more weight decay is outside it.
-    assert not torch.allclose(loss_curve(optim.AdamW, 500, weight_decay=0.11), theirs, rtol=1e-3, atol=0)
+    assert not torch.allclose(loss_curve(optim.AdamW, 500, weight_decay=0.11), theirs, rtol=1e-4, atol=0)
 
 
 @every_kind
