@@ -142,12 +142,13 @@ def store_for_add(function: Function) -> Rewrites:
 
 
 def _sums(function: Function) -> Iterator[ast.AugAssign]:
-    """What a kernel adds up in a loop, apart from the loop's own counter."""
+    """What a kernel adds up in a loop, apart from the loop's own counter and its pointers."""
     for loop in (node for node in function.nodes() if isinstance(node, ast.For | ast.While)):
         counters = ast.unparse(loop.test).split() if isinstance(loop, ast.While) else []
         for node in loop.body if function.is_kernel else ():
             if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
-                yield from [node] * (ast.unparse(node.target) not in counters)
+                strides = _STRIDE.match(ast.unparse(node.value))
+                yield from [node] * (ast.unparse(node.target) not in counters and not strides)
 
 
 def low_precision(function: Function) -> Rewrites:

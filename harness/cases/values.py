@@ -24,6 +24,11 @@ def negative(t: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return -1 - t.abs()
 
 
+def far_negative(t: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Below the -100 or -1e4 that stands in for minus infinity, as far as sums of squares allow."""
+    return (-1 - t.abs()) * (8 if dtype == torch.float16 else 1e6)
+
+
 def zeros(t: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Mostly zero, and wholly zero in the first slice of several."""
     t = t * (t.abs() > 1)
@@ -46,6 +51,7 @@ VALUE_CLASSES: dict[str, Callable[[torch.Tensor, torch.dtype], torch.Tensor]] = 
     "tiny values": tiny,
     "a large common offset": common_offset,
     "all-negative values": negative,
+    "large negative values": far_negative,
     "zeros": zeros,
     "ties": ties,
     NON_FINITE: non_finite,

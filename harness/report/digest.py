@@ -87,6 +87,14 @@ def _manner(finding: Finding) -> str:
     return "" if side is None else side.message.split(",")[0] if finding.kind == "memory" else side.state
 
 
+def _only_in_form(finding: Finding, places: set[tuple[str, str, str]]) -> bool:
+    """A fault that only another code path has is not the fault of the usual path."""
+    factors = (finding.case or {}).get("input_class")
+    usual = finding.input_class.rpartition(", ")[0] or "ordinary"
+    in_form = isinstance(factors, dict) and "form" in factors
+    return in_form and not {(finding.op, finding.aspect, name) for name in (usual, "ordinary")} & places
+
+
 def _error(finding: Finding) -> float:
     side = finding.old if finding.status == "fixed" else finding.new
     return math.inf if side is None or side.error is None else side.error
@@ -96,9 +104,10 @@ def _results(
     label: str, tone: Tone, findings: list[Finding], most: int | None, detail: bool = False
 ) -> list[Entry]:
     by_op: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    places = {(f.op, f.aspect, f.input_class) for f in findings}
     for f in findings:
         proven = frozenset((cause.file, cause.symbol) for cause in f.cause if cause.proven)
-        by_op[f.op, f.kind, f.aspect, _manner(f), proven].append(f)
+        by_op[f.op, f.kind, f.aspect, _manner(f), proven, _only_in_form(f, places)].append(f)
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for (op, *rest), group in by_op.items():
         alike[
