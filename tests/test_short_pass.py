@@ -14,7 +14,19 @@ PACKAGE = {
         from .maths import double, halve, third as a_third
         from .tuned import Scaled, quarter, triple
     """,
-    "toy/limits.py": "LIMIT = 100\n\ndef configure():\n    return 1\n\nconfigure()\n",
+    "toy/limits.py": """
+        import os
+
+        TILE = 64
+        LIMIT, OTHER = TILE, 2
+        LEVEL = "low"
+        os.environ["TOY"] = LEVEL
+
+        def configure():
+            return 1
+
+        configure()
+    """,
     "toy/maths.py": """
         from math import floor
         from .limits import LIMIT
@@ -86,7 +98,8 @@ def edited(write, tmp_path):
     [
         ('"Half."', '"One half."  # Exactly.', set()),
         ("x * 2.0", "x * 2.1", {"double"}),
-        ("LIMIT = 100", "LIMIT = 0", {"halve"}),
+        ("TILE = 64", "TILE = 0", {"halve"}),
+        ('"low"', '"high"', None),
         ("from math import floor", "from math import ceil as floor", {"third"}),
         ("_times, 3", "_times, 4", {"triple", "quarter"}),  # A lambda is known only by its file.
         ("x / 4", "x / 5", {"quarter"}),
@@ -104,7 +117,7 @@ def test_what_an_edit_can_reach(edited, before, after, reached):
 
 
 def test_a_changed_data_file_can_reach_anything(edited):
-    roots = edited("64", "32", PACKAGE | {"toy/tiles.json": "64"})
+    roots = edited("48", "32", PACKAGE | {"toy/tiles.json": "48"})
     assert reach(*(Release("toy", "", "1", root, "toy") for root in roots)) is None
 
 

@@ -26,8 +26,8 @@ class _Statement:
     code: str
     passes_on: frozenset[str] = frozenset()
     """It never shows among what ran, as `f = partial(g, 1)` does not, so these stand in for it."""
-    calls: frozenset[str] = frozenset()
-    """What it calls at import for the effect alone."""
+    calls: frozenset[str] | None = None
+    """For a statement that is there for its effect rather than to define a name, what it calls."""
     foreign: bool = False
     """An import of another library, whose name means that only in this file."""
 
@@ -65,23 +65,32 @@ def reach(old: Release, new: Release) -> Reach | None:
             versions.append(list(_statements(name, tree.body, own, [])))
         statements += (statement for version in versions for statement in version)
         changed += _differences(versions[0], versions[-1])
-    if any(not statement.binds for statement in changed):
+    if any(statement.calls is not None for statement in changed):
         return None
     reached = _spread(statements, changed)
     names = {name for statement in reached if not statement.foreign for name in statement.binds}
-    if any(statement.calls & names for statement in statements):
-        return None
+    libraries = {(each.file, name) for each in statements if each.foreign for name in each.binds}
+    for effect in (statement for statement in reached if statement.calls is not None):
+        # It runs changed code, or hands something changed to another library.
+        if names & (effect.calls or set()) or any(
+            (effect.file, name) in libraries for name in effect.mentions
+        ):
+            return None
     places = {(each.file, name) for each in reached for name in each.binds}
     return Reach(places | {(each.file, "<lambda>") for each in reached}, bool(changed))
 
 
 def _differences(old: Sequence[_Statement], new: Sequence[_Statement]) -> list[_Statement]:
-    """Order counts among the statements that bind one name, and among those that bind none."""
+    """Order counts among the statements that define one name, and among those that have an effect."""
+
+    def group(statement: _Statement) -> frozenset[str]:
+        return statement.binds if statement.calls is None else frozenset()
+
     codes: dict[frozenset[str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for index, side in enumerate((old, new)):
         for statement in side:
-            codes[statement.binds][index].append(statement.code)
-    return [each for each in (*old, *new) if codes[each.binds][0] != codes[each.binds][1]]
+            codes[group(statement)][index].append(statement.code)
+    return [each for each in (*old, *new) if codes[group(each)][0] != codes[group(each)][1]]
 
 
 def _spread(statements: Sequence[_Statement], changed: Sequence[_Statement]) -> set[_Statement]:
@@ -132,7 +141,8 @@ def _imports(
         binds = frozenset({alias.asname or alias.name.split(".")[0]} - {"*"})
         code = f"{origin} {alias.name} {_code(guards)}"
         # An import that renames nothing is not reached through its name, which its users mention themselves.
-        yield _Statement(file, binds, (name - binds) | _mentions(guards), code, name, foreign=foreign)
+        mentions = (name - binds) | _mentions(guards)
+        yield _Statement(file, binds, mentions, code, name, None if binds else frozenset(), foreign)
 
 
 def _other(file: str, node: ast.stmt, guards: list[ast.AST]) -> Iterator[_Statement]:
@@ -154,7 +164,11 @@ def _other(file: str, node: ast.stmt, guards: list[ast.AST]) -> Iterator[_Statem
         return
     called = [inner.func for inner in ast.walk(node) if isinstance(inner, ast.Call)]
     calls = frozenset(getattr(each, "id", None) or getattr(each, "attr", "") for each in called)
-    yield _Statement(file, frozenset(), mentions, code, mentions, calls)
+    stored = (
+        each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+    )
+    defined = (each.name for each in ast.walk(node) if isinstance(each, Definition))
+    yield _Statement(file, frozenset([*stored, *defined]), mentions, code, mentions, calls)
 
 
 def _code(nodes: Sequence[ast.AST]) -> str:
