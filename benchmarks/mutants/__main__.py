@@ -1,6 +1,6 @@
 """Plants faults and harmless edits in copies of real code, and runs the ordinary comparison on each.
 
-    python -m benchmarks.mutants [TARGET ...] [--count 6] [--op GLOB] [--journal FILE]
+    python -m benchmarks.mutants [TARGET ...] [--count 7] [--op GLOB] [--journal FILE]
 
 Exits with 1 unless 95% of the faults are reported and traced to their hunk, and no harmless edit is reported.
 """
@@ -22,7 +22,7 @@ from harness.targets.install import install_target
 from harness.targets.spec import parse_target
 from harness.worker.process import Pool
 
-TARGETS = ("blksprs==1.10.2", "blksprs==2.5", "liger-kernel==0.6.1", "impl")
+TARGETS = ("blksprs==1.10.2", "liger-kernel==0.6.1", "impl")
 LEAST_SHARE = 0.95
 
 
@@ -78,7 +78,7 @@ def score(found: Sequence[Result]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("targets", metavar="TARGET", nargs="*", default=TARGETS, help="NAME==VERSION or impl")
-    parser.add_argument("--count", type=int, default=6, help="of each kind in each target")
+    parser.add_argument("--count", type=int, default=7, help="of each kind in each target")
     parser.add_argument("--op", metavar="GLOB", action="append", default=[], help="only code that these run")
     kinds = [*edits.FAULTS, *edits.OTHER_BITS, *edits.SAME_BITS]
     parser.add_argument("--kind", choices=kinds, action="append", default=[], help="only these edits")

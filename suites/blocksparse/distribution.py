@@ -9,7 +9,7 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
-from harness import Args, Deep, Floats, Ints, Op
+from harness import Args, Data, Deep, Floats, Ints, Op
 
 from .dense import pack, unpack
 from .grids import DEEP, EDGES, IRREGULAR, ORDINARY, Grid, Grids, miscounted, patterns, random_grid, sizes
@@ -117,6 +117,25 @@ def distribution_layout_args(case: Indexing) -> Args:
     }
 
 
+@st.composite
+def few_targets(draw: st.DrawFn) -> Args:
+    """Random indices reach every block from every block, which hides a kernel that reads the wrong ones.
+    Here each block points at one of its own, and one element of it at another."""
+    blocks, side = draw(st.integers(2, 3)), 16
+    targets = draw(st.permutations(range(2 * blocks + 1)))
+    index = np.empty((blocks, side, side), dtype=np.int64)
+    for block in range(blocks):
+        index[block] = targets[2 * block] * side
+        index[block, draw(st.integers(0, side - 1)), draw(st.integers(0, side - 1))] = (
+            targets[2 * block + 1] * side
+        )
+    layout, size = (
+        Grid(np.ones((1, blocks, 1), dtype=bool), side).layout,
+        (1, blocks * side, len(targets) * side),
+    )
+    return {"index": Data(index.tolist()), "layout": layout, "dim": 2, "size": size, "block": side}
+
+
 def index_workload(build: Callable[[Indexing], Args]) -> Callable[..., Args]:
     def workload(shape: Sequence[int], density: float = 0.5, block: int = 64) -> Args:
         return build(along_rows(random_grid(shape, density, block)))
@@ -158,7 +177,7 @@ build_distribution_layout = Op(
     "build_distribution_layout",
     indexings(ORDINARY).map(distribution_layout_args),
     distribution_layout_oracle,
-    classes=index_classes(distribution_layout_args),
+    classes={**index_classes(distribution_layout_args), "few targets": few_targets()},
     exact=["forward"],
     dtypes=["float32"],
     workload=index_workload(distribution_layout_args),
