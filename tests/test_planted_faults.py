@@ -120,3 +120,24 @@ def test_merged_shards_have_the_findings_of_a_whole_run(cli, arguments):
 def test_a_budget_that_is_too_small_is_no_pass(cli, arguments):
     done = cli("gate", arguments[0], arguments[0], *arguments[2:], "--budget", 0.01)
     assert (done.status, done.report["verdict"]) == (3, "incomplete")
+
+
+def test_a_kernel_that_only_the_interpreter_accepts_is_wrong(cli, write, tmp_path):
+    good = HEAD + f"def op(x):\n    return {GOOD}\n"
+    bad = good.replace("    tl.store(y", "    if count > 0:\n        at = at.to(tl.int64)\n    tl.store(y")
+    files = {
+        "old/toy/__init__.py": good,
+        "new/toy/__init__.py": bad,
+        "suite.py": SUITE.replace("NAMES", "['op']"),
+    }
+    write(tmp_path, files)
+    flags = ["--suite", tmp_path / "suite.py", "--only", "numerics", "--cases", 1, "--device", "cpu"]
+    for done in (
+        cli("gate", tmp_path / "old", tmp_path / "new", *flags),
+        cli("check", tmp_path / "new", *flags),
+    ):
+        assert (done.status, [f["id"] for f in done.found(status="regressed")]) == (
+            1,
+            ["numerics.op.compiled-for-sm_90.twice"],
+        )
+    assert "1 kernel compiled for sm_90" in cli("check", tmp_path / "old", *flags).words

@@ -27,17 +27,20 @@ def _kernels(workers: Sequence[Worker], case: Case) -> list[dict[str, dict[str, 
 def compare_compiled(
     workers: Sequence[Worker], case: Case, architecture: str, spill_threshold: float
 ) -> Iterator[Finding]:
-    old, new = _kernels(workers, case)
+    *before, new = _kernels(workers, case)
+    old = before[0] if before else {}
     was_broken = any("error" in kernel or "unfit" in kernel for kernel in old.values())
     for name, now in new.items():
         where = (case.op, f"compiled for {architecture}", name)
         if problem := now.get("error") or now.get("unfit"):
             status: Status = "pre-existing" if was_broken else "regressed"
             yield Finding(finding_id("numerics", *where), "numerics", *where, status, problem)
+        elif not before:
+            yield Finding(finding_id("numerics", *where), "numerics", *where, "same", "it compiles and fits")
         for resource in (each for each in RESOURCES if each in now and each in old.get(name, {})):
-            before, after = old[name][resource], now[resource]
+            was, after = old[name][resource], now[resource]
             # More registers or shared memory can be a gain as well as a loss. More spills cannot.
             threshold = spill_threshold if resource == "spills" else None
-            status = "same" if before == after else "inconclusive"
-            status = status if threshold is None else count_status(before, after, threshold)
-            yield measured_finding(*where, status, Measurement(resource, before, after, threshold))
+            status = "same" if was == after else "inconclusive"
+            status = status if threshold is None else count_status(was, after, threshold)
+            yield measured_finding(*where, status, Measurement(resource, was, after, threshold))

@@ -83,6 +83,12 @@ def _search(command: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same cases (default: 0)")
     add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
     add("--budget", metavar="SECONDS", type=_seconds, help="search until this deadline")
+    add(
+        "--architecture",
+        choices=[f"sm_{number}" for number in SHARED_MEMORY],
+        default="sm_90",
+        help="without a GPU, compile kernels for this",
+    )
     add("--modes", metavar="MODES", type=_modes, default=[], help=f"also call ops under {','.join(OPT_IN)}")
     add("--deep", action="store_true", help="on a GPU, also run one case past 2^31 elements for each op")
     add(
@@ -113,12 +119,6 @@ def _pair(command: argparse.ArgumentParser) -> None:
         help="no short pass for unchanged ops, and no reused outcomes",
     )
     add("--pytest", metavar="PATH", type=Path, help="also run the package's own tests against both")
-    add(
-        "--architecture",
-        choices=[f"sm_{number}" for number in SHARED_MEMORY],
-        default="sm_90",
-        help="without a GPU, compile kernels for this",
-    )
     add("--cold-start", action="store_true", help="time first calls from an empty compile cache")
     add(
         "--old-with",

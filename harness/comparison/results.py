@@ -99,7 +99,7 @@ class Results:
     def compile(self, pool: Pool, workers: list[Worker], deadline: float) -> None:
         """Each interpreted op's largest case, unless the change cannot reach the op."""
         cases = [search.largest for search in self.searches if search.largest and not search.reach]
-        old, new = (worker.facts["libraries"].get("triton") for worker in workers)
+        old, new = (workers[side].facts["libraries"].get("triton") for side in (0, -1))
         if cases and old != new:
             self.notices.append(
                 f"Triton differs ({old} against {new}) and there is no GPU here. The kernels were compiled "

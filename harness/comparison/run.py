@@ -108,14 +108,17 @@ class Comparison:
             self._own_tests(workers, request.pytest)
         if workers and self.ops and "numerics" in self.checks:
             share = _NUMERICS_SHARE if "performance" in self.checks else _TIMING_SHARE
-            self.results.search(self.ops, pool, workers, self.folder, after(share if paired else 1.0))
+            self.results.search(
+                self.ops, pool, workers, self.folder, after(share if paired or self.device == "cpu" else 1.0)
+            )
             if not (request.ops or request.shard or workers[-1].release.focus):
                 ran = {name for search in self.results.searches for name in search.ran}
                 self.uncovered = uncovered(read_surface(workers[-1].release), ran)
         for worker in workers:
             worker.stop()
-        if paired and self.sides.share_source and request.architecture:
-            self.results.compile(pool, workers, after(_NUMERICS_SHARE))
+        if workers and request.architecture:  # Two packages have no kernel in common to compare.
+            compiled = workers if paired and self.sides.share_source else workers[-1:]
+            self.results.compile(pool, compiled, after(_NUMERICS_SHARE if paired else 1.0))
         if paired and "performance" in self.checks:
             self._time(pool, after(_TIMING_SHARE))
         if paired and self.sides.share_source and request.explain:

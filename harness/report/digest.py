@@ -200,13 +200,24 @@ def _brief(label: str, words: str, findings: list[Finding]) -> list[Entry]:
 
 
 def _compiled(report: Report, most: int | None) -> list[Entry]:
-    built = [f for f in report.findings if f.aspect.startswith("compiled") and f.measurement]
+    built = [
+        f
+        for f in report.findings
+        if f.aspect.startswith("compiled") and (f.measurement or f.status == "same")
+    ]
     kernels = {f.input_class for f in built}
     lines = list(dict.fromkeys(f"{f.input_class}: {f.summary}" for f in built if f.status != "same"))
     lines = lines if most is None or len(lines) <= most else [*lines[:most], f"and {len(lines) - most} more"]
     title = f"{counted(len(kernels), 'kernel')} {built[0].aspect}" if built else ""
     return (
-        [Entry("COMPILED", "plain", title + ("" if lines else ", with the same resources"), lines)]
+        [
+            Entry(
+                "COMPILED",
+                "plain",
+                title + (", with the same resources" if built[0].measurement and not lines else ""),
+                lines,
+            )
+        ]
         if built
         else []
     )
