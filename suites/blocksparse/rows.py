@@ -45,6 +45,8 @@ def softmax_op(name: str, **classes: st.SearchStrategy[Args]) -> Op:
         classes={
             **edge_classes(softmax_cases),
             "long rows": softmax_cases(LONG_ROWS),
+            # Kernels that hold a row in registers have another path for one that does not fit.
+            "a row past 8192 elements": softmax_cases(st.just(random_grid((1, 1, 130), 1.0, 64))),
             "integer layout": softmax_cases(INTEGER),
             **classes,
         },
