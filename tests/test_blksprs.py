@@ -79,7 +79,7 @@ def test_a_reproducer_fails_on_the_bad_release_and_passes_on_the_good_one(patch,
     script = patch.folder / patch.found(id=name)[0]["reproducer"]
     assert "harness" not in script.read_text()
     for version, error in (("1.10.1", ""), ("1.10.2", "AssertionError")):
-        (site,) = Path(os.environ["HARNESS_CACHE"]).glob(f"releases/blksprs-{version}-*[!k]")
+        (site,) = Path(os.environ["HARNESS_CACHE"]).glob(f"releases/blksprs-{version}-*/")
         done = subprocess.run(
             [sys.executable, script],
             env={**os.environ, "PYTHONPATH": str(site)},

@@ -140,4 +140,5 @@ def test_a_kernel_that_only_the_interpreter_accepts_is_wrong(cli, write, tmp_pat
             1,
             ["numerics.op.compiled-for-sm_90.twice"],
         )
+        assert ("cause: toy/__init__.py, twice" in done.words) == bool(done.report["old"])
     assert "1 kernel compiled for sm_90" in cli("check", tmp_path / "old", *flags).words

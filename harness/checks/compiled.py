@@ -12,7 +12,7 @@ _WAIT = 600.0
 RESOURCES = ("registers", "spills", "shared_memory")
 
 
-def _kernels(workers: Sequence[Worker], case: Case) -> list[dict[str, dict[str, Any]]]:
+def kernels(workers: Sequence[Worker], case: Case) -> list[dict[str, dict[str, Any]]]:
     for worker in workers:
         worker.send("compile", case=case.to_json())
     found = []
@@ -24,15 +24,19 @@ def _kernels(workers: Sequence[Worker], case: Case) -> list[dict[str, dict[str, 
     return found
 
 
+def problem_of(kernel: dict[str, Any]) -> str:
+    return kernel.get("error") or kernel.get("unfit") or ""
+
+
 def compare_compiled(
     workers: Sequence[Worker], case: Case, architecture: str, spill_threshold: float
 ) -> Iterator[Finding]:
-    *before, new = _kernels(workers, case)
+    *before, new = kernels(workers, case)
     old = before[0] if before else {}
-    was_broken = any("error" in kernel or "unfit" in kernel for kernel in old.values())
+    was_broken = any(map(problem_of, old.values()))
     for name, now in new.items():
         where = (case.op, f"compiled for {architecture}", name)
-        if problem := now.get("error") or now.get("unfit"):
+        if problem := problem_of(now):
             status: Status = "pre-existing" if was_broken else "regressed"
             yield Finding(finding_id("numerics", *where), "numerics", *where, status, problem)
         elif not before:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from harness.checks.numerics.ledger import BUGS
 from harness.checks.numerics.run import findings_of
-from harness.checks.numerics.search import OpSearch
 from harness.checks.performance import findings as performance
 from harness.checks.performance.sampling import Timed
+from harness.comparison.results import Results
 from harness.comparison.sides import Sides
 from harness.explain.causes import Investigation
 from harness.explain.experiments import Subject
@@ -18,12 +18,15 @@ from harness.report.model import Cause, Finding
 from harness.worker.process import Pool
 
 
-def subjects(searches: Sequence[OpSearch], timings: Sequence[Timed]) -> Iterator[Subject]:
-    for search in searches:
+def subjects(results: Results, timings: Sequence[Timed]) -> Iterator[Subject]:
+    for search in results.searches:
         for finding in (each for each in findings_of(search) if each.status in ("regressed", "fixed")):
             topic, trial = search.ledger.shown[finding.id]
             if not trial.hung:  # Each experiment would wait for it again.
                 yield Subject(finding, trial.ran, topic=topic)
+        for finding in (each for each in results.compiled if each.op == search.op.name):
+            if finding.status in ("regressed", "improved") and search.largest:
+                yield Subject(finding, frozenset(search.ran), compiled=(search.largest, results.architecture))
     for timed in timings:
         ran = frozenset(name for profile in timed.profiles for name in profile["ran"])
         for finding in performance.findings(timed, {}, tf32=False):

@@ -33,6 +33,7 @@ class Results:
             raise UsageError("--deep needs a GPU: the interpreter would take days over 2^31 elements.")
         if device != "cuda" and set(self.modes) & set(modes.NEED_GPU):
             raise UsageError("--modes graph and stream need a GPU. Here, choose from autocast and compile.")
+        self.architecture = int(request.architecture.removeprefix("sm_") or 0)
         self.searches: list[OpSearch] = []
         self.compiled: list[Finding] = []
         self.notices: list[str] = []
@@ -106,15 +107,14 @@ class Results:
                 "and interpreted; the run-time behaviour of the compiled kernels was not checked."
             )
         architecture = self.request.architecture
-        compilers = [
-            pool.worker(w.release, compile_for=int(architecture.removeprefix("sm_"))) for w in workers
-        ]
+        compilers = [pool.worker(worker.release, compile_for=self.architecture) for worker in workers]
         for case in cases:
             if time.monotonic() > deadline:
                 self._unfinished.append(f"Not every kernel was compiled for {architecture}. Raise --budget.")
                 break
             self.progress(f"compiling for {architecture}: {case.op}")
             threshold = self.request.config.thresholds_of(case.op)["spills"]
-            self.compiled += compare_compiled(compilers, case, architecture, threshold)
+            found = compare_compiled(compilers, case, architecture, threshold)
+            self.compiled += [f for f in found if f.kind in self.request.checks]
         for compiler in compilers:
             compiler.stop()

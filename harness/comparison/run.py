@@ -122,7 +122,7 @@ class Comparison:
         if paired and "performance" in self.checks:
             self._time(pool, after(_TIMING_SHARE))
         if paired and self.sides.share_source and request.explain:
-            found = list(subjects(self.results.searches, self.timed))
+            found = list(subjects(self.results, self.timed))
             self.explanations.investigate(found, pool, deadline, self.progress)
 
     def _diff(self) -> None:
@@ -165,8 +165,9 @@ class Comparison:
             found += map(
                 explained, performance.findings(timed, self.ceilings, self.suites.ops[timed.case.op].tf32)
             )
-        compiled = [finding for finding in self.results.compiled if finding.kind in self.checks]
-        return performance.in_light_of_results([*found, *self.findings, *compiled])
+        return performance.in_light_of_results(
+            [*found, *self.findings, *map(explained, self.results.compiled)]
+        )
 
     def report(self) -> Report:
         request, results = self.request, self.results

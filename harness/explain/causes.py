@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.checks.source import MODULE_LEVEL
 from harness.errors import BrokenRelease, UsageError
-from harness.explain.experiments import Subject, is_testable, results_undone, speed_undone
+from harness.explain.experiments import Subject, build_undone, is_testable, results_undone, speed_undone
 from harness.explain.hunks import Diff, Hunk
 from harness.explain.minimise import minimise
 from harness.report.model import Cause
@@ -115,7 +115,12 @@ class Investigation:
                 if subjects[0].timed:
                     self._old.stop()
                     return speed_undone(self.pool, self._old.release, copy.release, subjects)
-                return [results_undone(self.suites, self._old, copy, subject) for subject in subjects]
+                return [
+                    build_undone(self.pool, copy.release, subject)
+                    if subject.compiled
+                    else results_undone(self.suites, self._old, copy, subject)
+                    for subject in subjects
+                ]
             except (BrokenRelease, UsageError):  # Half of a change seldom imports, or suits a shim.
                 return [False] * len(subjects)
             finally:

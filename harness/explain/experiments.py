@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from harness.cases.case import Case
+from harness.checks.compiled import kernels, problem_of
 from harness.checks.numerics.topics import Topic
 from harness.checks.numerics.trial import Trials
 from harness.checks.performance.sampling import Sampler, Timed
@@ -23,6 +24,8 @@ class Subject:
     ran: frozenset[str]
     topic: Topic | None = None
     timed: Timed | None = None
+    compiled: tuple[Case, int] | None = None
+    """The case whose kernels were compiled, and for which architecture."""
 
 
 def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) -> bool:
@@ -34,6 +37,21 @@ def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) 
     if detail and result is None:  # Neither has the fault, which only counts if the copy ran at all.
         return values is not None and values.new.state in ("right", "wrong")
     return result is not None and result.old is not None and result.old.state == result.new.state
+
+
+def build_undone(pool: Pool, copy: Release, subject: Subject) -> bool:
+    """The op's kernels compile and fit again, or this one's figure is nearer the old release's."""
+    assert subject.compiled
+    (case, architecture), measured = subject.compiled, subject.finding.measurement
+    compiler = pool.worker(copy, compile_for=architecture)
+    try:
+        (built,) = kernels([compiler], case)
+    finally:
+        compiler.stop()
+    if not built or any(map(problem_of, built.values())):
+        return False
+    count = built.get(subject.finding.input_class, {}).get(measured.metric) if measured else None
+    return not measured or (count is not None and abs(count - measured.old) < abs(count - measured.new))
 
 
 def speed_undone(pool: Pool, old: Release, copy: Release, subjects: Sequence[Subject]) -> list[bool]:
