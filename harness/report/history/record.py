@@ -41,7 +41,8 @@ class Change:
     new: Presence
     old_bugs: list[Place] = field(default_factory=list)
     new_bugs: list[Place] = field(default_factory=list)
-    unjudged: list[Place] = field(default_factory=list)
+    refused: list[Place] = field(default_factory=list)
+    """Where both refuse, which is a bug that stays if an earlier release took the input."""
     unchanged: bool = False
     """It ran no changed code, so what holds for one release holds for the other."""
     costs: dict[str, float] = field(default_factory=dict)
@@ -113,7 +114,7 @@ def _change(findings: list[Finding], unchanged: bool) -> Change:
         presence(ordinary.new if ordinary else None),
         places(old),
         places(new),
-        places([finding for finding in results if finding.status == "not-checked"]),
+        places([f for f in results if f.status == "not-checked" and f.new and f.new.state == "refused"]),
         unchanged,
         _costs(findings),
     )

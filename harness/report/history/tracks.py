@@ -73,7 +73,7 @@ def _track(history: History, op: str) -> Track:
     for old, new, change in changes:
         old.presence, new.presence = old.presence if old.presence != "not-checked" else change.old, change.new
         old.bugs |= set(change.old_bugs)
-        kept = old.bugs if change.unchanged else old.bugs & set(change.unjudged)
+        kept = old.bugs if change.unchanged else old.bugs & set(change.refused)
         new.bugs |= set(change.new_bugs) | kept if change.new != "absent" else set()
     for old, new, change in reversed(changes):
         old.bugs |= new.bugs if change.unchanged else set()
