@@ -80,6 +80,11 @@ class Results:
         search_all(self.searches, self._saved_cases(folder), deadline, self.progress)
         for worker in itertools.chain(*crews):
             worker.stop()
+        if (eager := [s.op.name for s in self.searches if s.kept_eager]) and modes.COMPILED not in self.modes:
+            self.notices.append(
+                f"The results of {', '.join(eager)} were checked without the package's own torch.compile. "
+                "Add --modes compile to check them with it."
+            )
         for search in self.searches if request.deep else ():
             self.progress(f"past 2^31 elements: {search.op.name}")
             search.go_deep()

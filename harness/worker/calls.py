@@ -149,7 +149,11 @@ def _shared(outputs: Tensors, inputs: Tensors) -> list[str]:
 
 def _noted(session: Session, outcome: Outcome) -> Outcome:
     return dataclasses.replace(
-        outcome, ran=session.ran(), configs=WATCH.configs, interpreted=WATCH.interpreted
+        outcome,
+        ran=session.ran(),
+        configs=WATCH.configs,
+        interpreted=WATCH.interpreted,
+        kept_eager=WATCH.kept_eager,
     )
 
 

@@ -51,6 +51,8 @@ class Outcome:
     configs: int = 1
     """The most autotune configurations that any launch had to choose from."""
     interpreted: bool = False
+    kept_eager: bool = False
+    """Whether code that the release gave to `torch.compile` ran without it."""
     defaults: Args = field(default_factory=dict)
     """What the package chose for the options that the case left out."""
 

@@ -70,13 +70,20 @@ class Session:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        """Record which of the release's functions run."""
+        """Record which of the release's functions run.
+
+        What it gave to `torch.compile` runs eagerly. Dynamo would trace the harness's hooks as well, and
+        reach its limit of recompilations on the many layouts.
+        """
 
         def note(frame: FrameType, event: str, _: Any) -> None:
             if event == "call":
                 code = frame.f_code
                 if code.co_qualname == "JITFunction.run":
                     code = frame.f_locals["self"].fn.__code__
+                elif code.co_name == "compile_wrapper" and "_dynamo" in code.co_filename:
+                    WATCH.kept_eager = True
+                    torch.compiler.set_stance("force_eager")
                 WATCH.ran.add((code.co_filename, code.co_qualname))
 
         sys.setprofile(note)
@@ -85,6 +92,8 @@ class Session:
                 yield
         finally:
             sys.setprofile(None)
+            if WATCH.kept_eager:
+                torch.compiler.set_stance("default")
 
     def ran(self) -> list[str]:
         top, cut = os.path.join(self.root, self.module.split(".")[0]), len(os.path.join(self.root, ""))
@@ -93,8 +102,9 @@ class Session:
     def classify(self, error: BaseException) -> tuple[State, str]:
         """Whose doing an exception is. A suite's own mistake is raised, since it is not an outcome."""
         first, *rest = f"{type(error).__name__}: {error}".strip().removesuffix(":").split("\n")
-        # Triton's compiler opens with a position and a listing, and gives its reason last or as the cause.
-        reason = repr(error.__cause__) if error.__cause__ else rest[-1].strip() if rest else ""
+        # Compilers open with a position or a listing, and give their reason last or as the cause.
+        cause = error.__cause__ or getattr(error, "inner_exception", None)
+        reason = repr(cause) if cause else rest[-1].strip() if rest else ""
         message = (f"{first} {reason}" if first.endswith(":") else first)[:300]
         if isinstance(error, Unsupported):
             return "unsupported", str(error)
@@ -114,6 +124,8 @@ class Session:
             raise suite_mistake(error, self.suites.paths)
         if self.device == "cpu" and any(sign in message for sign in _NEEDS_CUDA):
             return "gap", f"it asks for a GPU ({message}); run on one, or declare a shim"
+        if "InvalidCxxCompiler" in message:
+            return "gap", "its torch.compile needs a C++ compiler, and there is none here"
         return "raised", message
 
 

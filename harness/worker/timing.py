@@ -1,5 +1,6 @@
 """Holds one workload ready, and measures it on request."""
 
+import contextlib
 import functools
 import gc
 import time
@@ -23,9 +24,14 @@ class Bench:
         self.session = session
         WATCH.reset()
         inputs = input_values(case, session.device)
+        build = functools.partial(_forward if aspect == "forward" else _backward, session, case, inputs)
         session.synchronise()
         started = time.perf_counter()
-        self.call, moved = (_forward if aspect == "forward" else _backward)(session, case, inputs)
+        # Interpreted kernels are only counted, and torch.compile cannot trace them.
+        with session.tracing() if session.device == "cpu" else contextlib.nullcontext():
+            self.call, moved = build()
+        if WATCH.kept_eager and not WATCH.interpreted:
+            self.call, moved = build()
         session.synchronise()
         self.first_call = time.perf_counter() - started
         self.returns_tensors = sum(tensor.is_cuda for tensor in moved) > len(inputs) or aspect == "backward"

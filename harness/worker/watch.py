@@ -9,6 +9,7 @@ class Watch:
     """The autotune configuration to force; None leaves the choice to the autotuner."""
     configs: int = 1
     interpreted: bool = False
+    kept_eager: bool = False
     ran: set[tuple[str, str]] = field(default_factory=set)
     faults: dict[str, str] = field(default_factory=dict)
     launches: int = 0

@@ -41,6 +41,7 @@ class OpSearch:
         self.deadline = math.inf
         self.ran: set[str] = set()
         self.interpreted = False
+        self.kept_eager = False
         self.ledger = Ledger(op)
         self.reach: Reach | None = None
         """What the change can reach, for as long as a short pass may do."""
@@ -105,6 +106,7 @@ class OpSearch:
         trial = self.trials.run(case, repeat, alone)
         self.ran |= trial.ran
         self.interpreted |= trial.interpreted
+        self.kept_eager |= trial.kept_eager
         return trial
 
     def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:

@@ -35,6 +35,7 @@ class Trial:
     configs: int = 1
     interpreted: bool = False
     ran: frozenset[str] = frozenset()
+    kept_eager: bool = False
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -193,7 +194,8 @@ def _take_worst_copies(outcomes: list[Outcome], truth: Reference, stacked: Seque
 
 def _trial(case: Case, outcomes: list[Outcome], results: dict[Topic, Result]) -> Trial:
     configs, interpreted = max(o.configs for o in outcomes), any(o.interpreted for o in outcomes)
-    return Trial(case, results, configs, interpreted, frozenset(name for o in outcomes for name in o.ran))
+    ran = frozenset(name for o in outcomes for name in o.ran)
+    return Trial(case, results, configs, interpreted, ran, any(o.kept_eager for o in outcomes))
 
 
 def _old_as_reference(op: Op, case: Case, inputs: Tensors, outcomes: list[Outcome]) -> Reference:
