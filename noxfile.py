@@ -5,6 +5,7 @@ To run on the torch that is already installed, pass nox's own `--no-venv`.
 
 import hashlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import nox
@@ -29,8 +30,9 @@ def install(session: nox.Session, extras: str = "") -> None:
         stamp.write_text(wanted)
 
 
-def python(session: nox.Session, module: str, *arguments: str) -> None:
-    session.run(sys.executable if session.venv_backend == "none" else "python", "-m", module, *arguments)
+def python(session: nox.Session, module: str, *arguments: str, success_codes: Sequence[int] = (0,)) -> None:
+    interpreter = sys.executable if session.venv_backend == "none" else "python"
+    session.run(interpreter, "-m", module, *arguments, success_codes=success_codes)
 
 
 @nox.session
@@ -49,9 +51,14 @@ def gate(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time a target's workloads with pytest-benchmark: nox -s bench -- [--target 1.10.2] [--op GLOB]"""
+    """Time a target's workloads with pytest-benchmark: nox -s bench -- [--target 1.10.2] [--op GLOB]
+
+    With no arguments it times `impl`, and ends with the table of `impl` beside its peers.
+    """
     install(session)
     python(session, "pytest", "-p", "harness.bench", "--pyargs", "harness.bench", *session.posargs)
+    if not session.posargs:
+        python(session, "benchmarks.impl_speed", success_codes=[0, 3])  # Without a GPU no goal is judged.
 
 
 @nox.session

@@ -51,7 +51,7 @@ def findings(timed: Timed, ceilings: dict[str, float], tf32: bool) -> Iterator[F
         measured = dataclasses.replace(
             timing(metric, samples, estimate, timed.thresholds[metric]),
             noise=math.expm1(estimate.noise),
-            floor=_floor(timed, ceilings, tf32) if metric == "device_time" else None,
+            floor=floor(timed, ceilings, tf32) if metric == "device_time" else None,
         )
         yield measured_finding(*where, estimate.verdict(timed.thresholds[metric]), measured)
     if "time" in timed.rounds:
@@ -67,7 +67,7 @@ def findings(timed: Timed, ceilings: dict[str, float], tf32: bool) -> Iterator[F
         )
 
 
-def _floor(timed: Timed, ceilings: dict[str, float], tf32: bool) -> float | None:
+def floor(timed: Timed, ceilings: dict[str, float], tf32: bool) -> float | None:
     moved, operations = timed.profiles[1]["least_work"]
     rate = ceilings.get("tf32" if tf32 and timed.case.dtype == "float32" else timed.case.dtype, math.inf)
     return max(moved / ceilings["bytes"], operations / rate) if ceilings else None

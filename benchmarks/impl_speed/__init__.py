@@ -1,0 +1,1 @@
+"""Times `impl` beside its peers and the floor of the card."""
