@@ -80,11 +80,15 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
 
 
 def _manner(finding: Finding) -> str:
-    """How it goes wrong: which memory fault, or wrong values against an error or a crash."""
+    """How it goes wrong: which memory fault, which type of error, or wrong values against a crash."""
     side = finding.old if finding.status == "fixed" else finding.new
     if finding.warning and side and side.error is None:
         return finding.summary  # Another default or another answer, each of which is news of its own.
-    return "" if side is None else side.message.split(",")[0] if finding.kind == "memory" else side.state
+    if side is None:
+        return ""
+    if finding.kind == "memory":
+        return side.message.split(",")[0]
+    return side.message.split(":")[0] if side.state == "raised" else side.state
 
 
 def _only_in_form(finding: Finding, places: set[tuple[str, str, str]]) -> bool:
