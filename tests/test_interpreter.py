@@ -26,8 +26,8 @@ ON_A_GPU = {
 
 
 @functools.cache
-def results(device):
-    script = Path(__file__).with_name("kernels_with_known_results.py")
+def results(device, name="kernels_with_known_results.py"):
+    script = Path(__file__).with_name(name)
     return json.loads(
         subprocess.run([sys.executable, script, device], stdout=subprocess.PIPE, check=True).stdout
     )
@@ -37,3 +37,10 @@ def results(device):
 @pytest.mark.parametrize("kernel", ON_A_GPU)
 def test_kernel(kernel, device):
     assert results(device)[kernel] == ON_A_GPU[kernel]
+
+
+@pytest.mark.parametrize("mode", ["cpu", "compile", *["cuda"] * torch.cuda.is_available()])
+def test_correct_kernels_across_the_language_give_what_torch_does(mode):
+    found = {name: problem for name, problem in results(mode, "language_tour.py").items() if problem}
+    gaps = {"eight_bit_floats": "Gap: Triton's interpreter rounds 8-bit floats wrongly; run on a GPU"}
+    assert found == (gaps if mode == "cpu" else {})

@@ -41,6 +41,7 @@ def interpret_triton() -> None:
     interpreter.ASTTransformer.visit_BoolOp = elementwise
     autotuner.Autotuner.do_bench = staticmethod(lambda call, **_: call() or [0.0])
     libdevice.rsqrt = lambda x: tl.rsqrt(x)
+    torch.cuda.device.__init__ = lambda self, _: vars(self).update(idx=-1)  # type: ignore[method-assign, assignment]
 
 
 def normal(shape: list[int], seed: int) -> torch.Tensor:

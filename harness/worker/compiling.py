@@ -10,6 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from harness.choices import SHARED_MEMORY
+from harness.worker.interpreter import host
 
 KERNELS: dict[str, dict[str, Any]] = {}
 """By name: its resources, or why it cannot be built."""
@@ -31,9 +32,7 @@ def install(architecture: int) -> None:
         try:
             used = _resources(stock(kernel, *args, grid=grid, warmup=True, **kwargs))
         except Exception as error:
-            found["error"] = (
-                f"does not compile: {(str(error).strip().splitlines() or [repr(error)])[-1][:200]}"
-            )
+            found["error"] = f"does not compile: {_reason(error)[:200]}"
             return
         if used["shared_memory"] > 1024 * SHARED_MEMORY[architecture]:
             # An autotuner passes over such a configuration, so only a kernel that has no other is at fault.
@@ -44,8 +43,17 @@ def install(architecture: int) -> None:
         found.pop("unfit", None)
         found |= {name: max(value, found.get(name, 0)) for name, value in used.items()}
 
+    host.install()
     triton.runtime.driver.set_active(Absent())
     stock, JITFunction.run = JITFunction.run, build
+
+
+def _reason(error: BaseException) -> str:
+    """The compiler wraps it in a listing for each function on the way, and ends some of these on a caret."""
+    while error.__cause__:
+        error = error.__cause__
+    said = [line.strip() for line in str(error).splitlines() if line.strip(" ^")]
+    return said[-1] if said else repr(error)
 
 
 def _resources(compiled: Any) -> dict[str, int]:

@@ -31,12 +31,16 @@ class OperatorHook(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # True would import torch._dynamo, which takes seconds.
 
+    def before(self, operator: Any, args: Any) -> None:
+        pass
+
     def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
         raise NotImplementedError
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if operator.namespace == "aten":
+            self.before(operator, args)
             return self.after(operator, args, kwargs, operator(*args, **kwargs))
         if not isinstance(operator, torch._ops.OpOverload):
             return operator(*args, **kwargs)

@@ -1,5 +1,6 @@
 """Poisoned allocations and guard bands, which make a stray access show in the result."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,14 @@ class Guards(OperatorHook):
         storage = whole.untyped_storage()[band : band + size]
         empty = torch.empty(0, dtype=tensor.dtype, device=self._device)
         return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def before(self, operator: Any, args: Any) -> None:
+        """A storage between bands cannot grow, so a tensor that is about to gives them up."""
+        if operator is torch.ops.aten.resize_.default and math.prod(args[1]) > args[0].numel():
+            tensor = args[0]
+            tensor.set_(
+                tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
+            )
 
     def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
         name = operator.overloadpacket.__name__

@@ -83,7 +83,7 @@ def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
         from harness.worker.interpreter import launch
 
         architecture = order.get("compile_for")
-        autotuning.install(interpreted=on_cpu and not architecture)
+        autotuning.install(interpreted=on_cpu)
         if architecture:
             compiling.install(architecture)
         elif on_cpu:

@@ -122,11 +122,20 @@ class Session:
         # Anything else in a binding, such as a TypeError, can be a break in the release's API.
         if isinstance(error, NameError) and frame.f_globals["__name__"].startswith("_suite_"):
             raise suite_mistake(error, self.suites.paths)
-        if self.device == "cpu" and any(sign in message for sign in _NEEDS_CUDA):
+        in_cuda = frame.f_globals.get("__name__", "").startswith("torch.cuda")
+        if self.device == "cpu" and (in_cuda or any(sign in message for sign in _NEEDS_CUDA)):
             return "gap", f"it asks for a GPU ({message}); run on one, or declare a shim"
+        if "storage that is not resizable" in message:
+            return "gap", "it resizes a storage that has the harness's guard bands"
         if "InvalidCxxCompiler" in message:
             return "gap", "its torch.compile needs a C++ compiler, and there is none here"
         return "raised", message
 
 
-_NEEDS_CUDA = ("not compiled with CUDA", "No CUDA GPUs", "no NVIDIA driver", "active drivers")
+_NEEDS_CUDA = (
+    "not compiled with CUDA",
+    "No CUDA GPUs",
+    "no NVIDIA driver",
+    "active drivers",
+    "from the 'CPU' backend",
+)

@@ -1,6 +1,7 @@
 """Hands a case to workers and waits for their outcomes, for as long as is reasonable."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 from harness.cases.case import Case
 from harness.cases.tensors import Tensors
+from harness.checks.compiled import kernels, problem_of
 from harness.checks.numerics.kept import Kept
 from harness.worker.outcome import Outcome, Pass
 from harness.worker.process import Worker, WorkerDied
@@ -16,6 +18,8 @@ from harness.worker.process import Worker, WorkerDied
 _PATIENCE = 30
 _LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
 _FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
+_INSIDE_KERNEL = re.compile(r"KernelError: (?P<how>in (?P<kernel>\w+): .*)")
+_ARCHITECTURE = 90
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Crew:
         self.workers = workers
         self._kept = {worker: each for worker, each in zip(workers, kept, strict=False) if each}
         self._slowest: dict[str, float] = {}
+        self._compiles: dict[tuple[Worker, str, str], bool] = {}
         self._cancelled = False
 
     def cancel(self) -> None:
@@ -71,7 +76,23 @@ class Crew:
                 self._slowest[op] = max(self._slowest.get(op, 0.0), time.monotonic() - started)
         if self._cancelled:
             raise CancelledError
+        for worker, outcome in zip(workers, outcomes, strict=True):
+            for half in (outcome.forward, outcome.backward):
+                self._acquit(worker, question.case, half)
         return outcomes
+
+    def _acquit(self, worker: Worker, case: Case, half: Pass) -> None:
+        """An error inside a kernel that compiles for a GPU is the interpreter's, not the release's."""
+        if half.state != "raised" or not (failed := _INSIDE_KERNEL.match(half.message)):
+            return
+        if (key := (worker, case.op, half.message)) not in self._compiles:
+            compiler = Worker(worker.launcher, worker.release, compile_for=_ARCHITECTURE)
+            (kernel,) = (found.get(failed["kernel"]) for found in kernels([compiler], case))
+            compiler.stop()
+            self._compiles[key] = kernel is not None and not problem_of(kernel)
+        if self._compiles[key]:
+            half.state = "gap"
+            half.message = f"Triton's interpreter fails {failed['how']}. The kernel compiles; run on a GPU"
 
     def _outcome(self, worker: Worker, op: str) -> Outcome:
         device = worker.launcher.device

@@ -12,4 +12,6 @@ REPAIRS = (
     "`maximum` and `minimum` skip NaN unless told to propagate it",
     "a dot smaller than the GPU's minimum is refused",
     "the autotuner runs a chosen configuration without timing any",
+    "libdevice's common functions are computed by numpy",
+    "choosing or synchronising a CUDA device and NVTX ranges do nothing",
 )

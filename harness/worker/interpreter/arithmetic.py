@@ -13,7 +13,7 @@ from harness.worker.outcome import Gap
 BFLOAT16 = "Triton's interpreter computes bfloat16 wrongly; run on a GPU"
 
 
-def _needs_gpu(what: str) -> Any:
+def needs_gpu(what: str) -> Any:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise Gap(f"Triton's interpreter has no {what}; run on a GPU")
 
@@ -32,9 +32,15 @@ def install() -> None:
     )
     kind.create_maxnumf = lambda self, left, right: self.binary_op(left, right, np.fmax)
     kind.create_minnumf = lambda self, left, right: self.binary_op(left, right, np.fmin)
-    kind.create_inline_asm = _needs_gpu("inline assembly")
-    kind.create_extern_elementwise = _needs_gpu("external functions")
+    kind.create_inline_asm = needs_gpu("inline assembly")
+    kind.create_extern_elementwise = needs_gpu("external functions")
 
+    def convert(self: Any, source: Any, target: Any, rounding: Any) -> Any:
+        if source.dtype.scalar.is_fp8() or target.scalar.is_fp8():
+            raise Gap("Triton's interpreter rounds 8-bit floats wrongly; run on a GPU")
+        return stock_convert(self, source, target, rounding)
+
+    stock_convert, kind.create_fp_to_fp = kind.create_fp_to_fp, convert
     stock_dtype = interpreter._get_np_dtype
     known: dict[str, Any] = {}
 
@@ -50,40 +56,8 @@ def install() -> None:
     interpreter._get_np_dtype = numpy_dtype
     interpreter.TensorHandle.__post_init__ = lambda self: None  # A self-check of the interpreter's.
     tl.core.validate_block_shape = _remembered(tl.core.validate_block_shape)
-    _stand_in_for_libdevice()
 
 
 def _remembered(validate: Any) -> Any:
     cached = functools.cache(validate)
     return lambda shape: cached(tuple(shape))
-
-
-def _stand_in_for_libdevice() -> None:
-    """libdevice is linked at compile time, so in the interpreter its functions silently return None."""
-    from triton.language.extra import libdevice
-
-    same = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "tanh", "sinh", "cosh"]
-    known: dict[str, Any] = {
-        name: getattr(np, name) for name in [*same, "sin", "cos", "tan", "floor", "ceil"]
-    }
-    known |= {"rsqrt": lambda x: 1 / np.sqrt(x), "pow": np.power, "abs": np.abs, "rint": np.rint}
-
-    def elementwise(function: Any) -> Any:
-        def apply(first: Any, *rest: Any) -> Any:
-            data = function(
-                *(interpreter.interpreter_semantic.to_tensor(x).handle.data for x in (first, *rest))
-            )
-            first = interpreter.interpreter_semantic.to_tensor(first)
-            return tl.tensor(
-                interpreter.TensorHandle(data.astype(first.handle.data.dtype), first.dtype), first.type
-            )
-
-        return apply
-
-    for name, function in list(vars(libdevice).items()):
-        if callable(function) and not name.startswith("_"):
-            setattr(
-                libdevice,
-                name,
-                elementwise(known[name]) if name in known else _needs_gpu(f"libdevice.{name}"),
-            )

@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, mangle_type
 
-from harness.worker.interpreter import arithmetic, memory, shortcuts
+from harness.worker.interpreter import arithmetic, host, libdevice, memory, shortcuts
 from harness.worker.interpreter.source import runnable
 from harness.worker.outcome import Gap
 from harness.worker.watch import WATCH
@@ -20,11 +20,13 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
 class KernelError(Exception):
-    """A kernel failed in a way that would stop it compiling for a GPU too."""
+    """A kernel failed. Whether it would on a GPU too is for the compiler to say."""
 
 
 def install() -> None:
     arithmetic.install()
+    libdevice.install()
+    host.install()
     memory.install()
     # Once for the process: the stock interpreter does this at every launch and every nested call.
     interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
@@ -66,9 +68,9 @@ def _argument(kernel: str, name: str, value: Any, annotation: str) -> Any:
     return interpreter._implicit_cvt(value)
 
 
-def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> host.NeverCompiled:
     if warmup:
-        return
+        return host.NeverCompiled()
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     bound = kernel.signature.bind(*args, **{k: v for k, v in kwargs.items() if k in kernel.arg_names})
@@ -98,3 +100,4 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
         raise KernelError(f"in {name}: {type(error).__name__}: {error}") from error
     finally:
         sys.setprofile(profiler)
+    return host.NeverCompiled()

@@ -26,7 +26,7 @@ def pointer(name: str, kernel: str, tensor: Any, element: Any) -> Any:
 def _allowed(pointers: Any, mask: Any, fault: str) -> tuple[Any, Any, int]:
     """The mask without the lanes that stray, those lanes (or None), and the bytes that the rest move."""
     width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
-    active = mask.data.astype(bool, copy=False)
+    active = np.asarray(mask.data, dtype=bool)  # A block pointer's mask is a bare array.
     stray = None
     # A pointer made from an integer has no origin, and is left to the guard bands.
     if origin := getattr(pointers.dtype, "origin", None):
