@@ -70,6 +70,17 @@ library.impl("twice", lambda x: run(plain, x), "CUDA")
 def cuda_operator(x):
     return torch.ops.idioms.twice(x)
 
+def device_module(x):
+    with getattr(torch, x.device.type).device(x.device):
+        return run(plain, x)
+
+def asks_the_driver(x):
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except RuntimeError:
+        return run(plain, x)
+    return run(plain, x.cuda())
+
 def beyond_the_interpreter(x):
     return run(warped, x)
 
@@ -80,6 +91,8 @@ RIGHT = ["block_pointer", "descriptor", "device_and_ranges", "resized"]
 GAPS = {
     "registers": "a compiled kernel's `n_regs`",
     "cuda_operator": "it asks for a GPU",
+    "asks_the_driver": "not compiled for sm_90: it asks for a GPU",
+    "device_module": "it asks for a GPU",
     "beyond_the_interpreter": "The kernel compiles; run on a GPU",
 }
 WRONG = {"unchecked_block_pointer": "reads out of bounds", "beyond_the_compiler": "num_warps_in_all"}

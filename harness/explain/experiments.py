@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from harness.cases.case import Case
-from harness.checks.compiled import kernels, problem_of
+from harness.checks.compiled import build, problem_of
 from harness.checks.numerics.topics import Topic
 from harness.checks.numerics.trial import Trials
 from harness.checks.performance.sampling import Sampler, Timed
@@ -45,7 +45,7 @@ def build_undone(pool: Pool, copy: Release, subject: Subject) -> bool:
     (case, architecture), measured = subject.compiled, subject.finding.measurement
     compiler = pool.worker(copy, compile_for=architecture)
     try:
-        (built,) = kernels([compiler], case)
+        built = build([compiler], case)[0].kernels
     finally:
         compiler.stop()
     if not built or any(map(problem_of, built.values())):

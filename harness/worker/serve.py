@@ -156,8 +156,10 @@ class _Requests:
 
         KERNELS.clear()
         loaded = Case.from_json(case)
-        run_case(self.session, loaded, input_values(loaded), None, (0, 0), lambda _: None)
-        return {"kernels": KERNELS}
+        outcome = run_case(self.session, loaded, input_values(loaded), None, (0, 0), lambda _: None)
+        halves = (outcome.forward, outcome.backward)
+        stopped = [half.message for half in halves if half.state == "gap" or not KERNELS]
+        return {"kernels": KERNELS, "stopped": stopped[0] or "it launched none" if stopped else ""}
 
     def tests(self, path: str, done: list[str]) -> dict[str, Any]:
         from harness.worker.own_tests import run_tests

@@ -138,4 +138,5 @@ _NEEDS_CUDA = (
     "no NVIDIA driver",
     "active drivers",
     "from the 'CPU' backend",
+    "'torch.cpu' has no attribute",  # From `getattr(torch, device_type)`.
 )

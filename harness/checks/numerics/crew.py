@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from harness.cases.case import Case
 from harness.cases.tensors import Tensors
-from harness.checks.compiled import kernels, problem_of
+from harness.checks.compiled import build, problem_of
 from harness.checks.numerics.kept import Kept
 from harness.worker.outcome import Outcome, Pass
 from harness.worker.process import Worker, WorkerDied
@@ -87,7 +87,7 @@ class Crew:
             return
         if (key := (worker, case.op, half.message)) not in self._compiles:
             compiler = Worker(worker.launcher, worker.release, compile_for=_ARCHITECTURE)
-            (kernel,) = (found.get(failed["kernel"]) for found in kernels([compiler], case))
+            kernel = build([compiler], case)[0].kernels.get(failed["kernel"])
             compiler.stop()
             self._compiles[key] = kernel is not None and not problem_of(kernel)
         if self._compiles[key]:
