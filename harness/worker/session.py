@@ -116,15 +116,15 @@ class Session:
             return "raised", "OutOfMemoryError: out of memory"
         frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
         file = frame.f_code.co_filename
+        in_cuda = frame.f_globals.get("__name__", "").startswith("torch.cuda")
+        if self.device == "cpu" and (in_cuda or any(sign in message for sign in _NEEDS_CUDA)):
+            return "gap", f"it asks for a GPU ({message}); run on one, or declare a shim"
         if self.owns(file):
             deliberate = dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("RAISE_VARARGS", "RERAISE")
             return "refused" if deliberate and isinstance(error, _REFUSALS) else "raised", message
         # Anything else in a binding, such as a TypeError, can be a break in the release's API.
         if isinstance(error, NameError) and frame.f_globals["__name__"].startswith("_suite_"):
             raise suite_mistake(error, self.suites.paths)
-        in_cuda = frame.f_globals.get("__name__", "").startswith("torch.cuda")
-        if self.device == "cpu" and (in_cuda or any(sign in message for sign in _NEEDS_CUDA)):
-            return "gap", f"it asks for a GPU ({message}); run on one, or declare a shim"
         if "storage that is not resizable" in message:
             return "gap", "it resizes a storage that has the harness's guard bands"
         if "InvalidCxxCompiler" in message:
