@@ -2,7 +2,7 @@
 
     python -m benchmarks.harness_speed
 
-It runs the real command line on blksprs, with the releases and the compiled kernels already cached.
+It runs the real command line on blksprs, in a cache of its own that the first comparison fills.
 Exits with 1 if a target is missed.
 """
 
@@ -70,8 +70,10 @@ def figures(folder: Path) -> Iterator[tuple[str, float, float | None]]:
     yield "--help, over importing rich", quickest("-m", "harness", "--help") / least, 5
     example = Path(__file__).parents[1] / "reports/example"
     yield "report, over the same", quickest("-m", "harness", "report", example) / least, 5
+    yield f"compare {' '.join(PAIR)}, empty cache, seconds", compare(*PAIR).seconds, None
+    yield "the same again, seconds", compare(*PAIR).seconds, None
     whole = compare(*PAIR, "--full")
-    yield f"compare {' '.join(PAIR)} --full, seconds", whole.seconds, None
+    yield "the same with --full, seconds", whole.seconds, None
     yield "its causes, over the rest", whole.on_causes / (whole.seconds - whole.on_causes), 0.25
     yield "a one-line change, over that run", one_line(folder).seconds / whole.seconds, 0.25
     yield f"--budget {BUDGET}, over {BUDGET} s", compare(*PAIR, "--budget", BUDGET).seconds / BUDGET, 1.1
@@ -84,6 +86,7 @@ def figures(folder: Path) -> Iterator[tuple[str, float, float | None]]:
 def main() -> int:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["HARNESS_CACHE"] = str(Path(folder, "cache"))
         for name, figure, most in figures(Path(folder)):
             print(f"{name:45}{figure:8.2f}" + (f"   at most {most}" if most else ""), flush=True)
             missed |= figure > (most or figure)
