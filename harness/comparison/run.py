@@ -35,6 +35,8 @@ from harness.worker.process import Pool, Worker
 # Of what is left of a budget when the step begins. Finding causes gets the rest.
 _NUMERICS_SHARE = 0.55
 _TIMING_SHARE = 0.85
+# Kept back from a budget, up to a tenth of it, for importing torch and for the step that the deadline meets.
+_MARGIN_SECONDS = 4.0
 
 
 class Comparison:
@@ -83,9 +85,10 @@ class Comparison:
         """A series of runs can share a pool, which saves importing torch again for each."""
         torch.set_num_threads(1)  # The oracles' tensors are tiny, and the workers need the cores.
         self.sides.install(self.progress)
+        budget = self.request.budget or math.inf
         try:
             with contextlib.nullcontext(shared) if shared else Pool(self.suites.paths, self.device) as pool:
-                self._steps(pool, time.monotonic() + (self.request.budget or math.inf))
+                self._steps(pool, time.monotonic() + budget - min(_MARGIN_SECONDS, budget / 10))
         except KeyboardInterrupt:
             self.interrupted = True
             self.unfinished.append("The run was interrupted.")
