@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Commands import the engine late, to keep the others quick."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -18,6 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     module, _, function = options.run.partition(":")
+    if arguments is None and function == "report":  # Collecting garbage would be a tenth of its short life.
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         status: int = getattr(importlib.import_module(f"harness.cli.{module}"), function)(options)
         sys.stdout.flush()

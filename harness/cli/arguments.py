@@ -175,7 +175,7 @@ def parser() -> argparse.ArgumentParser:
     report.add_argument("--all", action="store_true", help="print every finding")
 
     merge = command(
-        "merge", "reading:merge", "join the shards of a run; `gate --report` judges the result", None
+        "merge", "merging:merge", "join the shards of a run; `gate --report` judges the result", None
     )
     merge.add_argument("shards", metavar="PATH", type=Path, nargs="+", help="each shard's report or folder")
     merge.add_argument("--out", metavar="DIR", type=Path, help="where the joined report goes")

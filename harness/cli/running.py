@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 from harness import policy
+from harness.cli.histories import finish_history
 from harness.cli.progress import progress
-from harness.cli.reading import finish_history, show
+from harness.cli.reading import show
 from harness.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.errors import UsageError
 from harness.report import store

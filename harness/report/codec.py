@@ -17,6 +17,12 @@ class Mismatch(Exception):
     pass
 
 
+@functools.cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return typing.get_origin(kind), typing.get_args(kind)
+
+
+@functools.cache
 def _required(kind: Any) -> list[str]:
     missing = dataclasses.MISSING
     return [f.name for f in dataclasses.fields(kind) if f.default is missing and f.default_factory is missing]
@@ -29,6 +35,8 @@ def _is_portable(value: Any) -> bool:
 
 def read(kind: Any, value: Any, where: str) -> Any:
     """`value` as a `kind`. Unknown fields are passed over, so that adding one is no new format."""
+    if type(value) is str and (kind is str or kind is Any):
+        return value
     if not _is_portable(value):
         raise Mismatch(f"{where} cannot be {reprlib.repr(value)}")
     if type(value) is kind or (kind is float and type(value) is int):
@@ -39,17 +47,19 @@ def read(kind: Any, value: Any, where: str) -> Any:
         for item in value.values() if type(value) is dict else value if type(value) is list else ():
             read(Any, item, where)
         return value
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin, arguments = _parts(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else read(arguments[0], value, where)
     if origin is Literal and value in arguments:
         return value
     if origin is list and isinstance(value, list):
+        if arguments[0] is float and set(map(type, value)) == {float} and all(map(math.isfinite, value)):
+            return value  # Timing samples, which are most of a report.
         return [read(arguments[0], item, f"{where}[{at}]") for at, item in enumerate(value)]
     if origin is dict and isinstance(value, dict):
         return {key: read(arguments[1], item, where) for key, item in value.items()}
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        if absent := [name for name in _required(kind) if name not in value]:
+        if absent := [name for name in _required(kind) if name not in value]:  # type: ignore[arg-type]
             raise Mismatch(f"{where} has no {absent[0]!r}")
         fields = _hints(kind)  # type: ignore[arg-type]
         return kind(
@@ -74,4 +84,4 @@ def schema(kind: Any) -> dict[str, Any]:
         return {"anyOf": [schema(argument) for argument in arguments]}
     properties = {name: schema(hint) for name, hint in _hints(kind).items()}
     described = {} if kind.__doc__.startswith(f"{kind.__name__}(") else {"description": inspect.getdoc(kind)}
-    return {**described, "type": "object", "required": _required(kind), "properties": properties}
+    return {**described, "type": "object", "required": [*_required(kind)], "properties": properties}

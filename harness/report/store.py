@@ -15,6 +15,7 @@ from harness.report.model import SCHEMA, Report
 T = TypeVar("T")
 REPORTS = Path("reports")
 FILE = "report.json"
+HISTORY = "history.json"
 REPRODUCERS = "reproduce"
 _BESIDE = (
     f"{REPRODUCERS}/numerics_*.py",
@@ -63,6 +64,12 @@ def locate(path: Path | None) -> Path:
             f"There is no report under {path or REPORTS}/. Run `harness compare OLD NEW`, or give a path."
         )
     return max(found, key=lambda file: file.stat().st_mtime)
+
+
+def history_at(path: Path) -> Path | None:
+    """The history at or in `path`, if that is one."""
+    file = path / HISTORY if path.is_dir() else path
+    return file if file.name == HISTORY and file.is_file() else None
 
 
 def load(path: Path) -> Report:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from harness.files import sole_writer, write_all
-from harness.report import metrics
+from harness.report import metrics, store
 from harness.report.history import record, tracks
 from harness.report.history.record import History
 from harness.report.html import template
@@ -50,6 +50,8 @@ def render(history: History, name: str) -> str:
 
 
 def save(history: History, folder: Path) -> None:
-    texts = {name: render(history, name) for name in (PAGE, PICTURE)} | {record.FILE: record.to_json(history)}
+    texts = {name: render(history, name) for name in (PAGE, PICTURE)} | {
+        store.HISTORY: record.to_json(history)
+    }
     with sole_writer(folder):
         write_all(folder, {folder / name: text for name, text in texts.items()})

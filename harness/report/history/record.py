@@ -13,7 +13,6 @@ from harness.errors import UsageError
 from harness.report import store
 from harness.report.model import MIXED, Evidence, Finding, Report, Run
 
-FILE = "history.json"
 SCHEMA = 1
 TRAFFIC = "bytes moved"
 _WRONG = ("wrong", "raised", "crashed", "hung")
@@ -149,12 +148,6 @@ def merged(shards: Sequence[History]) -> History:
         steps=[steps[name] for name in shards[0].releases if name in steps],
         skipped={name: why for shard in shards for name, why in shard.skipped.items()},
     )
-
-
-def located(path: Path) -> Path | None:
-    """The history at or in `path`, if that is one."""
-    file = path / FILE if path.is_dir() else path
-    return file if file.name == FILE and file.is_file() else None
 
 
 def to_json(history: History) -> str:

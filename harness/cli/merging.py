@@ -1,0 +1,31 @@
+"""`harness merge`."""
+
+import argparse
+from pathlib import Path
+
+from harness.cli.histories import finish_history
+from harness.cli.reading import show
+from harness.config import find_config, load_config
+from harness.errors import UsageError
+from harness.files import read_text
+from harness.report import store
+from harness.report.history import record
+from harness.report.merging import merged
+from harness.verdict import concluded, exit_status
+
+
+def merge(options: argparse.Namespace) -> int:
+    if histories := [record.load(file) for path in options.shards if (file := store.history_at(path))]:
+        if len(histories) < len(options.shards):
+            raise UsageError("Some of these are histories and some are not. Merge one kind at a time.")
+        joined = record.merged(histories)
+        return finish_history(joined, options.out or store.default_folder(joined.package, ["history"]), False)
+    paths = [store.locate(path) for path in options.shards]
+    whole = concluded(merged([store.load(path) for path in paths]), load_config(find_config(Path.cwd())))
+    found = (script for path in paths for script in path.parent.glob(f"{store.REPRODUCERS}/*.py"))
+    scripts = {f"{store.REPRODUCERS}/{script.name}": read_text(script) for script in found}
+    folder = options.out or store.default_folder(
+        whole.package, [side.label for side in (whole.old, whole.new) if side]
+    )
+    show(whole, store.save(whole, folder, scripts), everything=False)
+    return exit_status(whole, gate=False)
