@@ -53,7 +53,7 @@ def compare(*arguments: object) -> Cost:
 
 
 def one_line(folder: Path) -> Cost:
-    """A harmless edit of a kernel that four ops run, against a base that an earlier run has seen."""
+    """A harmless edit of a kernel that three ops run, against a base that an earlier run has seen."""
     release = install_target(parse_target(f"blksprs=={PAIR[1]}"), load_suites(), Index())
     kernel = next(function for function in edits.functions(release.root, EDITED) if function.is_kernel)
     first, second, *_ = kernel.edits(edits.SAME_BITS)
