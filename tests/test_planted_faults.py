@@ -142,3 +142,13 @@ def test_a_kernel_that_only_the_interpreter_accepts_is_wrong(cli, write, tmp_pat
         )
         assert ("cause: toy/__init__.py, twice" in done.words) == bool(done.report["old"])
     assert "1 kernel compiled for sm_90" in cli("check", tmp_path / "old", *flags).words
+
+
+def test_a_memory_fault_is_traced_in_a_call_that_raises_in_both_releases(cli, write, tmp_path):
+    body = "def half_(x):\n    launch(twice, x, fresh(x), x.numel() + {}, BLOCK=64)\n    raise KeyError\n"
+    files = {f"{side}/toy/__init__.py": HEAD + body.format(past) for past, side in enumerate(["old", "new"])}
+    write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['half_']")})
+    sides = tmp_path / "old", tmp_path / "new"
+    compared = cli("compare", *sides, "--suite", tmp_path / "suite.py", "--only", "numerics", "--cases", 1)
+    (finding,) = compared.found(id="memory.half_.forward.ordinary.writes-out-of-bounds", status="regressed")
+    assert [(cause["symbol"], cause["proven"]) for cause in finding["cause"]] == [("half_", True)]

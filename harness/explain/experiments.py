@@ -34,8 +34,10 @@ def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) 
     kind, aspect, detail = subject.topic
     trial = Trials(suites, [old, copy]).run(Case.from_json(subject.finding.case), repeat=bool(detail))
     values, result = trial.results.get(("numerics", aspect, "")), trial.results.get((kind, aspect, detail))
-    if detail and result is None:  # Neither has the fault, which only counts if the copy ran at all.
-        return values is not None and values.new.state in ("right", "wrong")
+    if detail and result is None:  # The copy lacks the fault, which counts if it ran as far as the old one.
+        return values is not None and (
+            values.new.state in ("right", "wrong") or (subject.finding.status == "regressed" and values.alike)
+        )
     return result is not None and result.old is not None and result.old.state == result.new.state
 
 
