@@ -270,6 +270,13 @@ def control_flow(x, y, n):
     put(y, total + extra)
 
 
+@means(lambda x: x)
+def masks_without_a_fill(x, y, n):
+    for half in tl.static_range(2):
+        mine = cells() // 128 == half
+        tl.store(y + cells(), tl.load(x + cells(), mine), mine)
+
+
 @means(lambda x: x + float(16) + 1)
 def python_builtins(x, y, n):
     floor = -float("inf")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +45,22 @@ def test_correct_kernels_across_the_language_give_what_torch_does(mode):
     found = {name: problem for name, problem in results(mode, "language_tour.py").items() if problem}
     gaps = {"eight_bit_floats": "Gap: Triton's interpreter rounds 8-bit floats wrongly; run on a GPU"}
     assert found == (gaps if mode == "cpu" else {})
+
+
+def test_the_repairs_hold_on_a_newer_triton_than_the_pinned_one(tmp_path):
+    install = [
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-compile",
+        "--target",
+        tmp_path,
+        "triton==3.9.0",
+    ]
+    subprocess.run([sys.executable, *install], check=True)
+    script, path = Path(__file__).with_name("language_tour.py"), {"PYTHONPATH": str(tmp_path)}
+    found = json.loads(subprocess.check_output([sys.executable, script, "cpu"], env=os.environ | path))
+    assert "removed" in found["block_pointers"]
+    assert {name for name, problem in found.items() if problem} == {"block_pointers", "eight_bit_floats"}

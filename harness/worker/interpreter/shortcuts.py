@@ -5,6 +5,7 @@ only operands whose promotion is the same in numpy, and leave everything else to
 """
 
 import functools
+import inspect
 import math
 from typing import Any
 
@@ -108,17 +109,19 @@ def _plain_access(pointer: Any, mask: Any, *values: Any) -> list[Any] | None:
 
 def _accesses() -> None:
     stock_load, stock_store = tl.load, tl.store
+    # Past the pointer and the value come cache hints, whose number depends on Triton's version.
+    hints = [None] * (len(inspect.signature(interpreter_builder.create_store).parameters) - 2)
 
     def load(pointer: Any, mask: Any = None, *rest: Any, **options: Any) -> Any:
         if rest or options or not (handles := _plain_access(pointer, mask)):
             return stock_load(pointer, mask, *rest, **options)
-        loaded = interpreter_builder.create_masked_load(pointer.handle, handles[0], None, None, None, False)
+        loaded = interpreter_builder.create_masked_load(pointer.handle, handles[0], None, *hints, False)
         return _tensor(loaded.data, loaded.dtype, loaded.dtype, type(pointer.type) is tl.block_type)
 
     def store(pointer: Any, value: Any, mask: Any = None, *rest: Any, **options: Any) -> Any:
         if rest or options or not (handles := _plain_access(pointer, mask, value)):
             return stock_store(pointer, value, mask, *rest, **options)
-        return interpreter_builder.create_masked_store(pointer.handle, handles[1], handles[0], None, None)
+        return interpreter_builder.create_masked_store(pointer.handle, handles[1], handles[0], *hints)
 
     tl.load, tl.store = load, store
 
