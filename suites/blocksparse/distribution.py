@@ -1,5 +1,6 @@
 """`torch.gather` and `torch.scatter` on blocks. An absent block reads as zeros and drops what is written."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,8 +24,9 @@ def gather_oracle(
     )
 
 
-def scatter_oracle(x: Tensor, layout: Tensor, dim: int, index: Tensor, target: Tensor, block: int) -> Tensor:
-    """The sum, which is also what a plain scatter gives wherever no two writes collide."""
+def scatter_reduce_oracle(
+    x: Tensor, layout: Tensor, dim: int, index: Tensor, target: Tensor, block: int
+) -> Tensor:
     batches, rows, columns = target.shape
     zeros = x.new_zeros(batches, rows * block, columns * block)
     return pack(
@@ -32,19 +34,35 @@ def scatter_oracle(x: Tensor, layout: Tensor, dim: int, index: Tensor, target: T
     )
 
 
-def uncontested(
+def scatter_oracle(x: Tensor, layout: Tensor, dim: int, index: Tensor, target: Tensor, block: int) -> Tensor:
+    """Of colliding writes, the largest stands for whichever wins."""
+    batches, rows, columns = target.shape
+    largest = x.new_full((batches, rows * block, columns * block), -math.inf).scatter_reduce(
+        dim, unpack(index, layout, block).long(), unpack(x, layout, block, -math.inf), "amax"
+    )
+    writes = scatter_reduce_oracle(torch.ones(x.shape, device=x.device), layout, dim, index, target, block)
+    return pack(largest, target, block).masked_fill(writes == 0, 0)
+
+
+def any_winner(
     result: Tensor, x: Tensor, layout: Tensor, dim: int, index: Tensor, target: Tensor, block: int
 ) -> Tensor:
-    """Of colliding writes any may win, so those elements are not compared."""
-    writes = scatter_oracle(torch.ones(x.shape, device=x.device), layout, dim, index, target, block)
-    return result if result.shape != writes.shape else result.masked_fill(writes.to(result.device) > 1, 0)
+    """An element that holds one of the values written to it counts as holding the oracle's."""
+    expected = scatter_oracle(x, layout, dim, index, target, block)
+    if (result.shape, result.device) != (expected.shape, expected.device):
+        return result
+    landed = gather_oracle(result, target, dim, index, layout, block)
+    won = (landed == x) | (landed.isnan() & x.isnan())
+    wins = scatter_reduce_oracle(won.float(), layout, dim, index, target, block)
+    return torch.where(wins > 0, expected.to(result.dtype), result)
 
 
 def distribution_layout_oracle(
     index: Tensor, layout: Tensor, dim: int, size: Sequence[int], block: int
 ) -> Tensor:
     every = layout.new_ones(size[0], size[1] // block, size[2] // block)
-    writes = scatter_oracle(torch.ones(index.shape, device=index.device), layout, dim, index, every, block)
+    ones = torch.ones(index.shape, device=index.device)
+    writes = scatter_reduce_oracle(ones, layout, dim, index, every, block)
     return writes.flatten(1).any(dim=1).reshape(every.shape)
 
 
@@ -170,8 +188,8 @@ def index_op(
 
 
 gather = index_op("gather", gather_args, gather_oracle, exact=["forward"])
-scatter = index_op("scatter", scatter_args, scatter_oracle, exact=["forward"], observe=uncontested)
-scatter_reduce = index_op("scatter_reduce", scatter_reduce_args, scatter_oracle, exact=["backward"])
+scatter = index_op("scatter", scatter_args, scatter_oracle, exact=["forward"], observe=any_winner)
+scatter_reduce = index_op("scatter_reduce", scatter_reduce_args, scatter_reduce_oracle, exact=["backward"])
 
 build_distribution_layout = Op(
     "build_distribution_layout",

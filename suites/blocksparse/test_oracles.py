@@ -141,14 +141,11 @@ def test_attention_weighs_the_visible_values(hidden, expected):
     assert result.flatten().tolist() == pytest.approx(expected)
 
 
-def test_scatter_is_compared_only_where_writes_do_not_collide():
-    args = {**X, "dim": 1, "index": ones_by_one(1, 1, 0), "target": FULL}
-    assert distribution.uncontested(ones_by_one(7.0, 7.0, 7.0, 7.0), **args).flatten().tolist() == [
-        7,
-        7,
-        0,
-        7,
-    ]
+@pytest.mark.parametrize(("kept", "right"), [(1.0, True), (3.0, True), (4.0, False), (0.0, False)])
+def test_one_of_a_scatter_s_colliding_writes_must_win(kept, right):
+    args = {**X, "dim": 2, "index": ones_by_one(0, 1, 1), "target": FULL, "x": ones_by_one(2.0, 1.0, 3.0)}
+    seen = distribution.any_winner(ones_by_one(2.0, 0.0, 0.0, kept), **args)
+    assert torch.equal(seen, distribution.scatter_oracle(**args)) == right
 
 
 def test_only_strides_that_address_elements_are_compared():

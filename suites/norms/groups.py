@@ -50,7 +50,7 @@ group_norm = Op(
         "2-D": among(group_args, [(2, 8), (3, 32)]),
         "3-D": among(group_args, [(2, 4, 8), (3, 8, 32)]),
         "5-D": among(group_args, [(2, 4, 2, 2, 4)]),
-        "large groups": among(group_args, [(1, 4, 4096), (1, 4, 40960)]),
+        "large groups": among(group_args, [(1, 4, 4096), (1, 4, 66000)]),
         "hundreds of samples in float16": st.just(in_dtype(group_args((130, 2, 4), 1), "float16")),
         "no samples": among(group_args, [(0, 4, 2, 2)]),
         "not affine": CASES.map(lambda args: {**args, "weight": None, "bias": None}),
