@@ -11,6 +11,7 @@ from harness.suite.op import Args
 from harness.suite.tensors import Data, Floats, Ints, TensorSpec
 
 ORDINARY = "ordinary"
+_AS_THEY_ARE = {bool, int, str}
 _SPECS = {"floats": Floats, "ints": Ints, "data": Data}
 
 
@@ -81,7 +82,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, tuple):
         return {"$tuple": [encode(item) for item in value]}
     if isinstance(value, list):
-        return [encode(item) for item in value]
+        return list(value) if _is_flat(value) else [encode(item) for item in value]
     if isinstance(value, dict) and all(isinstance(key, str) and key[:1] != "$" for key in value):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
@@ -93,7 +94,7 @@ def encode(value: Any) -> Any:
 
 def decode(value: Any) -> Any:
     if isinstance(value, list):
-        return [decode(item) for item in value]
+        return list(value) if _is_flat(value) else [decode(item) for item in value]
     if not isinstance(value, dict):
         return value
     items = {key: decode(item) for key, item in value.items()}
@@ -105,6 +106,11 @@ def decode(value: Any) -> Any:
         case [(tag, content)] if tag[:1] == "$":
             return _SPECS[tag[1:]](**content)
     return items
+
+
+def _is_flat(items: list[Any]) -> bool:
+    """A workload's layout is thousands of such lists, which need no visit to each item."""
+    return set(map(type, items)) <= _AS_THEY_ARE
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -78,6 +78,9 @@ class Results:
             self.searches.append(OpSearch(trials, op, forms, request.seed, request.cases, self.modes))
             self.searches[-1].reach = reached
         search_all(self.searches, self._saved_cases(folder), deadline, self.progress)
+        for search in self.searches if request.deep else ():
+            self.progress(f"past 2^31 elements: {search.op.name}")
+            search.go_deep()
         for worker in itertools.chain(*crews):
             worker.stop()
         if (eager := [s.op.name for s in self.searches if s.kept_eager]) and modes.COMPILED not in self.modes:
@@ -85,9 +88,6 @@ class Results:
                 f"The results of {', '.join(eager)} were checked without the package's own torch.compile. "
                 "Add --modes compile to check them with it."
             )
-        for search in self.searches if request.deep else ():
-            self.progress(f"past 2^31 elements: {search.op.name}")
-            search.go_deep()
 
     def _saved_cases(self, folder: Path) -> list[Case]:
         """What failed in the report that this one replaces, unless the same cases will come up anyway."""

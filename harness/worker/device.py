@@ -23,6 +23,13 @@ def evict_cache() -> None:
     _scratch().zero_()
 
 
+def still_held() -> bool:
+    """Frees what it can, and says whether much memory is in use even so."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved() > 1 << 30
+
+
 class DeviceClock:
     """Adds up the time that each call's kernels and copies spend on the device, from a cold L2.
 

@@ -50,10 +50,10 @@ def _end(pid: int) -> int:
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
-    dependencies, suites = json.loads(sys.argv[2])
+    dependencies, suites, device = json.loads(sys.argv[2])
     sys.path[:0] = dependencies
     _import_harness()
-    importlib.import_module("harness.worker.serve").preload([Path(suite) for suite in suites])
+    importlib.import_module("harness.worker.serve").preload([Path(suite) for suite in suites], device)
     workers: set[int] = set()
     try:
         while True:

@@ -47,7 +47,7 @@ class Launcher:
 
     def __init__(self, dependencies: Sequence[Path], suites: Sequence[Path], device: str) -> None:
         self.device = device
-        self._paths = json.dumps([list(map(str, dependencies)), list(map(str, suites))])
+        self._paths = json.dumps([list(map(str, dependencies)), list(map(str, suites)), device])
         self._turn = threading.Lock()
         self._start()
 

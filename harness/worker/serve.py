@@ -23,18 +23,23 @@ from harness.suite.loading import Suites, load_suites, suite_mistake
 from harness.worker import appetite, device, importing, settings, wire
 from harness.worker.calls import run_case
 from harness.worker.deep import run_deep
+from harness.worker.seat import Seat
 from harness.worker.session import HAS_TRITON, NO_TRITON, Session, lacks_triton
 from harness.worker.timing import Bench
 
 _SLOW_IMPORTS = ("torch._dynamo",)
+_MEASURED = ("wall", "tick")
 _suites: list[Suites] = []
 
 
-def preload(suites: Sequence[Path]) -> None:
+def preload(suites: Sequence[Path], device: str) -> None:
     """Runs once, in the launcher."""
     _suites.append(load_suites(suites))
     if HAS_TRITON:
-        import triton.runtime.interpreter  # noqa: F401
+        import triton.runtime.interpreter
+
+        if device == "cuda":  # A hash of Triton's whole library, which each worker's first launch would take.
+            getattr(triton.runtime.cache, "triton_key", str)()
     # Autograd imports this on the first backward pass that is given a gradient.
     import torch.fx.experimental.symbolic_shapes  # noqa: F401
 
@@ -53,12 +58,13 @@ def serve(channel: socket.socket) -> None:
         wire.send(channel, {"broken": f"{type(error).__name__}: {error}"[:500]})
         return
     wire.send(channel, facts)
-    requests = _Requests(session, channel)
+    requests, seat = _Requests(session, channel), Seat(order.get("core"))
     while True:
         try:
             request, arguments = wire.receive(channel)
         except EOFError:
             return
+        seat.take(pinned=request in _MEASURED)
         try:
             reply = getattr(requests, request)(**arguments)
         except UsageError as error:
@@ -70,8 +76,6 @@ def serve(channel: socket.socket) -> None:
 
 def _import_release(order: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
     root, module, on_cpu = Path(order["root"]), order["module"], order["device"] == "cpu"
-    if (core := order.get("core")) is not None:
-        os.sched_setaffinity(0, {core})
     if card := order.get("card"):
         os.environ["CUDA_VISIBLE_DEVICES"] = card
     if seed := order.get("scatter"):
@@ -146,8 +150,9 @@ class _Requests:
 
         torch.manual_seed(case["seed"])
         if (parsed := Case.from_json(case)).input_class.mode == modes.DEEP:
-            # Ending the process is the sure way to give the card's memory back.
-            return {"outcome": run_deep(self.session, parsed, inputs, upstream).to_message(), "spoilt": True}
+            outcome = run_deep(self.session, parsed, inputs, upstream)
+            # If the release holds on to the card's memory, only the end of its process gives that back.
+            return {"outcome": outcome.to_message(), "spoilt": self.session.spoilt() or device.still_held()}
         outcome = run_case(self.session, parsed, inputs, upstream, poison, forward_done)
         return {"outcome": outcome.to_message(), "spoilt": self.session.spoilt()}
 

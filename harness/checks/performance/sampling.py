@@ -19,6 +19,9 @@ from harness.worker.process import Pool, Worker, WorkerDied
 
 SIDES = ("old", "new", "control")
 MOST_ROUNDS = {"cpu": 12, "cuda": 6}
+# Sampling goes on while the remaining rounds could settle an answer with this share of the noise seen so far.
+# A loaded CPU may calm down. A GPU's noise lies between its processes, and stays.
+_HOPE = {"cpu": 0.5, "cuda": 1.0}
 _SAMPLE_SECONDS = 0.0005  # Long beside the clock's resolution, short beside a scheduler's time slice.
 # For one round: the fewest samples of each side, the most, and the seconds after which the fewest do.
 _SAMPLES = {"time": (15, 200, 0.7), "wall_time": (8, 20, 0.2), "device_time": (6, 6, 0.0)}
@@ -76,7 +79,7 @@ class Sampler:
                 comparisons = sum(len(timed.rounds) for timed in everything)
                 alpha = (1 - CONFIDENCE) / max(comparisons, 1) / (most - LEAST_ROUNDS + 1)
                 for timed in pending:
-                    _decide(timed, alpha, most)
+                    _decide(timed, alpha, most, _HOPE[self.pool.device])
 
     def round(self, pending: Sequence[Timed], restart: bool = False) -> None:
         with self._fresh_workers(restart):
@@ -225,15 +228,14 @@ class Sampler:
             yield from self._order()
 
 
-def _decide(timed: Timed, alpha: float, most: int) -> None:
+def _decide(timed: Timed, alpha: float, most: int, hope: float) -> None:
     for metric in list(timed.undecided):
         if len(rounds := timed.rounds.get(metric, [])) < LEAST_ROUNDS:
             continue
         timed.estimates[metric] = estimate = paired(rounds, alpha)
         threshold, limit = timed.thresholds[metric], math.log1p(timed.thresholds[metric])
-        # Give up if the remaining rounds could not settle it even at half the noise, or if all that is
-        # left to settle is whether a small gain counts.
-        at_best = Estimate(estimate.centre, paired(rounds, alpha, as_if=most).half_width / 2)
+        # Give up if the remaining rounds could not settle it, or only whether a small gain counts.
+        at_best = Estimate(estimate.centre, paired(rounds, alpha, as_if=most).half_width * hope)
         hopeless = at_best.half_width > limit and at_best.verdict(threshold) == "inconclusive"
         harmless = (
             -limit < estimate.centre < 0
