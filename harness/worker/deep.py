@@ -1,8 +1,13 @@
 """Runs a small case stacked until a tensor passes 2**31 elements, where 32-bit addressing breaks."""
 
-import torch
+from collections.abc import Callable
+from typing import Any
 
-from harness.cases.case import Case
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, named_outputs
 from harness.worker.calls import input_gradients, with_autograd
 from harness.worker.outcome import Outcome
@@ -14,34 +19,43 @@ ELEMENTS = 2**31
 
 def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -> Outcome:
     """Each result comes back as its least and its greatest value over the copies, stacked."""
-    deep = session.suites.ops[case.op].deep
-    assert deep
+    op = session.suites.ops[case.op]
+    assert op.deep
     WATCH.reset(case.config)
-    largest = max(tensor.numel() for tensor in (*(inputs[name] for name in deep.stacked), *upstream.values()))
-    copies = ELEMENTS // largest + 3
+    names, copies, largest = op.deep.stacked, 1, 0
 
-    def stacked(tensor: torch.Tensor) -> torch.Tensor:
+    def small() -> Tensors:
+        return {path: tensor.to(session.device, copy=True) for path, tensor in inputs.items()}
+
+    def stacked(tensor: Tensor) -> Tensor:
         return tensor.to(session.device).expand(copies, *tensor.shape).flatten(0, 1).contiguous()
 
-    def extremes(tensor: torch.Tensor) -> torch.Tensor:
-        tiles = tensor.detach().as_subclass(torch.Tensor).unflatten(0, (copies, -1))
-        return torch.stack([tiles.amin(0), tiles.amax(0)]).cpu()
+    def extremes(result: Any, observe: Callable[..., Any] | None = None) -> Tensors:
+        def end(reduce: Callable[..., Tensor]) -> Tensors:
+            one = tree_map_only(
+                Tensor, lambda t: reduce(t.detach().as_subclass(Tensor).unflatten(0, (copies, -1)), 0), result
+            )
+            args = substitute(case.args, lambda path, _: inputs[path].to(session.device))
+            return named_outputs(observe(one, **args) if observe else one)
+
+        least, greatest = end(torch.amin), end(torch.amax)
+        return {name: torch.stack([least[name], greatest[name]]).cpu() for name in least}
 
     outcome = Outcome()
     half = outcome.forward
     try:
-        placed = {
-            path: stacked(t) if path in deep.stacked else t.to(session.device) for path, t in inputs.items()
-        }
+        results = named_outputs(session.prepare(case, small())())  # One may be far larger than any input.
+        largest = max(tensor.numel() for tensor in (*(inputs[name] for name in names), *results.values()))
+        copies = ELEMENTS // largest + 3
+        placed = {path: stacked(t) if path in names else t for path, t in small().items()}
         passed, leaves = with_autograd(session, case, placed)
-        outputs = named_outputs(session.prepare(case, passed)())
-        half.tensors, half.state = {name: extremes(tensor) for name, tensor in outputs.items()}, "returned"
+        result = session.prepare(case, passed)()
+        half.tensors, half.state = extremes(result, op.observe), "returned"
         if upstream and leaves:
             half = outcome.backward
-            found = input_gradients(
-                outputs, {name: stacked(tensor) for name, tensor in upstream.items()}, leaves
-            )
-            half.tensors = {name: extremes(tensor) for name, tensor in found.items() if name in deep.stacked}
+            gradients = {name: stacked(tensor) for name, tensor in upstream.items()}
+            found = input_gradients(named_outputs(result), gradients, leaves)
+            half.tensors = extremes({name: tensor for name, tensor in found.items() if name in names})
             half.state = "returned"
     except torch.OutOfMemoryError:
         half.state, half.message = "gap", f"{copies * largest:,} elements a tensor do not fit this card"
