@@ -152,3 +152,16 @@ def test_a_memory_fault_is_traced_in_a_call_that_raises_in_both_releases(cli, wr
     compared = cli("compare", *sides, "--suite", tmp_path / "suite.py", "--only", "numerics", "--cases", 1)
     (finding,) = compared.found(id="memory.half_.forward.ordinary.writes-out-of-bounds", status="regressed")
     assert [(cause["symbol"], cause["proven"]) for cause in finding["cause"]] == [("half_", True)]
+
+
+def test_another_error_does_not_pass_for_the_old_one(cli, write, tmp_path):
+    text = "def op(x):\n    {}\n    y = x.clone()\n    return {}\n"
+    files = {
+        "old/toy/__init__.py": text.format("pass", "[y][1]"),
+        "new/toy/__init__.py": text.format("factor = 2", "factor * y"),
+        "suite.py": SUITE.replace("NAMES", "['op']"),
+    }
+    sides = write(tmp_path, files) / "old", tmp_path / "new"
+    compared = cli("compare", *sides, "--suite", tmp_path / "suite.py", "--only", "numerics", "--cases", 1)
+    (finding,) = compared.found(id="numerics.op.forward.ordinary", status="fixed")
+    assert [(cause["line"], cause["proven"]) for cause in finding["cause"]] == [(4, True)]

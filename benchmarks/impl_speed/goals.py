@@ -20,6 +20,7 @@ class Peer:
 
 
 BLKSPRS = [Peer(f"blksprs {version}", f"blksprs=={version}") for version in ("1.10.2", "1.11", "2.5")]
+BLKSPRS_2_1 = Peer("blksprs 2.1.10", "blksprs==2.1.10")
 LIGER = Peer("liger-kernel 0.8.7", "liger-kernel==0.8.7")
 TORCH, DENSE = Peer("torch", "installed"), Peer("torch, dense", "installed")
 COMPILED = Peer("torch.compile", "installed", "compiled")
@@ -52,10 +53,11 @@ def goals(suites: Suites) -> Iterator[Goal]:
     yield Goal("repeat", own("repeat", "small, unprepared"), {BLKSPRS[0]: None}, metric="wall_time")
     for aspect in BOTH:
         yield Goal("softmax", own("softmax", "large"), shown, 1.25, [aspect])
-    for dtype in ("float32", "bfloat16"):
+    # The 1.x releases refuse bfloat16.
+    for dtype, releases in (("float32", BLKSPRS), ("bfloat16", BLKSPRS[2:])):
         for density in DENSITIES:
             params = {"shape": [16, 64, 64], "density": density}
-            sparse = dict.fromkeys(BLKSPRS, 1.5) if density == 0.5 else {}
+            sparse = dict.fromkeys([*releases, BLKSPRS_2_1], 1.5) if density == 0.5 else {}
             yield Goal(
                 "matmul", Workload(f"{density:.1%} full", params, dtype=dtype), {**sparse, DENSE: None}
             )

@@ -63,7 +63,9 @@ def _timings(goal: Goal, peer: Peer, suites: Suites) -> list[Timed]:
     build, workload = suites.ops[goal.op].workload, goal.workload
     assert build
     case = Case(goal.op, build(**workload.params), InputClass(form=peer.form), workload.dtype, seed=0)
-    return [Timed(case, workload.name, aspect, Config().thresholds_of(goal.op)) for aspect in goal.aspects]
+    clocks = {goal.metric, *["device_time"] * bool(goal.counts)}  # Launches come with the device's time.
+    thresholds = Config().thresholds_of(goal.op)
+    return [Timed(case, workload.name, aspect, thresholds, clocks) for aspect in goal.aspects]
 
 
 def _record(

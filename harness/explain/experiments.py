@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 
 from harness.cases.case import Case
 from harness.checks.compiled import build, problem_of
+from harness.checks.numerics.judge import Judgement
 from harness.checks.numerics.topics import Topic
 from harness.checks.numerics.trial import Trials
 from harness.checks.performance.sampling import Sampler, Timed
@@ -38,7 +40,12 @@ def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) 
         return values is not None and (
             values.new.state in ("right", "wrong") or (subject.finding.status == "regressed" and values.alike)
         )
-    return result is not None and result.old is not None and result.old.state == result.new.state
+    return result is not None and result.old is not None and _conduct(result.old) == _conduct(result.new)
+
+
+def _conduct(side: Judgement) -> tuple[str, str]:
+    """Half of a change often raises, so only the same error counts. Its numbers and paths may differ."""
+    return side.state, re.sub(r"\S*[\d/]\S*", "", side.message) if side.state == "raised" else ""
 
 
 def build_undone(pool: Pool, copy: Release, subject: Subject) -> bool:
@@ -63,11 +70,11 @@ def speed_undone(pool: Pool, old: Release, copy: Release, subjects: Sequence[Sub
         assert subject.timed and subject.finding.measurement
         was = subject.timed
         timed = again.setdefault(
-            id(was), Timed(was.case, was.workload, was.aspect, was.thresholds, counts_only=True)
+            id(was), Timed(was.case, was.workload, was.aspect, was.thresholds, clocks=set())
         )
         # A GPU's launches are read from the same record as its device time.
         metric = subject.finding.measurement.metric
-        timed.counts_only &= metric not in was.rounds and not (metric == "launches" and was.rounds)
+        timed.clocks |= {"device_time" if metric == "launches" else metric} & was.rounds.keys()
     Sampler(pool, old, copy, seed=0).round(list(again.values()))
     return [_nearer_old(subject.finding, again[id(subject.timed)]) for subject in subjects]
 

@@ -36,7 +36,8 @@ class Timed:
     workload: str
     aspect: str
     thresholds: dict[str, float]
-    counts_only: bool = False
+    clocks: set[str] = field(default_factory=lambda: set(_SAMPLES))
+    """The timings that are wanted, where they apply. Counts are always taken."""
     profiles: list[dict[str, Any]] = field(default_factory=list)
     """What the old and the new release said about their first call."""
     rounds: dict[str, list[Round]] = field(default_factory=dict)
@@ -173,10 +174,11 @@ class Sampler:
         if not timed.profiles:
             self._load(timed, [0, 1])
             timed.profiles = [self._ask(side, "profile") for side in (0, 1)]
-            if timed.counts_only or any(profile["interpreted"] for profile in timed.profiles):
+            if not any(profile["interpreted"] for profile in timed.profiles):
+                on_device = any(profile["uses_device"] for profile in timed.profiles)
+                timed.undecided = timed.clocks & ({"wall_time", "device_time"} if on_device else {"time"})
+            if not timed.undecided - {"device_time"}:
                 return
-            on_device = any(profile["uses_device"] for profile in timed.profiles)
-            timed.undecided = {"wall_time", "device_time"} if on_device else {"time"}
             self._load(timed, [2])
         elif timed.undecided - {"device_time"}:
             self._load(timed)
