@@ -1,5 +1,6 @@
 """The block-sparse product."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,6 +19,8 @@ def multiply(
     x: Tensor, y: Tensor, left: Tensor, right: Tensor, starts: Tensor, layout: Layout, tf32: bool
 ) -> Tensor:
     out = x.new_empty(layout.blocks_shape)
+    if tf32 and x.dtype == torch.float32 and x.stride(2) != 1:
+        x = x.contiguous()  # See the kernel: one more pass over x costs far less than its slow path.
     launch_tiled(
         product_kernel,
         layout.count,
@@ -60,19 +63,26 @@ def product_kernel(
 
     Each term reads two blocks, mostly from L2, since neighbouring programs share a row of x and a batch
     of y. The loop runs over listed terms and has no branch, so that Triton can pipeline its loads.
+
+    It computes the transpose, y^T @ x^T. Tensor cores read a tf32 operand from shared memory only if its
+    inner dimension is contiguous, as that of x is. y's is not, so it must be the first operand, which can
+    come from registers in any order. That is 2.9 times as fast as turning it round in shared memory.
     """
     slot, rows, columns = own_tile(BLOCK, TILE)
+    rows, columns = tl.trans(rows), tl.trans(columns)
     first = tl.load(starts + slot)
     STEPS: tl.constexpr = BLOCK // STEP
     steps = (tl.load(starts + slot + 1) - first).to(tl.int32) * STEPS
     inner = tl.arange(0, STEP).to(tl.int64)
-    x_tile = x + rows * x_row + inner[None, :] * x_column
-    y_tile = y + inner[:, None] * y_row + columns * y_column
+    x_tile = x + rows * x_row + inner[:, None] * x_column
+    y_tile = y + inner[None, :] * y_row + columns * y_column
     total = tl.zeros((TILE, TILE), tl.float32)
     for step in range(steps):
         term = first + step // STEPS
         depth = tl.cast(step % STEPS * STEP, tl.int64)
         x_part = tl.load(x_tile + (tl.load(left + term) * x_block + depth * x_column))
         y_part = tl.load(y_tile + (tl.load(right + term) * y_block + depth * y_row))
-        total = tl.dot(x_part, y_part, total, input_precision=PRECISION)
+        if y_part.dtype == tl.float32:
+            y_part += 0.0  # Triton keeps an operand in registers only if it has been computed with.
+        total = tl.dot(y_part, x_part, total, input_precision=PRECISION)
     tl.store(out + (slot * BLOCK + rows) * BLOCK + columns, total.to(out.dtype.element_ty))
