@@ -1,5 +1,6 @@
 """In-Place Activated BatchNorm as a differentiable function and as a module."""
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from impl.norms import abn
 from impl.norms.activation import Activation
-from impl.norms.arguments import check_eps, check_input, check_vectors, check_writable, samples
+from impl.norms.arguments import check_eps, check_input, check_vectors, check_writable, on_kernels, samples
 
 
 def inplace_abn(
@@ -36,16 +37,23 @@ def inplace_abn(
     if (running_mean is None) != (running_var is None):
         raise ValueError("give both running_mean and running_var, or neither")
     running = None if running_mean is None or running_var is None else (running_mean, running_var)
-    if training:
-        if samples(x) < 2:
-            raise ValueError(f"x has shape {tuple(x.shape)}; training needs 2 or more values a channel")
-        mean, var = abn.mean_var(x, running, momentum)
-    elif running:
-        # A copy, since a training step may move the running variance before this call's backward pass.
-        mean, var = running[0].detach(), running[1].detach().clone()
-    else:
+    if training and samples(x) < 2:
+        raise ValueError(f"x has shape {tuple(x.shape)}; training needs 2 or more values a channel")
+    if not (training or running):
         raise ValueError("eval mode needs running_mean and running_var")
-    return _InPlaceABN.apply(x, weight, bias, mean, var, training, eps, chosen)
+    if training and running:
+        check_writable("running_mean", running[0])
+        check_writable("running_var", running[1])
+    return _InPlaceABN.apply(x, weight, bias, running, momentum, training, eps, chosen)
+
+
+def _channel_kernels(x: Tensor) -> ModuleType | None:
+    """The kernels that take a whole channel at once, if they suit `x`."""
+    if not on_kernels(x):
+        return None
+    from impl.norms.kernels import channels
+
+    return channels if channels.fit(x) else None
 
 
 class _InPlaceABN(torch.autograd.Function):
@@ -55,13 +63,21 @@ class _InPlaceABN(torch.autograd.Function):
         x: Tensor,
         weight: Tensor | None,
         bias: Tensor | None,
-        mean: Tensor,
-        var: Tensor,
+        running: tuple[Tensor, Tensor] | None,
+        momentum: float,
         training: bool,
         eps: float,
         activation: Activation,
     ) -> Tensor:
-        abn.forward(x, mean, var, weight, bias, eps, activation)
+        if running and not training:
+            # A copy, since a training step may move the running variance before this call's backward pass.
+            var = running[1].clone()
+            abn.forward(x, running[0], var, weight, bias, eps, activation)
+        elif kernels := _channel_kernels(x):
+            var = kernels.forward(x, weight, bias, running, momentum, eps, activation)
+        else:
+            mean, var = abn.mean_var(x, running, momentum)
+            abn.forward(x, mean, var, weight, bias, eps, activation)
         ctx.mark_dirty(x)
         ctx.save_for_backward(x, var, weight, bias)
         ctx.training, ctx.settings = training, (eps, activation)
@@ -74,9 +90,11 @@ class _InPlaceABN(torch.autograd.Function):
         z, var, weight, bias = ctx.saved_tensors
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         dx = edz = eydz = dweight = None
-        if ctx.training or needs_weight or needs_bias:
+        if ctx.training and needs_x and (kernels := _channel_kernels(z)):
+            dx, dweight, edz = kernels.backward(z, dz, var, weight, bias, *ctx.settings)
+        elif ctx.training or needs_weight or needs_bias:
             edz, eydz, dweight = abn.gradient_sums(z, dz, weight, bias, *ctx.settings)
-        if needs_x:
+        if needs_x and dx is None:
             sums = (edz, eydz) if ctx.training else (None, None)
             dx = abn.backward(z, dz, var, weight, bias, *sums, *ctx.settings)
         return dx, dweight if needs_weight else None, edz if needs_bias else None, *[None] * 5

@@ -114,6 +114,7 @@ inplace_abn = Op(
     inplace_abn_oracle,
     classes={
         **{title: among(abn_args, shapes) for title, shapes in SHAPES.items()},
+        "tens of thousands of samples": among(abn_args, [(5, 2, 60, 60)]),
         "eval mode": varied(training=False),
         "ELU": varied(**ELU),
         "ELU with another alpha, in eval mode": varied(

@@ -29,7 +29,7 @@ SHAPES: dict[str, list[Shape]] = {
     "one row": [(1, 4), (1, 64), (1, 1024)],
     "3-D to 5-D": [(2, 3, 2, 8), (2, 3, 8), (2, 2, 3, 2, 16)],
     "wide rows": [(3, 1024), (5, 4096), (3, 16384)],
-    "wide rows of odd width": [(2, 4099)],
+    "wide rows of odd width": [(2, 4099), (2, 12289)],
     "rows wider than 16384": [(2, 32768)],
     "no rows": [(0, 8)],
 }

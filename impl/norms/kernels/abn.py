@@ -127,6 +127,17 @@ def affine(
 
 
 @triton.jit
+def store_activated(
+    addresses: tl.tensor, u: tl.tensor, inside: tl.tensor, param: tl.tensor, ACTIVATION: tl.constexpr
+) -> None:
+    z = activated(u, param, ACTIVATION)
+    if addresses.dtype.element_ty == tl.float16:
+        # The backward pass picks the slope by z < 0, so a negative value must not underflow to zero.
+        z = tl.where(u < 0, tl.minimum(z, -(2.0**-24)), z)
+    tl.store(addresses, z, inside)
+
+
+@triton.jit
 def forward_kernel(
     x: tl.tensor,
     x_steps: tl.tuple,
@@ -150,11 +161,7 @@ def forward_kernel(
     gain, shift = affine(weight, bias, channel, sizes, eps)
     scale = gain * tl.rsqrt(per_channel(var, channel, sizes) + eps)
     u = (values - per_channel(mean, channel, sizes)) * scale + shift
-    z = activated(u, param, ACTIVATION)
-    if x.dtype.element_ty == tl.float16:
-        # The backward pass picks the slope by z < 0, so a negative value must not underflow to zero.
-        z = tl.where(u < 0, tl.minimum(z, -(2.0**-24)), z)
-    tl.store(addresses, z, inside)
+    store_activated(addresses, u, inside, param, ACTIVATION)
 
 
 @triton.jit

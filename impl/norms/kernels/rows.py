@@ -75,10 +75,11 @@ def backward(
     """Returns dx, and fills `dweight` and `dbias`."""
     width, rows = x.shape[-1], len(rstds)
     height, block = _tile(width)
+    block = min(block, RESIDENT)
     chunks = ceil_div(width, block)
     inputs = (*_matrix(x), *_matrix(dy), dense(weight), means, rstds)
     sums = None
-    if chunks > 1:
+    if width > WIDEST:
         sums = rstds.new_empty((rows, chunks, 2))
         launch(chunk_sums_kernel, rows * chunks, *inputs, sums, rows, width, FORM=form, BLOCK=block)
         sums = sums.sum(1)
@@ -86,9 +87,9 @@ def backward(
     resident = max(RESIDENT // (height * block), 1)
     teams = min(ceil_div(rows, height), ceil_div(resident * multiprocessors(x.device), chunks))
     partials = [None if out is None else rstds.new_empty((teams, width)) for out in (dweight, dbias)]
-    reload = block > RESIDENT
+    halves = chunks > 1 and sums is None
     # Rows are fetched ahead into shared memory. The rest of it is left for the reductions.
-    fetched = [x, dy, dtotal, weight if reload else None]
+    fetched = [x, dy] * (1 + halves) + [dtotal]
     stage = height * block * sum(tensor.element_size() for tensor in fetched if tensor is not None)
     ahead = shared_memory(x.device) * 7 // 8 // (resident * stage)
     dx = x.new_empty(x.shape)
@@ -106,7 +107,7 @@ def backward(
         HEIGHT=height,
         BLOCK=block,
         STAGES=1 + min(ahead, 3),
-        RELOAD=reload,
+        HALVES=halves,
         num_warps=min(height * block // 512, 16),
     )
     if outputs := [out for out in (dweight, dbias) if out is not None]:
@@ -258,33 +259,43 @@ def backward_kernel(
     HEIGHT: tl.constexpr,
     BLOCK: tl.constexpr,
     STAGES: tl.constexpr,
-    RELOAD: tl.constexpr,
+    HALVES: tl.constexpr,
 ) -> None:
     """dx = (h - xhat mean(h xhat) - mean(h)) rstd, with h = dy weight. Reads x and dy and writes dx once.
 
     RMSNorm has no mean(h). A program stays for many rows and keeps their sum(dy xhat) and sum(dy) in
-    float32 registers, so these cost one row of writes for each program. The weight stays there too,
-    unless the row leaves no room and it is to be `RELOAD`ed from the cache.
+    float32 registers, so these cost one row of writes for each program. A row too wide for that
+    is cut in `HALVES`. Each program then also reads the other half, for the row's sums; the two do so at the
+    same time, so that one of the reads comes from L2.
     """
     program = tl.program_id(0).to(tl.int64)
-    chunks = 1 if sums is None else tl.cdiv(width, BLOCK)
+    chunks = 1 + HALVES if sums is None else tl.cdiv(width, BLOCK)
     team = program // chunks
     column = (program % chunks * BLOCK + tl.arange(0, BLOCK))[None, :]
     count = tl.cast(width, tl.float32)
     dweight = tl.zeros((HEIGHT, BLOCK), tl.float32)
     dbias = tl.zeros((HEIGHT, BLOCK), tl.float32)
     scale = scales(weight, column, width, FORM)
+    if HALVES:
+        other = ((1 - program % 2) * BLOCK + tl.arange(0, BLOCK))[None, :]
+        other_scale = scales(weight, other, width, FORM)
     for tile in tl.range(team, tl.cdiv(rows, HEIGHT), tl.num_programs(0) // chunks, num_stages=STAGES):
         row = (tile * HEIGHT + tl.arange(0, HEIGHT))[:, None]
         inside = (row < rows) & (column < width)
+        along, level = 0.0, 0.0
+        if HALVES:
+            beside = (row < rows) & (other < width)
+            xhat, rstd = normalised(fetch(x, x_steps, row, other, beside), means, rstds, row, rows)
+            h = fetch(dy, dy_steps, row, other, beside) * other_scale
+            along, level = tl.sum(h * xhat, 1, keep_dims=True), tl.sum(h, 1, keep_dims=True)
         xhat, rstd = normalised(fetch(x, x_steps, row, column, inside), means, rstds, row, rows)
         gradients = fetch(dy, dy_steps, row, column, inside)
         dweight += gradients * xhat
         dbias += gradients
-        h = gradients * (scales(weight, column, width, FORM) if RELOAD else scale)
+        h = gradients * scale
         if sums is None:
-            along = tl.sum(h * xhat, 1, keep_dims=True)
-            level = tl.sum(h, 1, keep_dims=True)
+            along += tl.sum(h * xhat, 1, keep_dims=True)
+            level += tl.sum(h, 1, keep_dims=True)
         else:
             along = tl.load(sums + row * 2, row < rows, 0.0)
             level = tl.load(sums + row * 2 + 1, row < rows, 0.0)

@@ -17,7 +17,7 @@ from impl.norms.kernels.launching import ceil_div, multiprocessors
 TILE = 2048
 WARPS = 4
 # A reduction starts about this many programs for each multiprocessor, and each loops over its tiles.
-PROGRAMS_EACH = 16
+PROGRAMS_EACH = 32
 # One program holds all the partial sums of a channel.
 MOST_SPLITS = 1024
 
