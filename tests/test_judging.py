@@ -9,7 +9,7 @@ from harness import Data, Floats, Ints, Op
 from harness.cases.case import Case, InputClass
 from harness.cases.layouts import GRADIENT_LAYOUTS
 from harness.cases.tensors import input_values
-from harness.checks.numerics.judge import Judgement, judge_outputs
+from harness.checks.numerics.judge import Judgement, judge_outputs, within_jitter
 from harness.checks.numerics.reference import reference
 from harness.checks.numerics.status import most_telling, status
 from harness.explain.bisection import first_bad
@@ -125,3 +125,12 @@ def test_bisection_is_logarithmic_and_steps_around_broken_releases(first, broken
     assert first in found
     assert set(found[:-1]) <= broken
     assert len(tried) <= 6 + len(broken)
+
+
+@pytest.mark.parametrize(
+    ("second", "again", "jitter"),
+    [(1.02, 1.01, True), (1.02, 1.0, False), (1e30, 1.01, False), (float("nan"), 1.01, False)],
+)
+def test_jitter_at_the_edge_of_a_tolerance_is_not_put_down_to_poison(second, again, jitter):
+    runs = (Pass("returned", tensors={"x": torch.tensor([value])}) for value in (1.0, second, again))
+    assert within_jitter(*runs) == jitter

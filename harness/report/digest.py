@@ -123,9 +123,11 @@ def _results(
         when = where([f.input_class for f in group if f.op == first.op], most)
         title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if when else ''}{when}"
         script = ""
-        # Old bugs are no news, and must not crowd the first screen.
+        # Old bugs are no news, and must not crowd the first screen. Without a word, they are wrong values.
         lines = (
-            [] if most and first.status == "pre-existing" else [first.summary, *filter(None, [first.waived])]
+            []
+            if most and first.status == "pre-existing" and first.kind != "memory"
+            else [first.summary, *filter(None, [first.waived])]
         )
         gravest = max(group, key=_error)
         if lines and _error(gravest) > 1000 * _error(first):

@@ -119,6 +119,24 @@ def beyond_rounding(first: Pass, second: Pass, expected: dict[str, Expected]) ->
     return False
 
 
+def within_jitter(first: Pass, second: Pass, again: Pass) -> bool:
+    """Whether `second` is about as near to `first` as its exact repetition is.
+
+    Jitter at the edge of a tolerance crosses it in some runs only, whereas poison is huge or NaN.
+    """
+
+    def apart(other: Pass) -> float:
+        pairs = [
+            (tensor, other.tensors.get(name)) for name, tensor in first.tensors.items() if tensor.numel()
+        ]
+        gaps = [
+            math.inf if b is None or a.shape != b.shape else float(distances(a, b).max()) for a, b in pairs
+        ]
+        return max(gaps, default=0.0)
+
+    return first.state == second.state and apart(second) < 100 * apart(again)
+
+
 def _coarse(wrong: torch.Tensor | None) -> list[list[float]]:
     if wrong is None:
         return []

@@ -13,7 +13,14 @@ from harness.cases.case import Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics import programs, topics
 from harness.checks.numerics.crew import Crew, Question
-from harness.checks.numerics.judge import beyond_rounding, distances, judge_outputs, same_values, worst
+from harness.checks.numerics.judge import (
+    beyond_rounding,
+    distances,
+    judge_outputs,
+    same_values,
+    within_jitter,
+    worst,
+)
 from harness.checks.numerics.kept import Kept
 from harness.checks.numerics.reference import Expected, Reference, expectation, reference
 from harness.checks.numerics.status import most_telling
@@ -82,7 +89,7 @@ class Trials:
         ]
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
         alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
-        repeat |= workers[0].launcher.device == "cuda" and not all(alike.values())
+        repeat |= workers[0].pool.device == "cuda" and not all(alike.values())
         wrong = any(worst(j).state == "wrong" for each in judged for j in each.values())
         if not deep and (repeat or wrong):
             again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)), reuse=not wrong)
@@ -95,7 +102,7 @@ class Trials:
                 first.faults = second.faults | first.faults  # A write can leave one poison as it was.
                 alike[aspect] |= not same_values(first.tensors, second.tensors)
                 if beyond_rounding(first, second, wanted):
-                    fault = self._dependence(workers[side], question, aspect, first, wanted)
+                    fault = self._dependence(workers[side], question, aspect, first, second, wanted)
                     first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
                     if worst(judged[side][aspect]).state == "right":
                         judged[side][aspect] = judge_outputs(second, wanted)
@@ -135,14 +142,23 @@ class Trials:
         return [known.get(repr(outcome.defaults), other) for outcome in outcomes]
 
     def _dependence(
-        self, worker: Worker, question: Question, aspect: str, first: Pass, expected: dict[str, Expected]
+        self,
+        worker: Worker,
+        question: Question,
+        aspect: str,
+        first: Pass,
+        second: Pass,
+        expected: dict[str, Expected],
     ) -> str:
         """Two runs with different poison differ: change one poison at a time to see which did it."""
-        for poison, fault in (((0, 0), VARIES), ((1, 0), READS_UNINITIALISED)):
-            (again,) = self.crew.ask([worker], dataclasses.replace(question, poison=poison))
-            if beyond_rounding(first, again.of(aspect), expected):
-                return fault
-        return READS_OUTSIDE
+
+        def with_poison(poison: tuple[int, int]) -> Pass:
+            return self.crew.ask([worker], dataclasses.replace(question, poison=poison))[0].of(aspect)
+
+        again = with_poison((0, 0))
+        if beyond_rounding(first, again, expected) or within_jitter(first, second, again):
+            return VARIES
+        return READS_UNINITIALISED if beyond_rounding(first, with_poison((1, 0)), expected) else READS_OUTSIDE
 
 
 def _is_complete(op: Op, case: Case) -> bool:
