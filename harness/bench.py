@@ -104,7 +104,7 @@ def test_workload(benchmark: Any, release_worker: Worker, pytestconfig: pytest.C
     benchmark._timer = lambda: clock  # Its --benchmark-timer option only takes a global function.
     benchmark.group = case.op
     benchmark.extra_info.update(
-        op=case.op, target=release_worker.release.title, device=release_worker.launcher.device
+        op=case.op, target=release_worker.release.title, device=release_worker.pool.device
     )
     benchmark.pedantic(call, rounds=_ROUNDS, warmup_rounds=2)
     ask("unload")

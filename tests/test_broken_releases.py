@@ -66,6 +66,15 @@ def test_the_gate_s_answer(cli, pair, old, new, status, words):
     assert (done.status, words in done.words) == (status, True), done.out
 
 
+def test_what_one_release_imports_does_not_help_the_other(cli, pair):
+    needy = "import os, sys\n" + GOOD.replace(
+        "    return", "    x.storage_offset() and os._exit(1)\n    sys.modules['torch._dynamo']\n    return"
+    )
+    done = cli("gate", *pair("import torch._dynamo\n" + GOOD, needy), "--cases", 1)
+    states = {f["new"]["state"] for f in done.found(aspect="forward") if f["new"]}
+    assert states == {"raised", "crashed"}  # After a restart too.
+
+
 def test_a_hang_is_an_outcome(cli, pair, monkeypatch):
     monkeypatch.setattr(crew, "_LEAST_WAIT", {"cpu": 3.0, "cuda": 3.0})
     monkeypatch.setattr(crew, "_PATIENCE", 2)

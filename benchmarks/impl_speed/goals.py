@@ -20,7 +20,6 @@ class Peer:
 
 
 BLKSPRS = [Peer(f"blksprs {version}", f"blksprs=={version}") for version in ("1.10.2", "1.11", "2.5")]
-BLKSPRS_2_1 = Peer("blksprs 2.1.10", "blksprs==2.1.10")
 LIGER = Peer("liger-kernel 0.8.7", "liger-kernel==0.8.7")
 TORCH, DENSE = Peer("torch", "installed"), Peer("torch, dense", "installed")
 COMPILED = Peer("torch.compile", "installed", "compiled")
@@ -57,7 +56,7 @@ def goals(suites: Suites) -> Iterator[Goal]:
     for dtype, releases in (("float32", BLKSPRS), ("bfloat16", BLKSPRS[2:])):
         for density in DENSITIES:
             params = {"shape": [16, 64, 64], "density": density}
-            sparse = dict.fromkeys([*releases, BLKSPRS_2_1], 1.5) if density == 0.5 else {}
+            sparse = dict.fromkeys(releases, 1.5) if density == 0.5 else {}
             yield Goal(
                 "matmul", Workload(f"{density:.1%} full", params, dtype=dtype), {**sparse, DENSE: None}
             )

@@ -110,7 +110,8 @@ class Investigation:
             raise _Spent
         self._allowance, self._left = self._allowance - 1, self._left - 1
         with tempfile.TemporaryDirectory() as folder:
-            copy = self.pool.worker(self.diff.undone(hunks, Path(folder).resolve()))
+            self.pool.treat_as(undone := self.diff.undone(hunks, Path(folder).resolve()), self.diff.release)
+            copy = self.pool.worker(undone)
             try:
                 if subjects[0].timed:
                     self._old.stop()

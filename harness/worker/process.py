@@ -95,8 +95,8 @@ class Launcher:
 class Worker:
     """One release in a process of its own, which is started on demand and again after it dies."""
 
-    def __init__(self, launcher: Launcher, release: Release, **options: Any) -> None:
-        self.launcher = launcher
+    def __init__(self, pool: "Pool", release: Release, **options: Any) -> None:
+        self.pool = pool
         self.release = release
         self.facts: dict[str, Any] = {}
         """What the worker said about itself once it had imported the release."""
@@ -110,8 +110,9 @@ class Worker:
             return
         self._channel, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
-        with theirs:
-            self._pid = self.launcher.ask("fork", [theirs.fileno(), self._log.fileno()])
+        with theirs, self.pool.turn:
+            self._launcher = self.pool.launcher(self.release)
+            self._pid = self._launcher.ask("fork", [theirs.fileno(), self._log.fileno()])
         release = self.release
         where = {
             "root": str(release.root),
@@ -122,7 +123,7 @@ class Worker:
         self._importing = True
         wire.send(
             self._channel,
-            {"package": release.package, "device": self.launcher.device, **where, **self._options},
+            {"package": release.package, "device": self.pool.device, **where, **self._options},
         )
 
     def ready(self) -> None:
@@ -137,8 +138,8 @@ class Worker:
         if "broken" in self.facts:
             self.stop()
             raise BrokenRelease(f"{self.release.title} does not import: {self.facts['broken']}")
-        for module in self.facts["slow_imports"]:
-            self.launcher.ask(f"import {module}")
+        if modules := tuple(self.facts["slow_imports"]):
+            self.pool.import_for(self.release, modules)
 
     def send(self, request: str, **arguments: Any) -> None:
         self.ready()
@@ -192,20 +193,40 @@ class Worker:
         pid, self._pid = self._pid, 0
         self._channel.close()
         self._log.close()
-        return self.launcher.ask(f"end {pid}")
+        return self._launcher.ask(f"end {pid}")
 
 
 class Pool(contextlib.ExitStack):
-    """Owns the launchers: one for each distinct set of dependencies."""
+    """Owns the launchers: one for each distinct set of dependencies and of modules imported ahead."""
 
     def __init__(self, suites: Sequence[Path], device: str) -> None:
         super().__init__()
         self.device = device
+        self.turn = threading.RLock()
         self._suites = suites
-        self._launchers: dict[tuple[Path, ...], Launcher] = {}
+        self._launchers: dict[tuple[tuple[Path, ...], tuple[str, ...]], Launcher] = {}
+        self._imports: dict[Path, tuple[str, ...]] = {}
 
     def worker(self, release: Release, **options: Any) -> Worker:
-        if release.dependencies not in self._launchers:
-            self._launchers[release.dependencies] = Launcher(release.dependencies, self._suites, self.device)
-            self.callback(self._launchers[release.dependencies].close)
-        return Worker(self._launchers[release.dependencies], release, **options)
+        self.launcher(release)  # It imports torch while the caller does something else.
+        return Worker(self, release, **options)
+
+    def launcher(self, release: Release) -> Launcher:
+        with self.turn:
+            if (key := (release.dependencies, self._imports.get(release.root, ()))) not in self._launchers:
+                self._launchers[key] = Launcher(release.dependencies, self._suites, self.device)
+                self.callback(self._launchers[key].close)
+            return self._launchers[key]
+
+    def import_for(self, release: Release, modules: tuple[str, ...]) -> None:
+        """Spare later workers these slow imports. Only this release's: another might fail without them."""
+        with self.turn:
+            self._imports[release.root] = modules
+            bare, key = (release.dependencies, ()), (release.dependencies, modules)
+            if key not in self._launchers and bare in self._launchers:
+                self._launchers[key] = self._launchers.pop(bare)
+            for module in modules:
+                self.launcher(release).ask(f"import {module}")
+
+    def treat_as(self, copy: Release, original: Release) -> None:
+        self._imports[copy.root] = self._imports.get(original.root, ())

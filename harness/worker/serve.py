@@ -192,8 +192,8 @@ class _Requests:
     def profile(self) -> dict[str, Any]:
         return self.bench.profile()
 
-    def wall(self, loops: int, on_device: bool) -> dict[str, Any]:
-        return {"seconds": self.bench.wall(loops, on_device)}
+    def wall(self, loops: int, on_device: bool, rehearse: bool = False) -> dict[str, Any]:
+        return {"seconds": self.bench.wall(loops, on_device, rehearse)}
 
     def warm(self, clock: bool) -> dict[str, Any]:
         """Start CUDA, or its profiler. Each takes a second or more, which workers can spend at once."""

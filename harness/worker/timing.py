@@ -66,9 +66,11 @@ class Bench:
             **facts,
         }
 
-    def wall(self, loops: int, on_device: bool) -> float:
+    def wall(self, loops: int, on_device: bool, rehearse: bool) -> float:
         """Seconds for one call, from the host's first step to the device's last."""
         call = self.call
+        if rehearse:
+            call()
         if on_device:
             device.evict_cache()
             torch.cuda.synchronize()

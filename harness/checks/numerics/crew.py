@@ -86,7 +86,7 @@ class Crew:
         if half.state != "raised" or not (failed := _INSIDE_KERNEL.match(half.message)):
             return
         if (key := (worker, case.op, half.message)) not in self._compiles:
-            compiler = Worker(worker.launcher, worker.release, compile_for=_ARCHITECTURE)
+            compiler = worker.pool.worker(worker.release, compile_for=_ARCHITECTURE)
             kernel = build([compiler], case)[0].kernels.get(failed["kernel"])
             compiler.stop()
             self._compiles[key] = kernel is not None and not problem_of(kernel)
@@ -95,7 +95,7 @@ class Crew:
             half.message = f"Triton's interpreter fails {failed['how']}. The kernel compiles; run on a GPU"
 
     def _outcome(self, worker: Worker, op: str) -> Outcome:
-        device = worker.launcher.device
+        device = worker.pool.device
         wait = _FIRST_WAIT[device]
         if op in self._slowest:
             wait = max(_LEAST_WAIT[device], _PATIENCE * self._slowest[op])

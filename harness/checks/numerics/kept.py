@@ -78,7 +78,7 @@ def _gist(data: bytes) -> bytes:
 def kept_for(worker: Worker, suites: Sequence[Path]) -> Kept | None:
     """Only on the CPU, whose results repeat to the bit, and for a cached release, which cannot change."""
     release = worker.release
-    if worker.launcher.device != "cpu" or not release.root.is_relative_to(cache.cache_root()):
+    if worker.pool.device != "cpu" or not release.root.is_relative_to(cache.cache_root()):
         return None
     code = hashlib.sha256()
     for root in (HARNESS, BUILT_IN, *suites):

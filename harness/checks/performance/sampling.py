@@ -23,6 +23,8 @@ MOST_ROUNDS = {"cpu": 12, "cuda": 6}
 # A loaded CPU may calm down. A GPU's noise lies between its processes, and stays.
 _HOPE = {"cpu": 0.5, "cuda": 1.0}
 _SAMPLE_SECONDS = 0.0005  # Long beside the clock's resolution, short beside a scheduler's time slice.
+# A shorter call on a GPU is rehearsed before each sample, as the other workers leave the core's caches cold.
+_SHORT_SECONDS = 0.001
 # For one round: the fewest samples of each side, the most, and the seconds after which the fewest do.
 _SAMPLES = {"time": (15, 200, 0.7), "wall_time": (8, 20, 0.2), "device_time": (6, 6, 0.0)}
 _WAIT = 600.0  # A first call may compile and tune for minutes.
@@ -117,7 +119,7 @@ class Sampler:
             )
             for side, release in zip(SIDES, self.releases, strict=True)
         ]
-        launchers = {worker.launcher for worker in self._workers}
+        launchers = {self.pool.launcher(release) for release in self.releases}
         if len(launchers) > 1 and restart:  # A shared launcher's luck cancels out; that of two does not.
             for launcher in launchers:
                 launcher.restart()
@@ -187,18 +189,19 @@ class Sampler:
         (metric,) = timed.undecided - {"device_time"}
         on_device = metric == "wall_time"
 
-        def sample(side: int, loops: int) -> float:
-            return self._ask(side, "wall", loops=loops, on_device=on_device)["seconds"]
+        def sample(side: int, loops: int, rehearse: bool = False) -> float:
+            return self._ask(side, "wall", loops=loops, on_device=on_device, rehearse=rehearse)["seconds"]
 
         # Two calls to warm up, which also size the samples. A loop on the device would warm its cache.
         quickest = [min(sample(side, 1), sample(side, 1)) for side in range(len(SIDES))]
         timed.loops = timed.loops or (1 if on_device else math.ceil(_SAMPLE_SECONDS / max(*quickest, 1e-7)))
-        for side in range(len(SIDES)):
+        rehearse = on_device and min(quickest) < _SHORT_SECONDS
+        for side in () if on_device else range(len(SIDES)):
             sample(side, timed.loops)
         samples: list[list[float]] = [[] for _ in SIDES]
         precision = timed.thresholds[metric] / 3
         for side in self._interleaved(metric, lambda: Round(*samples).standard_error() < precision):
-            samples[side].append(sample(side, timed.loops))
+            samples[side].append(sample(side, timed.loops, rehearse))
         timed.rounds.setdefault(metric, []).append(Round(*samples))
 
     def _device_stage(self, timed: Timed) -> None:
