@@ -15,6 +15,8 @@ from impl.norms.kernels.moments import move_towards
 from impl.norms.kernels.tiles import Tiling, offsets, per_channel, planes, tiling, within
 
 MOST_SAMPLES = 16384
+# With so few registers two programs share a multiprocessor, and one loads while the other sums.
+_TWO_AT_ONCE = {} if torch.version.hip else {"maxnreg": 64}
 
 
 def fit(x: Tensor) -> bool:
@@ -50,6 +52,7 @@ def forward(
             float(eps),
             float(activation.param),
             **_constants(cut, activation),
+            **_TWO_AT_ONCE,
         )
     if running:
         torch.autograd.graph.increment_version(running)
