@@ -25,37 +25,7 @@ def run(function, wide=None, fill=torch.nan):
     gradients = torch.autograd.grad([found['output.0']], [t[name] for name in ['x']], [t['upstream output.0']], materialize_grads=True)
     found |= dict(zip(['gradient of x'], gradients))
     found['overwritten'] = any(not torch.equal(t[name], value) for name, value in before.items())
-    found = {name: torch.as_tensor(value) for name, value in found.items() if value is not None}
-    return {name: value.detach().cpu().double() for name, value in found.items()}
-
-
-def normal(shape, seed):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-
-
-def padded(t, fill):
-    """The same strides, with `fill` all around, so that a stray read finds it and a stray write spoils it."""
-    size, margin = (t.untyped_storage().nbytes() // t.element_size(), max(t.numel(), 1024) // 128 * 128 + 128)
-    whole = t.new_full((size + 2 * margin,), fill if t.is_floating_point() else 0)
-    whole[margin:-margin] = t.as_strided([size], [1], 0)
-    return whole.as_strided(t.shape, t.stride(), margin + t.storage_offset())
-
-
-def transposed(t, fill=0):
-    return t.mT.contiguous().mT
-
-
-def made(result):
-    return result() if callable(result) else result
-
-
-def leaves(value, path=''):
-    """Everything in nested containers, each with a path such as `steps.2.grad`."""
-    if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, f'{path}.{key}' if path else str(key))
-    else:
-        yield (path, value)
+    return {name: plain(value) for name, value in found.items()}
 
 
 def pack(x, layout, block):
@@ -151,6 +121,41 @@ def call(x, layout, block, repeats, keep=None, caching=''):
     return repeating(public('repeat', 'ops.repeat'), (x, layout, tuple(repeats), block), keep, caching)
 
 
+def normal(shape, seed):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def padded(t, fill):
+    """The same strides, with `fill` all around, so that a stray read finds it and a stray write spoils it."""
+    size, margin = (t.untyped_storage().nbytes() // t.element_size(), max(t.numel(), 1024) // 128 * 128 + 128)
+    whole = t.new_full((size + 2 * margin,), fill if t.is_floating_point() else 0)
+    whole[margin:-margin] = t.as_strided([size], [1], 0)
+    return whole.as_strided(t.shape, t.stride(), margin + t.storage_offset())
+
+
+def transposed(t, fill=0):
+    return t.mT.contiguous().mT
+
+
+def made(result):
+    return result() if callable(result) else result
+
+
+def leaves(value, path=''):
+    """Everything in nested containers, each with a path such as `steps.2.grad`."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, f'{path}.{key}' if path else str(key))
+    else:
+        yield (path, value)
+
+
+def plain(value):
+    if value is None or isinstance(value, str):
+        return value
+    return torch.as_tensor(value, dtype=torch.float64).detach().cpu()
+
+
 def interpret_triton():
     """Without a GPU: Triton's own interpreter, repaired where it departs from the compiler."""
     import ast
@@ -181,6 +186,7 @@ def interpret_triton():
     interpreter.ASTTransformer.visit_BoolOp = elementwise
     autotuner.Autotuner.do_bench = staticmethod(lambda call, **_: call() or [0.0])
     libdevice.rsqrt = lambda x: tl.rsqrt(x)
+    torch.cuda.device.__init__ = lambda self, _: vars(self).update(idx=-1)
 
 
 def accept_cpu_tensors():
