@@ -27,11 +27,10 @@ ON_A_GPU = {
 
 
 @functools.cache
-def results(device, name="kernels_with_known_results.py"):
-    script = Path(__file__).with_name(name)
-    return json.loads(
-        subprocess.run([sys.executable, script, device], stdout=subprocess.PIPE, check=True).stdout
-    )
+def results(device, name="kernels_with_known_results.py", packages=None):
+    environment = os.environ | ({"PYTHONPATH": str(packages)} if packages else {})
+    command = [sys.executable, Path(__file__).with_name(name), device]
+    return json.loads(subprocess.check_output(command, env=environment))
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
@@ -48,19 +47,8 @@ def test_correct_kernels_across_the_language_give_what_torch_does(mode):
 
 
 def test_the_repairs_hold_on_a_newer_triton_than_the_pinned_one(tmp_path):
-    install = [
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--no-compile",
-        "--target",
-        tmp_path,
-        "triton==3.9.0",
-    ]
-    subprocess.run([sys.executable, *install], check=True)
-    script, path = Path(__file__).with_name("language_tour.py"), {"PYTHONPATH": str(tmp_path)}
-    found = json.loads(subprocess.check_output([sys.executable, script, "cpu"], env=os.environ | path))
+    flags = ["--quiet", "--no-deps", "--no-compile", "--target", tmp_path]
+    subprocess.run([sys.executable, "-m", "pip", "install", *flags, "triton==3.9.0"], check=True)
+    found = results("cpu", "language_tour.py", packages=tmp_path)
     assert "removed" in found["block_pointers"]
     assert {name for name, problem in found.items() if problem} == {"block_pointers", "eight_bit_floats"}
