@@ -3,6 +3,7 @@ import pytest
 from harness.checks.api.diff import diff_api
 from harness.checks.api.surface import read_surface
 from harness.checks.source import MAX_PARSED_BYTES, MAX_SYNTAX_DEPTH, diff_source
+from harness.explain.hunks import Diff
 from harness.targets.release import Release
 
 
@@ -108,3 +109,12 @@ def test_requirements(tmp_path):
         "now needs torch>=2.8 (before: torch)",
     ]
     assert diff_source(old, new).requirements == expected
+
+
+def test_edits_on_both_sides_of_a_blank_line_are_two_hunks_in_a_long_file(releases, tmp_path):
+    lines = "".join(f"v{n} = {n}\n\n" for n in range(200))
+    first = lines.replace("v7 = 7", "v7 = 0")
+    diff = Diff(*releases(lines, first.replace("v8 = 8", "v8 = 0")))
+    hunks = diff.hunks(diff.files)
+    assert [hunk.cause(proven=True).line for hunk in hunks] == [15, 17]
+    assert (diff.undone(hunks[1:], tmp_path / "undone").root / "p/__init__.py").read_text() == first

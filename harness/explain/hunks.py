@@ -3,9 +3,11 @@
 import ast
 import dataclasses
 import difflib
+import itertools
+import operator
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,16 +99,29 @@ def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
     before, after = _lines(old), _lines(new)
     trees = [parse(path) if path else None for path in (old, new)]
     spans, found = [_bodies(tree) for tree in trees], []
-    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+    for a, a_end, b, b_end in _changes(before, after):
         # The first line with code on it names the hunk: a new line if there is one, else an old one.
         coded = [(trees[1], at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
         coded += [(trees[0], at + 1) for at in range(a, a_end) if before[at].strip()[:1] not in b"#"]
-        if tag != "equal" and coded:
+        if coded:
             symbols = (symbol_at(tree, line) for tree, line in coded)
             symbol = next((each for each in symbols if each != MODULE_LEVEL), MODULE_LEVEL)
             inside = all(_in_body(spans[tree is trees[1]], line) for tree, line in coded)
             found.append(Hunk(name, symbol, b, tuple(before[a:a_end]), tuple(after[b:b_end]), inside))
     return found
+
+
+def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int, int, int]]:
+    """In a long file difflib passes over blank and other common lines, which joins the edits around them."""
+    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if a_end - a != b_end - b:
+            yield a, a_end, b, b_end
+        elif tag != "equal":
+            for differs, run in itertools.groupby(map(operator.ne, before[a:a_end], after[b:b_end])):
+                length = len(list(run))
+                if differs:
+                    yield a, a + length, b, b + length
+                a, b = a + length, b + length
 
 
 def _bodies(tree: ast.Module | None) -> list[range]:
