@@ -18,7 +18,8 @@ def pack(x: Tensor, layout: Tensor, block: int) -> Tensor:
 
 
 def lone_elements(x: Tensor) -> Tensor:
-    """The blocks `x` with zeros everywhere but in their bottom left corner."""
+    """The blocks `x` with zeros everywhere but in one corner: each of the four in turn, from the top left."""
     result = x.new_zeros(x.shape)
-    result[:, -1, 0] = x[:, -1, 0]
+    for turn, (row, column) in enumerate([(0, 0), (-1, 0), (0, -1), (-1, -1)]):
+        result[turn::4, row, column] = x[turn::4, row, column]
     return result

@@ -138,6 +138,7 @@ build_sparsity_layout = Op(
     classes={
         **edge_classes(builder_cases),
         "one element per block": builder_cases(IRREGULAR).map(lambda args: {**args, "lone": True}),
+        "first and last element": st.just(inspected(one_tensor((2, 2, 3), 1, 16), lone=True)),
     },
     exact=["forward"],
     workload=builder_workload,

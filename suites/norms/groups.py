@@ -47,6 +47,7 @@ group_norm = Op(
         "one sample": among(group_args, [(1, 4, 4), (1, 8, 16)]),
         "one group": ORDINARY.map(lambda shape: group_args(shape, 1)),
         "one channel a group": ORDINARY.map(lambda shape: group_args(shape, shape[1])),
+        "one value a channel": among(group_args, [(2, 8, 1), (3, 16, 1)]),
         "2-D": among(group_args, [(2, 8), (3, 32)]),
         "3-D": among(group_args, [(2, 4, 8), (3, 8, 32)]),
         "5-D": among(group_args, [(2, 4, 2, 2, 4)]),
