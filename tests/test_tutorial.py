@@ -56,6 +56,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
 
     def harness(*arguments):
         environment = {**os.environ, "PYTHONPATH": str(site), "GITHUB_BASE_REF": ""}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         done = subprocess.run(
             [site / "bin/harness", *arguments], cwd=project, env=environment, capture_output=True, text=True
         )

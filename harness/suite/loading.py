@@ -141,10 +141,16 @@ def _modules(path: Path) -> Iterator[ModuleType]:
         spec.submodule_search_locations = [str(folder)]
         sys.modules[alias] = importlib.util.module_from_spec(spec)
     for file in files:
+        name = ".".join([alias, *file.relative_to(folder).with_suffix("").parts])
+        before = sys.dont_write_bytecode
+        sys.dont_write_bytecode = before or path != BUILT_IN  # A gate leaves the user's checkout as it was.
         try:
-            yield importlib.import_module(".".join([alias, *file.relative_to(folder).with_suffix("").parts]))
+            module = importlib.import_module(name)
         except (Exception, SystemExit) as error:
             raise suite_mistake(error, [folder]) from error
+        finally:
+            sys.dont_write_bytecode = before
+        yield module
 
 
 def suite_mistake(error: BaseException, roots: Sequence[Path]) -> UsageError:
