@@ -34,9 +34,9 @@ def results(options: argparse.Namespace) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as scratch, Pool(suites.paths, "cpu") as pool:
         os.environ["HARNESS_CACHE"] = scratch  # Hundreds of copies have no place in the user's own.
         for number, release in enumerate(releases):
-            ran = planting.survey(release, suites, pool, options.op)
+            ran, rarely = planting.survey(release, suites, pool, options.op)
             bench = Bench(release, suites, pool, Path(scratch, f"original-{number}").resolve(), options.jobs)
-            for mutant in planting.mutants(release, ran, options.count, options.seed):
+            for mutant in planting.mutants(release, ran, rarely, options.count, options.seed):
                 if options.kind and mutant.edit.kind not in options.kind:
                     continue
                 if not (result := done.get((release.title, str(mutant.edit)))):

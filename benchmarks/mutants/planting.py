@@ -22,6 +22,8 @@ PEER_CASES = 8
 MOST_USERS = 6
 """A function that more ops run is left alone, since each edit of it costs a whole comparison."""
 
+Ran = dict[str, set[str]]
+
 
 @dataclass(frozen=True)
 class Mutant:
@@ -52,17 +54,22 @@ def ordinary_cases(suites: Suites, package: str, name: str) -> list[Case]:
     ]
 
 
-def survey(release: Release, suites: Suites, pool: Pool, patterns: Sequence[str]) -> dict[str, set[str]]:
-    """The functions that each op runs on ordinary inputs."""
-    trials, ran = Trials(suites, [worker := pool.worker(release)]), defaultdict[str, set[str]](set)
+def survey(release: Release, suites: Suites, pool: Pool, patterns: Sequence[str]) -> tuple[Ran, Ran]:
+    """The functions that each op runs on ordinary inputs, and those that it runs in its own classes."""
+    trials = Trials(suites, [worker := pool.worker(release)])
+    ran, rarely = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for op in suites.select([release.package], patterns):
         for case in ordinary_cases(suites, release.package, op.name)[::2]:
             ran[op.name] |= trials.run(case).ran
+        for form in ["", *suites.package(release.package).forms(op.name)]:
+            for kind, cases in op.classes.items():
+                args = search.draw(cases, 0, 2)[-1]
+                rarely[op.name] |= trials.run(plan.make_case(op, InputClass(kind, form=form), args, 0)).ran
     worker.stop()
-    return ran
+    return ran, rarely
 
 
-def mutants(release: Release, ran: dict[str, set[str]], count: int, seed: int) -> Iterator[Mutant]:
+def mutants(release: Release, ran: Ran, rarely: Ran, count: int, seed: int) -> Iterator[Mutant]:
     """Up to `count` of each kind, in as many different functions as there are."""
     users: dict[str, list[str]] = defaultdict(list)
     for op in sorted(ran, key=lambda op: (len(ran[op]), op)):
@@ -87,7 +94,8 @@ def mutants(release: Release, ran: dict[str, set[str]], count: int, seed: int) -
             for decoy in near if kind in edits.FAULTS else ():
                 if len(chosen) <= DECOYS and not any(decoy.touches(other) for other in chosen):
                     chosen.append(decoy)
-            yield Mutant(edit, chosen[1:], ops)
+            others = [op for op in sorted(rarely) if op not in ops and _place(edit) in rarely[op]]
+            yield Mutant(edit, chosen[1:], [*ops, *others])
 
 
 def _place(code: Edit | edits.Function) -> str:
