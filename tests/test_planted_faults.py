@@ -165,3 +165,23 @@ def test_another_error_does_not_pass_for_the_old_one(cli, write, tmp_path):
     compared = cli("compare", *sides, "--suite", tmp_path / "suite.py", "--only", "numerics", "--cases", 1)
     (finding,) = compared.found(id="numerics.op.forward.ordinary", status="fixed")
     assert [(cause["line"], cause["proven"]) for cause in finding["cause"]] == [(4, True)]
+
+
+def test_a_copy_that_does_not_import_leaves_later_experiments_sound(cli, write, tmp_path):
+    # Undoing the functions' bodies alone breaks the import, when the old release already has the case.
+    text = (
+        "{name} = 2\n\ndef factor():\n    return {name}\n\nfactor()\n"
+        "\ndef first(x):\n    return factor() * x{first}\n"
+        "\ndef second(x):\n    return factor() * x{second}\n"
+    )
+    files = {
+        "old/toy/__init__.py": text.format(name="OLD", first="", second=""),
+        "new/toy/__init__.py": text.format(name="NEW", first=" + 1", second=" + (x.numel() > 20)"),
+        "suite.py": SUITE.replace("NAMES", "['first', 'second']"),
+    }
+    sides = write(tmp_path, files) / "old", tmp_path / "new"
+    compared = cli("compare", *sides, "--suite", tmp_path / "suite.py", "--only", "numerics")
+    causes = {
+        (f["op"], c["symbol"], c["proven"]) for f in compared.found(status="regressed") for c in f["cause"]
+    }
+    assert causes == {("first", "first", True), ("second", "second", True)}

@@ -103,6 +103,7 @@ class Worker:
         self._options = options
         self._pid = 0
         self._importing = False
+        self._owes_reply = False
 
     def start(self) -> None:
         """Begin importing the release. `ready` waits for that, so that several workers can overlap."""
@@ -142,7 +143,11 @@ class Worker:
             self.pool.import_for(self.release, modules)
 
     def send(self, request: str, **arguments: Any) -> None:
+        # An error can come between a request and its reply, which would then pass for this one's.
+        if self._owes_reply:
+            self.stop()
         self.ready()
+        self._owes_reply = True
         with contextlib.suppress(OSError):  # A dead worker is noticed by `receive`.
             wire.send(self._channel, [request, arguments])
 
@@ -159,6 +164,7 @@ class Worker:
             code = self.stop()
             how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
             raise WorkerDied("crashed", f"{how}{': ' if said else ''}{said}") from None
+        self._owes_reply = "partial" in reply
         if "mistake" in reply:
             raise UsageError(reply["mistake"])
         if reply.pop("spoilt", False):
@@ -190,7 +196,7 @@ class Worker:
     def stop(self) -> int:
         if not self._pid:
             return 0
-        pid, self._pid = self._pid, 0
+        pid, self._pid, self._owes_reply = self._pid, 0, False
         self._channel.close()
         self._log.close()
         return self._launcher.ask(f"end {pid}")
