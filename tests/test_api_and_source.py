@@ -118,3 +118,13 @@ def test_edits_on_both_sides_of_a_blank_line_are_two_hunks_in_a_long_file(releas
     hunks = diff.hunks(diff.files)
     assert [hunk.cause(proven=True).line for hunk in hunks] == [15, 17]
     assert (diff.undone(hunks[1:], tmp_path / "undone").root / "p/__init__.py").read_text() == first
+
+
+def test_a_diff_past_the_limit_has_larger_hunks_that_still_undo_it(releases, tmp_path, monkeypatch):
+    old = "".join(f"v{n} = {n}\n" for n in range(300))
+    pair = releases(old, old.replace("0\n", "0\nw = 1\n"))
+    assert len(Diff(*pair).hunks(["p/__init__.py"])) == 30
+    monkeypatch.setattr("harness.explain.hunks.MOST_MATCHING_STEPS", 1000)
+    diff = Diff(*pair)
+    assert 1 < len(hunks := diff.hunks(diff.files)) < 30
+    assert (diff.undone(hunks, tmp_path / "undone").root / "p/__init__.py").read_text() == old

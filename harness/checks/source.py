@@ -117,20 +117,6 @@ def _sets_version(node: ast.stmt) -> bool:
     return bool(targets) and all(_VERSION_NAME.fullmatch(ast.unparse(target)) for target in targets)
 
 
-def symbol_at(tree: ast.Module | None, line: int) -> str:
-    """The function, method or class that a line belongs to."""
-    names: list[str] = []
-    body = tree.body if tree else []
-    while node := next((n for n in body if isinstance(n, Definition) and _spans(n, line)), None):
-        names.append(node.name)
-        body = node.body if isinstance(node, ast.ClassDef) else []
-    return ".".join(names) or MODULE_LEVEL
-
-
-def _spans(node: Definition, line: int) -> bool:
-    return min(part.lineno for part in (node, *node.decorator_list)) <= line <= (node.end_lineno or 0)
-
-
 def _requirements(old: Release, new: Release) -> list[str]:
     before, after = (
         {canonicalize_name(r.name): str(r) for r in applicable(side.requires)} for side in (old, new)

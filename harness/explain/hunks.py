@@ -11,11 +11,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.checks.source import MAX_PARSED_BYTES, MODULE_LEVEL, differing_files, parse, symbol_at
+from harness.checks.source import MAX_PARSED_BYTES, MODULE_LEVEL, Definition, differing_files, parse
 from harness.report.model import Cause
 from harness.targets.release import Release
 
 _SHOWN_LINES = 40
+MOST_MATCHING_STEPS = 5_000_000
+"""For one file. Without a limit, difflib's work can grow with the cube of its length."""
 _COMPILED = (".so", ".pyd", ".dylib")
 
 
@@ -98,22 +100,39 @@ def _lines(path: Path | None) -> list[bytes]:
 def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
     before, after = _lines(old), _lines(new)
     trees = [parse(path) if path else None for path in (old, new)]
-    spans, found = [_bodies(tree) for tree in trees], []
+    symbols, bodies, found = [_symbols(tree) for tree in trees], [_body_lines(tree) for tree in trees], []
     for a, a_end, b, b_end in _changes(before, after):
         # The first line with code on it names the hunk: a new line if there is one, else an old one.
-        coded = [(trees[1], at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
-        coded += [(trees[0], at + 1) for at in range(a, a_end) if before[at].strip()[:1] not in b"#"]
+        coded = [(1, at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
+        coded += [(0, at + 1) for at in range(a, a_end) if before[at].strip()[:1] not in b"#"]
         if coded:
-            symbols = (symbol_at(tree, line) for tree, line in coded)
-            symbol = next((each for each in symbols if each != MODULE_LEVEL), MODULE_LEVEL)
-            inside = all(_in_body(spans[tree is trees[1]], line) for tree, line in coded)
+            symbol = next(
+                (symbols[side][line] for side, line in coded if line in symbols[side]), MODULE_LEVEL
+            )
+            inside = all(line in bodies[side] for side, line in coded)
             found.append(Hunk(name, symbol, b, tuple(before[a:a_end]), tuple(after[b:b_end]), inside))
     return found
 
 
+class _Matcher(difflib.SequenceMatcher[bytes]):
+    """Finds no more matches once its steps are spent, which leaves the remaining edits in larger hunks."""
+
+    a: list[bytes]
+    b2j: dict[bytes, list[int]]
+    steps = 0
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> difflib.Match:
+        self.steps += sum(1 + len(self.b2j.get(line, ())) for line in self.a[alo:ahi])
+        if self.steps > MOST_MATCHING_STEPS:
+            return difflib.Match(alo, blo, 0)
+        return super().find_longest_match(alo, ahi, blo, bhi)
+
+
 def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int, int, int]]:
     """In a long file difflib passes over blank and other common lines, which joins the edits around them."""
-    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+    for tag, a, a_end, b, b_end in _Matcher(None, before, after).get_opcodes():
         if a_end - a != b_end - b:
             yield a, a_end, b, b_end
         elif tag != "equal":
@@ -124,10 +143,18 @@ def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int
                 a, b = a + length, b + length
 
 
-def _bodies(tree: ast.Module | None) -> list[range]:
+def _symbols(owner: ast.Module | ast.ClassDef | None, prefix: str = "") -> dict[int, str]:
+    """The function, method or class that each line belongs to."""
+    found: dict[int, str] = {}
+    for node in owner.body if owner else ():
+        if isinstance(node, Definition):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            found |= dict.fromkeys(range(first, (node.end_lineno or 0) + 1), prefix + node.name)
+            if isinstance(node, ast.ClassDef):
+                found |= _symbols(node, f"{prefix}{node.name}.")
+    return found
+
+
+def _body_lines(tree: ast.Module | None) -> set[int]:
     functions = (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.FunctionDef))
-    return [range(node.body[0].lineno, (node.end_lineno or 0) + 1) for node in functions]
-
-
-def _in_body(bodies: list[range], line: int) -> bool:
-    return any(line in body for body in bodies)
+    return {line for node in functions for line in range(node.body[0].lineno, (node.end_lineno or 0) + 1)}
