@@ -185,3 +185,29 @@ def test_a_copy_that_does_not_import_leaves_later_experiments_sound(cli, write, 
         (f["op"], c["symbol"], c["proven"]) for f in compared.found(status="regressed") for c in f["cause"]
     }
     assert causes == {("first", "first", True), ("second", "second", True)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("wobble(2 * x)", "wobble(x + x)", "same"),
+        ("2 * x", "wobble(2 * x)", "changed"),
+        ("wobble(2 * x)", "wobble(2 * x) * (1 + 1e-4)", "regressed"),
+    ],
+)
+def test_bits_that_already_varied_between_runs_are_no_change(cli, write, tmp_path, old, new, status):
+    code = """
+        import random, torch
+
+        def wobble(y):
+            return y.nextafter(2 * y) if random.SystemRandom().random() < 0.5 else y
+
+        def double(x):
+            return {}
+    """
+    files = {"old/toy/__init__.py": code.format(old), "new/toy/__init__.py": code.format(new)}
+    folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
+    flags = ["--suite", "suite.py", "--only", "numerics", "--no-causes", "--cases", 6]
+    done = cli("compare", "old", "new", *flags, cwd=folder)
+    assert done.found(id="numerics.double.forward.ordinary")[0]["status"] == status
+    assert status != "same" or {f["status"] for f in done.found()} == {"same"}

@@ -36,6 +36,7 @@ class Ledger:
         self.cells: dict[tuple[InputClass, Topic], Cell] = {}
         self.shown: dict[str, tuple[Topic, Trial]] = {}
         """What each of `findings()` rests on, by id."""
+        self._jittery: set[tuple[str, Topic]] = set()
 
     def record(self, trial: Trial) -> None:
         for topic in trial.results:
@@ -46,6 +47,8 @@ class Ledger:
         cell.cases += result.demanding and result.status != "not-checked"
         cell.statuses[result.status] += 1
         cell.offer(trial, result)
+        if result.jitters and result.status == "same":
+            self._jittery.add((input_class.form, topic))
 
     def explained(self, mixed: InputClass, topic: Topic, status: Status) -> bool:
         """Whether this class, or one that it includes, already shows the same thing."""
@@ -81,6 +84,9 @@ class Ledger:
         self, input_class: InputClass, topic: Topic, cell: Cell, status: Status, second: bool
     ) -> Finding:
         (kind, aspect, detail), (trial, result) = topic, cell.shown[status]
+        # Atomics often repeat their order by chance, so one case that did not speaks for all.
+        if result.only_bits and (input_class.form, topic) in self._jittery:
+            result, status = result.as_jitter(), "same"
         summary, invalid = result.summary, input_class.kind in self.op.refuses
         if status == "same" and not cell.cases and not invalid and not detail:
             summary += "; an all-zero result would pass too, so it counts as no coverage"
@@ -111,9 +117,9 @@ class Ledger:
         )
 
 
-def _preference(trial: Trial, result: Result) -> tuple[bool, int, int]:
-    """Lower is the better case to show: one that carries a warning, then the smallest."""
-    return not result.warning, size(trial.case), len(trial.case.key)
+def _preference(trial: Trial, result: Result) -> tuple[bool, bool, int, int]:
+    """Lower is the better case to show: one with a warning, or more than other bits, then the smallest."""
+    return not result.warning, result.only_bits, size(trial.case), len(trial.case.key)
 
 
 def size(case: Case) -> int:

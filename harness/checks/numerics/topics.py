@@ -1,10 +1,10 @@
 """Everything that can differ between two outcomes of one case: values, faults, dtypes and defaults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.cases.tensors import TEXT, as_text
 from harness.checks.numerics import status as table
-from harness.checks.numerics.judge import Judgement
+from harness.checks.numerics.judge import Judgement, same_values
 from harness.checks.numerics.reference import Expected
 from harness.report.model import Kind, Status
 from harness.report.words import listed
@@ -25,6 +25,19 @@ class Result:
     new: Judgement
     demanding: bool = True
     warning: str = ""
+    jitters: bool = False
+    """Whether the old release gave other bits when the case ran again."""
+
+    @property
+    def only_bits(self) -> bool:
+        """Whether both are right, and nothing but their rounding tells them apart."""
+        right = self.old is not None and self.old.state == self.new.state == "right"
+        return self.status == "changed" and right and not self.warning
+
+    def as_jitter(self) -> "Result":
+        return replace(
+            self, status="same", summary="right; other bits, as the old release's vary by themselves"
+        )
 
     @property
     def alike(self) -> bool:
@@ -63,11 +76,14 @@ def compare(
     halves: list[Pass],
     sides: list[Judgement],
     expected: dict[str, Expected],
-    alike: bool,
+    jitters: bool,
 ) -> dict[Topic, Result]:
     returned = any(half.state == "returned" for half in halves)
     demanding = returned and any(wanted.demanding for wanted in expected.values())
-    results: dict[Topic, Result] = {("numerics", aspect, ""): _result(sides, alike, demanding)}
+    values = _result(sides, same_values(halves[0].tensors, halves[-1].tensors), demanding)
+    if jitters:
+        values = replace(values.as_jitter() if values.only_bits else values, jitters=True)
+    results: dict[Topic, Result] = {("numerics", aspect, ""): values}
     # A release that never ran its kernels says nothing about whether they stay in bounds.
     if any(half.state in ("gap", "skipped") for half in halves):
         return results

@@ -88,8 +88,10 @@ class Trials:
             for outcome, wanted in zip(outcomes, expected, strict=True)
         ]
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
-        alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
-        repeat |= workers[0].pool.device == "cuda" and not all(alike.values())
+        repeat |= workers[0].pool.device == "cuda" and not all(
+            same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects
+        )
+        jitters = dict.fromkeys(aspects, False)
         wrong = any(worst(j).state == "wrong" for each in judged for j in each.values())
         if not deep and (repeat or wrong):
             again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)), reuse=not wrong)
@@ -100,7 +102,7 @@ class Trials:
                     expected[side][aspect],
                 )
                 first.faults = second.faults | first.faults  # A write can leave one poison as it was.
-                alike[aspect] |= not same_values(first.tensors, second.tensors)
+                jitters[aspect] |= side == 0 and not same_values(first.tensors, second.tensors)
                 if beyond_rounding(first, second, wanted):
                     fault = self._dependence(workers[side], question, aspect, first, second, wanted)
                     first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
@@ -115,7 +117,7 @@ class Trials:
                 dataclasses.replace(s, defaults=o.defaults) for s, o in zip(sides, outcomes, strict=True)
             ]
             halves = [outcome.of(aspect) for outcome in outcomes]
-            results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], alike[aspect])
+            results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], jitters[aspect])
         if VALUES in results:
             values = results[VALUES]
             results |= topics.changed_texts(outcomes, values) or topics.changed_defaults(outcomes, values)
