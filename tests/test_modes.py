@@ -109,3 +109,8 @@ def test_a_package_s_own_compile_is_timed_and_can_be_checked(gate_compiling):
 def test_a_mode_that_cannot_run_is_refused(cli, modes, words):
     done = cli("check", "impl", "--device", "cpu", "--modes", modes)
     assert (done.status, words in done.err) == (2, True)
+
+
+def test_the_guards_of_earlier_cases_do_not_break_torch_compile(gate_compiling):
+    done = gate_compiling("lambda x: (x * x)[...]", "--only", "numerics", "--modes", "compile")
+    assert (done.status, {f["status"] for f in done.found(input_class="torch.compile")}) == (0, {"same"})

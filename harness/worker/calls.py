@@ -90,7 +90,7 @@ def run_case(
             # Without the hooks, under which torch.compile would do nothing and a capture would fail.
             result = circumstance(lambda: session.prepare(case, passed), passed, session.device)
         else:
-            with guards, session.tracing():
+            with guards.watching(), session.tracing():
                 result = session.prepare(case, passed)()
                 if case.input_class.mode == modes.INTERLEAVED:
                     _call_again(session, case, inputs)
@@ -112,7 +112,7 @@ def run_case(
             allowed = "gradient" in op.overwrites
             watched |= {f"the gradient of `{name}`": (tensor, allowed) for name, tensor in gradients.items()}
             with _observed(session, outcome.backward, guards, watched), session.form(case):
-                with guards, session.tracing():
+                with guards.watching(), session.tracing():
                     found = input_gradients(outputs, gradients, leaves)
                 outcome.backward.tensors = {name: _copy(tensor) for name, tensor in found.items()}
     return _noted(session, outcome)

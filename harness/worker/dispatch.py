@@ -1,6 +1,7 @@
 """Lets the harness see every torch operator that a call runs, without changing what it does."""
 
-import functools
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,12 +10,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
 
-@functools.cache
-def _hide_aliases() -> torch.library.Library:
-    """`Subclass(tensor)` fails under any dispatch mode that has seen the alias which it makes."""
-    library = torch.library.Library("aten", "IMPL")
-    library.impl("alias", torch.library.fallthrough_kernel, "Python")
-    return library
+@contextlib.contextmanager
+def _aliases_hidden() -> Iterator[None]:
+    """`Subclass(tensor)` fails under any dispatch mode that has seen the alias which it makes.
+
+    This hides them from torch's own modes too, and torch.compile cannot trace without them.
+    """
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("alias", torch.library.fallthrough_kernel, "Python")
+        yield
 
 
 class OperatorHook(TorchDispatchMode):
@@ -24,12 +28,16 @@ class OperatorHook(TorchDispatchMode):
 
     def __init__(self, device: str) -> None:
         super().__init__()
-        _hide_aliases()
         self._backend = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, device.upper()))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # True would import torch._dynamo, which takes seconds.
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with _aliases_hidden(), self:
+            yield
 
     def before(self, operator: Any, args: Any) -> None:
         pass

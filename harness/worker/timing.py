@@ -44,7 +44,7 @@ class Bench:
         """Everything about the call that is a count rather than a time."""
         on_cuda = self.session.device == "cuda"
         WATCH.reset()
-        with Counter(self.session.device), self.session.tracing():
+        with Counter(self.session.device).watching(), self.session.tracing():
             self.call()
         counts = {"launches": WATCH.launches, "allocations": WATCH.allocations}
         counts |= {"bytes_loaded": WATCH.loaded, "bytes_stored": WATCH.stored}
