@@ -211,3 +211,15 @@ def test_bits_that_already_varied_between_runs_are_no_change(cli, write, tmp_pat
     done = cli("compare", "old", "new", *flags, cwd=folder)
     assert done.found(id="numerics.double.forward.ordinary")[0]["status"] == status
     assert status != "same" or {f["status"] for f in done.found()} == {"same"}
+
+
+def test_a_result_that_is_right_by_luck_proves_no_cause(cli, write, tmp_path):
+    code = "import random\n" + "".join(f"\ndef part{n}(x):\n    return {{0}}\n" for n in range(8))
+    code += "\ndef double(x):\n    x = " + "".join(f"part{n}(" for n in range(8)) + "x" + ")" * 8
+    code += "\n    return x * {1}\n"
+    flaky = "(2 + random.SystemRandom().choice([0, 1, 2]))"
+    files = {"old/toy/__init__.py": code.format("x", 2), "new/toy/__init__.py": code.format("1 * x", flaky)}
+    folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
+    done = cli("compare", "old", "new", "--suite", "suite.py", "--only", "numerics", cwd=folder)
+    causes = {(c["symbol"], c["proven"]) for f in done.found(status="regressed") for c in f["cause"]}
+    assert causes == {("double", True)}

@@ -23,7 +23,7 @@ def subjects(results: Results, timings: Sequence[Timed]) -> Iterator[Subject]:
         for finding in (each for each in findings_of(search) if each.status in ("regressed", "fixed")):
             topic, trial = search.ledger.shown[finding.id]
             if not trial.hung:  # Each experiment would wait for it again.
-                yield Subject(finding, trial.ran, topic=topic)
+                yield Subject(finding, trial.ran, topic=topic, unsteady=search.ledger.unsteady)
         for finding in (each for each in results.compiled if each.op == search.op.name):
             if finding.status in ("regressed", "improved") and search.largest:
                 yield Subject(finding, frozenset(search.ran), compiled=(search.largest, results.architecture))

@@ -17,6 +17,9 @@ from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool, Worker
 
+_RUNS_IF_UNSTEADY = 16
+"""A result that varies by itself can be right by luck, so it must be undone this many times in a row."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
@@ -28,13 +31,19 @@ class Subject:
     timed: Timed | None = None
     compiled: tuple[Case, int] | None = None
     """The case whose kernels were compiled, and for which architecture."""
+    unsteady: bool = False
 
 
 def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) -> bool:
+    trials = Trials(suites, [old, copy])
+    return all(_undone_once(trials, subject) for _ in range(_RUNS_IF_UNSTEADY if subject.unsteady else 1))
+
+
+def _undone_once(trials: Trials, subject: Subject) -> bool:
     """Undone means that the copy does what the old release does, not merely something else."""
     assert subject.finding.case and subject.topic
     kind, aspect, detail = subject.topic
-    trial = Trials(suites, [old, copy]).run(Case.from_json(subject.finding.case), repeat=bool(detail))
+    trial = trials.run(Case.from_json(subject.finding.case), repeat=bool(detail))
     values, result = trial.results.get(("numerics", aspect, "")), trial.results.get((kind, aspect, detail))
     if detail and result is None:  # The copy lacks the fault, which counts if it ran as far as the old one.
         return values is not None and (

@@ -36,6 +36,8 @@ class Ledger:
         self.cells: dict[tuple[InputClass, Topic], Cell] = {}
         self.shown: dict[str, tuple[Topic, Trial]] = {}
         """What each of `findings()` rests on, by id."""
+        self.unsteady = False
+        """Whether any wrong result varied by itself. One case can fail twice alike by chance."""
         self._jittery: set[tuple[str, Topic]] = set()
 
     def record(self, trial: Trial) -> None:
@@ -47,6 +49,7 @@ class Ledger:
         cell.cases += result.demanding and result.status != "not-checked"
         cell.statuses[result.status] += 1
         cell.offer(trial, result)
+        self.unsteady |= trial.unsteady
         if result.jitters and result.status == "same":
             self._jittery.add((input_class.form, topic))
 

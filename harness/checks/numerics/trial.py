@@ -43,6 +43,8 @@ class Trial:
     interpreted: bool = False
     ran: frozenset[str] = frozenset()
     kept_eager: bool = False
+    unsteady: bool = False
+    """Whether a wrong result came out differently when the case ran again, for a reason other than poison."""
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -91,7 +93,7 @@ class Trials:
         repeat |= workers[0].pool.device == "cuda" and not all(
             same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects
         )
-        jitters = dict.fromkeys(aspects, False)
+        jitters, unsteady = dict.fromkeys(aspects, False), False
         wrong = any(worst(j).state == "wrong" for each in judged for j in each.values())
         if not deep and (repeat or wrong):
             again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)), reuse=not wrong)
@@ -102,12 +104,15 @@ class Trials:
                     expected[side][aspect],
                 )
                 first.faults = second.faults | first.faults  # A write can leave one poison as it was.
-                jitters[aspect] |= side == 0 and not same_values(first.tensors, second.tensors)
+                varied = not same_values(first.tensors, second.tensors)
+                jitters[aspect] |= side == 0 and varied
                 if beyond_rounding(first, second, wanted):
                     fault = self._dependence(workers[side], question, aspect, first, second, wanted)
                     first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
                     if worst(judged[side][aspect]).state == "right":
                         judged[side][aspect] = judge_outputs(second, wanted)
+                    varied = fault == VARIES
+                unsteady |= varied and worst(judged[side][aspect]).state == "wrong"
         results: dict[Topic, Result] = {}
         for aspect in aspects:
             sides = most_telling([each[aspect] for each in judged])
@@ -121,7 +126,7 @@ class Trials:
         if VALUES in results:
             values = results[VALUES]
             results |= topics.changed_texts(outcomes, values) or topics.changed_defaults(outcomes, values)
-        return _trial(case, outcomes, results)
+        return dataclasses.replace(_trial(case, outcomes, results), unsteady=unsteady)
 
     def _reference(self, case: Case, inputs: Tensors) -> Reference:
         try:
