@@ -213,13 +213,27 @@ def test_bits_that_already_varied_between_runs_are_no_change(cli, write, tmp_pat
     assert status != "same" or {f["status"] for f in done.found()} == {"same"}
 
 
-def test_a_result_that_is_right_by_luck_proves_no_cause(cli, write, tmp_path):
+@pytest.mark.parametrize(
+    "error", ["choice([0, 1, 2])", "uniform(0, 6e-6)"], ids=["a race", "near the tolerance"]
+)
+def test_a_result_that_is_right_by_luck_proves_no_cause(cli, write, tmp_path, error):
     code = "import random\n" + "".join(f"\ndef part{n}(x):\n    return {{0}}\n" for n in range(8))
     code += "\ndef double(x):\n    x = " + "".join(f"part{n}(" for n in range(8)) + "x" + ")" * 8
     code += "\n    return x * {1}\n"
-    flaky = "(2 + random.SystemRandom().choice([0, 1, 2]))"
+    flaky = f"(2 + random.SystemRandom().{error})"
     files = {"old/toy/__init__.py": code.format("x", 2), "new/toy/__init__.py": code.format("1 * x", flaky)}
     folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
     done = cli("compare", "old", "new", "--suite", "suite.py", "--only", "numerics", cwd=folder)
-    causes = {(c["symbol"], c["proven"]) for f in done.found(status="regressed") for c in f["cause"]}
-    assert causes == {("double", True)}
+    causes = [cause for finding in done.found(status="regressed") for cause in finding["cause"]]
+    assert {cause["symbol"] for cause in causes if cause["proven"]} == {"double"}
+
+
+def test_a_rare_fault_is_not_blamed_on_memory_and_proves_no_cause(cli, write, tmp_path):
+    code = "import itertools\n\nRUNS = {{}}\n\ndef double(x):\n    return x * {}\n"
+    second_run = "(2 + (next(RUNS.setdefault(str(x.tolist()), itertools.count())) == 1))"
+    files = {"old/toy/__init__.py": code.format(2), "new/toy/__init__.py": code.format(second_run)}
+    folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
+    done = cli("compare", "old", "new", "--suite", "suite.py", "--only", "numerics", cwd=folder)
+    assert done.found(id="numerics.double.forward.ordinary.varies-from-run-to-run", status="regressed")
+    assert done.found(kind="memory") == []
+    assert {cause["proven"] for finding in done.found() for cause in finding["cause"]} == {False}

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from harness.checks.source import MODULE_LEVEL
 from harness.errors import BrokenRelease, UsageError
-from harness.explain.experiments import Subject, build_undone, is_testable, results_undone, speed_undone
+from harness.explain.experiments import (
+    Subject,
+    build_undone,
+    is_testable,
+    recurs,
+    results_undone,
+    speed_undone,
+)
 from harness.explain.hunks import Diff, Hunk
 from harness.explain.minimise import minimise
 from harness.report.model import Cause
@@ -40,6 +47,7 @@ class Investigation:
     def explain(self, subjects: Sequence[Subject], progress: Callable[[str], None]) -> None:
         pending = sorted(subjects, key=lambda s: (s.finding.status != "regressed", _is_timing(s)))
         given_up: dict[tuple[str, str, str], list[Hunk]] = {}
+        testable = self._testable(pending)
         while pending:
             subject, *pending = pending
             finding = subject.finding
@@ -48,14 +56,15 @@ class Investigation:
             like = (finding.op, finding.kind, finding.status)
             tiers = list(self._tiers(subject))
             hunks, proven = given_up.get(like, next(iter(tiers), [])), False
-            if like not in given_up and is_testable(finding):
+            if like not in given_up and finding.id in testable:
                 hunks, proven = self._search(subject, tiers)
             if not proven:
-                given_up[like] = hunks
+                if finding.id in testable:
+                    given_up[like] = hunks
                 self.causes[finding.id] = self._suspects(hunks, subject)
                 continue
             # Most findings share a cause, and one experiment can show that for all of them.
-            others = [s for s in pending if bool(s.timed) == bool(subject.timed) and is_testable(s.finding)]
+            others = [s for s in pending if bool(s.timed) == bool(subject.timed) and s.finding.id in testable]
             self._allowance = 1
             explained = [subject]
             with contextlib.suppress(_Spent):
@@ -63,6 +72,19 @@ class Investigation:
             self.causes |= {s.finding.id: [hunk.cause(proven=True) for hunk in hunks] for s in explained}
             pending = [s for s in pending if s.finding.id not in self.causes]
         self._old.stop()
+
+    def _testable(self, subjects: Sequence[Subject]) -> set[str]:
+        """The ids of the findings that an experiment can decide."""
+        new = self.pool.worker(self.diff.release)
+
+        def is_reliable(subject: Subject) -> bool:
+            in_time = time.monotonic() < self.deadline
+            return not subject.unsteady or (in_time and recurs(self.suites, self._old, new, subject))
+
+        try:
+            return {s.finding.id for s in subjects if is_testable(s.finding) and is_reliable(s)}
+        finally:
+            new.stop()
 
     def _tiers(self, subject: Subject) -> Iterator[list[Hunk]]:
         """Ever wider sets of hunks: in the bodies of what ran, in all of it, in its files, and everywhere."""

@@ -1,6 +1,7 @@
 """Whether a finding is gone in a changed copy of the new release."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from harness.worker.process import Pool, Worker
 
 _RUNS_IF_UNSTEADY = 16
 """A result that varies by itself can be right by luck, so it must be undone this many times in a row."""
+_LEAST_RECURRENCES = 6
+"""In as many runs. A rarer fault would often stay away whatever was undone."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +40,13 @@ class Subject:
 def results_undone(suites: Suites, old: Worker, copy: Worker, subject: Subject) -> bool:
     trials = Trials(suites, [old, copy])
     return all(_undone_once(trials, subject) for _ in range(_RUNS_IF_UNSTEADY if subject.unsteady else 1))
+
+
+def recurs(suites: Suites, old: Worker, new: Worker, subject: Subject) -> bool:
+    """The control: whether an unsteady finding shows often enough for its absence to mean something."""
+    trials = Trials(suites, [old, new])
+    shown = (True for _ in range(_RUNS_IF_UNSTEADY) if not _undone_once(trials, subject))
+    return sum(itertools.islice(shown, _LEAST_RECURRENCES)) == _LEAST_RECURRENCES
 
 
 def _undone_once(trials: Trials, subject: Subject) -> bool:

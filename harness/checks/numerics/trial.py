@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -44,7 +45,7 @@ class Trial:
     ran: frozenset[str] = frozenset()
     kept_eager: bool = False
     unsteady: bool = False
-    """Whether a wrong result came out differently when the case ran again, for a reason other than poison."""
+    """Whether a result's error was another when the case ran again, and not for its last bits or poison."""
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -111,8 +112,10 @@ class Trials:
                     first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
                     if worst(judged[side][aspect]).state == "right":
                         judged[side][aspect] = judge_outputs(second, wanted)
-                    varied = fault == VARIES
-                unsteady |= varied and worst(judged[side][aspect]).state == "wrong"
+                    unsteady |= fault == VARIES
+                elif varied and (once := worst(judged[side][aspect])).state == "wrong":
+                    twice = worst(judge_outputs(second, wanted))
+                    unsteady |= not math.isclose(once.excess, twice.excess, rel_tol=0.01)
         results: dict[Topic, Result] = {}
         for aspect in aspects:
             sides = most_telling([each[aspect] for each in judged])
@@ -165,7 +168,10 @@ class Trials:
         again = with_poison((0, 0))
         if beyond_rounding(first, again, expected) or within_jitter(first, second, again):
             return VARIES
-        return READS_UNINITIALISED if beyond_rounding(first, with_poison((1, 0)), expected) else READS_OUTSIDE
+        if beyond_rounding(first, with_poison((1, 0)), expected):
+            return READS_UNINITIALISED
+        # A rare race spoils one run only, and must not be blamed on the poison that is left.
+        return READS_OUTSIDE if beyond_rounding(first, with_poison((1, 1)), expected) else VARIES
 
 
 def _is_complete(op: Op, case: Case) -> bool:
