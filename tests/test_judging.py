@@ -11,7 +11,7 @@ from harness.cases.layouts import GRADIENT_LAYOUTS
 from harness.cases.tensors import input_values
 from harness.checks.numerics.judge import Judgement, judge_outputs, within_jitter
 from harness.checks.numerics.reference import reference
-from harness.checks.numerics.status import most_telling, status
+from harness.checks.numerics.status import most_telling, status, summary
 from harness.explain.bisection import first_bad
 from harness.explain.minimise import minimise
 from harness.worker.outcome import Pass
@@ -134,3 +134,9 @@ def test_bisection_is_logarithmic_and_steps_around_broken_releases(first, broken
 def test_jitter_at_the_edge_of_a_tolerance_is_not_put_down_to_poison(second, again, jitter):
     runs = (Pass("returned", tensors={"x": torch.tensor([value])}) for value in (1.0, second, again))
     assert within_jitter(*runs) == jitter
+
+
+def test_a_memory_fault_that_is_gone_does_not_call_the_values_right():
+    stray, clean = Judgement("wrong", "writes out of bounds"), Judgement("right", "clean")
+    assert summary("fixed", stray, clean) == "clean (before: writes out of bounds)"
+    assert summary("fixed", Judgement("wrong", "NaN"), RIGHT) == "right (before: NaN)"

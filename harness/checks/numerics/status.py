@@ -91,4 +91,5 @@ def summary(found: Status, old: Judgement | None, new: Judgement) -> str:
         change = "markedly less accurate" if less_accurate(old, new) else nearer
         change = "equally accurate" if new.roundings == old.roundings else change
         return f"other bits, {change}: {_did(new)} (before: {_did(old)})"
-    return f"{'right' if new.state == 'right' else _did(new)} (before: {_did(old)})"
+    now = (new.message or "right") if new.state == "right" else _did(new)
+    return f"{now} (before: {_did(old)})"
