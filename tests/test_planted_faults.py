@@ -187,6 +187,16 @@ def test_a_copy_that_does_not_import_leaves_later_experiments_sound(cli, write, 
     assert causes == {("first", "first", True), ("second", "second", True)}
 
 
+@pytest.fixture
+def compare_double(cli, write, tmp_path):
+    def compare(old, new, *flags):
+        suite = SUITE.replace("NAMES", "['double']")
+        write(tmp_path, {"old/toy/__init__.py": old, "new/toy/__init__.py": new, "suite.py": suite})
+        return cli("compare", "old", "new", "--suite", "suite.py", "--only", "numerics", *flags, cwd=tmp_path)
+
+    return compare
+
+
 @pytest.mark.parametrize(
     ("old", "new", "status"),
     [
@@ -195,7 +205,7 @@ def test_a_copy_that_does_not_import_leaves_later_experiments_sound(cli, write, 
         ("wobble(2 * x)", "wobble(2 * x) * (1 + 1e-4)", "regressed"),
     ],
 )
-def test_bits_that_already_varied_between_runs_are_no_change(cli, write, tmp_path, old, new, status):
+def test_bits_that_already_varied_between_runs_are_no_change(compare_double, old, new, status):
     code = """
         import random, torch
 
@@ -205,10 +215,7 @@ def test_bits_that_already_varied_between_runs_are_no_change(cli, write, tmp_pat
         def double(x):
             return {}
     """
-    files = {"old/toy/__init__.py": code.format(old), "new/toy/__init__.py": code.format(new)}
-    folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
-    flags = ["--suite", "suite.py", "--only", "numerics", "--no-causes", "--cases", 6]
-    done = cli("compare", "old", "new", *flags, cwd=folder)
+    done = compare_double(code.format(old), code.format(new), "--no-causes", "--cases", 6)
     assert done.found(id="numerics.double.forward.ordinary")[0]["status"] == status
     assert status != "same" or {f["status"] for f in done.found()} == {"same"}
 
@@ -216,24 +223,20 @@ def test_bits_that_already_varied_between_runs_are_no_change(cli, write, tmp_pat
 @pytest.mark.parametrize(
     "error", ["choice([0, 1, 2])", "uniform(0, 6e-6)"], ids=["a race", "near the tolerance"]
 )
-def test_a_result_that_is_right_by_luck_proves_no_cause(cli, write, tmp_path, error):
+def test_a_result_that_is_right_by_luck_proves_no_cause(compare_double, error):
     code = "import random\n" + "".join(f"\ndef part{n}(x):\n    return {{0}}\n" for n in range(8))
     code += "\ndef double(x):\n    x = " + "".join(f"part{n}(" for n in range(8)) + "x" + ")" * 8
     code += "\n    return x * {1}\n"
     flaky = f"(2 + random.SystemRandom().{error})"
-    files = {"old/toy/__init__.py": code.format("x", 2), "new/toy/__init__.py": code.format("1 * x", flaky)}
-    folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
-    done = cli("compare", "old", "new", "--suite", "suite.py", "--only", "numerics", cwd=folder)
+    done = compare_double(code.format("x", 2), code.format("1 * x", flaky))
     causes = [cause for finding in done.found(status="regressed") for cause in finding["cause"]]
     assert {cause["symbol"] for cause in causes if cause["proven"]} == {"double"}
 
 
-def test_a_rare_fault_is_not_blamed_on_memory_and_proves_no_cause(cli, write, tmp_path):
+def test_a_rare_fault_is_not_blamed_on_memory_and_proves_no_cause(compare_double):
     code = "import itertools\n\nRUNS = {{}}\n\ndef double(x):\n    return x * {}\n"
     second_run = "(2 + (next(RUNS.setdefault(str(x.tolist()), itertools.count())) == 1))"
-    files = {"old/toy/__init__.py": code.format(2), "new/toy/__init__.py": code.format(second_run)}
-    folder = write(tmp_path, files | {"suite.py": SUITE.replace("NAMES", "['double']")})
-    done = cli("compare", "old", "new", "--suite", "suite.py", "--only", "numerics", cwd=folder)
+    done = compare_double(code.format(2), code.format(second_run))
     assert done.found(id="numerics.double.forward.ordinary.varies-from-run-to-run", status="regressed")
     assert done.found(kind="memory") == []
     assert {cause["proven"] for finding in done.found() for cause in finding["cause"]} == {False}

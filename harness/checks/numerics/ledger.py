@@ -88,8 +88,9 @@ class Ledger:
     ) -> Finding:
         (kind, aspect, detail), (trial, result) = topic, cell.shown[status]
         # Atomics often repeat their order by chance, so one case that did not speaks for all.
-        if result.only_bits and (input_class.form, topic) in self._jittery:
-            result, status = result.as_jitter(), "same"
+        if (input_class.form, topic) in self._jittery:
+            result = result.given_jitter()
+            status = result.status
         summary, invalid = result.summary, input_class.kind in self.op.refuses
         if status == "same" and not cell.cases and not invalid and not detail:
             summary += "; an all-zero result would pass too, so it counts as no coverage"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from harness.cases.tensors import TEXT, as_text
 from harness.checks.numerics import status as table
-from harness.checks.numerics.judge import Judgement, same_values
+from harness.checks.numerics.judge import Judgement
 from harness.checks.numerics.reference import Expected
 from harness.report.model import Kind, Status
 from harness.report.words import listed
@@ -34,10 +34,12 @@ class Result:
         right = self.old is not None and self.old.state == self.new.state == "right"
         return self.status == "changed" and right and not self.warning
 
-    def as_jitter(self) -> "Result":
-        return replace(
-            self, status="same", summary="right; other bits, as the old release's vary by themselves"
-        )
+    def given_jitter(self) -> "Result":
+        """This result, once the old release is known to vary by itself."""
+        if not self.only_bits:
+            return replace(self, jitters=True)
+        said = "right; other bits, as the old release's vary by themselves"
+        return replace(self, jitters=True, status="same", summary=said)
 
     @property
     def alike(self) -> bool:
@@ -76,14 +78,11 @@ def compare(
     halves: list[Pass],
     sides: list[Judgement],
     expected: dict[str, Expected],
-    jitters: bool,
+    alike: bool,
 ) -> dict[Topic, Result]:
     returned = any(half.state == "returned" for half in halves)
     demanding = returned and any(wanted.demanding for wanted in expected.values())
-    values = _result(sides, same_values(halves[0].tensors, halves[-1].tensors), demanding)
-    if jitters:
-        values = replace(values.as_jitter() if values.only_bits else values, jitters=True)
-    results: dict[Topic, Result] = {("numerics", aspect, ""): values}
+    results: dict[Topic, Result] = {("numerics", aspect, ""): _result(sides, alike, demanding)}
     # A release that never ran its kernels says nothing about whether they stay in bounds.
     if any(half.state in ("gap", "skipped") for half in halves):
         return results

@@ -45,7 +45,7 @@ class Trial:
     ran: frozenset[str] = frozenset()
     kept_eager: bool = False
     unsteady: bool = False
-    """Whether a result's error was another when the case ran again, and not for its last bits or poison."""
+    """Whether a result's error changed when the case ran again, and neither rounding nor poison did it."""
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -91,9 +91,8 @@ class Trials:
             for outcome, wanted in zip(outcomes, expected, strict=True)
         ]
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
-        repeat |= workers[0].pool.device == "cuda" and not all(
-            same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects
-        )
+        alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
+        repeat |= workers[0].pool.device == "cuda" and not all(alike.values())
         jitters, unsteady = dict.fromkeys(aspects, False), False
         wrong = any(worst(j).state == "wrong" for each in judged for j in each.values())
         if not deep and (repeat or wrong):
@@ -125,7 +124,9 @@ class Trials:
                 dataclasses.replace(s, defaults=o.defaults) for s, o in zip(sides, outcomes, strict=True)
             ]
             halves = [outcome.of(aspect) for outcome in outcomes]
-            results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], jitters[aspect])
+            results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], alike[aspect])
+            if jitters[aspect]:
+                results["numerics", aspect, ""] = results["numerics", aspect, ""].given_jitter()
         if VALUES in results:
             values = results[VALUES]
             results |= topics.changed_texts(outcomes, values) or topics.changed_defaults(outcomes, values)
