@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.explain.hunks import Diff
+
 pytest.importorskip("triton")
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -240,3 +242,26 @@ def test_a_rare_fault_is_not_blamed_on_memory_and_proves_no_cause(compare_double
     assert done.found(id="numerics.double.forward.ordinary.varies-from-run-to-run", status="regressed")
     assert done.found(kind="memory") == []
     assert {cause["proven"] for finding in done.found() for cause in finding["cause"]} == {False}
+
+
+def test_an_interrupted_search_names_every_function_that_is_left(compare_double, monkeypatch):
+    steps = "".join(f"    x = {{0}}\n    step{n} = {n}\n" for n in range(10))
+    code = (
+        "def cleared(x):\n    return {0}\n"
+        f"\ndef long(x):\n{steps}    return x\n"
+        "\ndef double(x):\n    return {1} * long(cleared(x))\n"
+    )
+    sizes, undone = [], Diff.undone
+
+    def interrupt_once_narrowed(diff, hunks, folder):
+        if 11 in sizes:
+            raise KeyboardInterrupt
+        sizes.append(len(hunks))
+        return undone(diff, hunks, folder)
+
+    monkeypatch.setattr(Diff, "undone", interrupt_once_narrowed)
+    monkeypatch.setattr("harness.cli.progress._QUIET_SECONDS", -1)
+    done = compare_double(code.format("x", 2), code.format("1 * x", 3))
+    causes = [cause for finding in done.found(status="regressed") for cause in finding["cause"]]
+    assert {(cause["symbol"], cause["proven"]) for cause in causes} == {("long", False), ("double", False)}
+    assert "causes: double, 3 of at most 40 experiments" in done.err

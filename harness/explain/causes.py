@@ -1,6 +1,8 @@
 """Finds the hunks behind each finding by experiment: undo some, and try the finding again."""
 
+import collections
 import contextlib
+import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -57,7 +59,7 @@ class Investigation:
             tiers = list(self._tiers(subject))
             hunks, proven = given_up.get(like, next(iter(tiers), [])), False
             if like not in given_up and finding.id in testable:
-                hunks, proven = self._search(subject, tiers)
+                hunks, proven = self._search(subject, tiers, progress)
             if not proven:
                 if finding.id in testable:
                     given_up[like] = hunks
@@ -97,15 +99,19 @@ class Investigation:
                 size = len(tier)
                 yield tier
 
-    def _search(self, subject: Subject, tiers: list[list[Hunk]]) -> tuple[list[Hunk], bool]:
+    def _search(
+        self, subject: Subject, tiers: list[list[Hunk]], progress: Callable[[str], None]
+    ) -> tuple[list[Hunk], bool]:
         """The fewest hunks seen to undo the finding, and whether none of them can be spared."""
-        self._allowance = EXPERIMENTS_FOR_ONE
+        self._allowance = most = min(EXPERIMENTS_FOR_ONE, self._left)
         best = next(iter(tiers), [])
         answers: dict[tuple[Hunk, ...], bool] = {}
 
         def suffices(hunks: Sequence[Hunk]) -> bool:
             nonlocal best
             if (key := tuple(hunks)) not in answers:
+                self.causes[subject.finding.id] = self._suspects(best, subject)  # In case of an interruption.
+                progress(f"causes: {subject.finding.op}, {len(answers)} of at most {most} experiments")
                 answers[key] = self._try(hunks, [subject])[0]
                 best = list(hunks) if answers[key] else best
             return answers[key]
@@ -150,7 +156,10 @@ class Investigation:
                 copy.stop()
 
     def _suspects(self, hunks: list[Hunk], subject: Subject) -> list[Cause]:
-        likeliest = sorted(hunks, key=lambda hunk: not _ran(hunk, subject))[:_MOST_SUSPECTS]
+        """What ran comes first, and each function gets one place before any gets a second."""
+        turns: dict[tuple[str, str], Iterator[int]] = collections.defaultdict(itertools.count)
+        rank = {hunk: (not _ran(hunk, subject), next(turns[hunk.file, hunk.symbol])) for hunk in hunks}
+        likeliest = sorted(hunks, key=rank.__getitem__)[:_MOST_SUSPECTS]
         return [hunk.cause(proven=False) for hunk in likeliest] + [
             Cause(f, "compiled code") for f in self.diff.compiled
         ]
