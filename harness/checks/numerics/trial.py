@@ -15,6 +15,7 @@ from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, inpu
 from harness.checks.numerics import programs, topics
 from harness.checks.numerics.crew import Crew, Question
 from harness.checks.numerics.judge import (
+    Judgement,
     beyond_rounding,
     distances,
     judge_outputs,
@@ -55,6 +56,13 @@ class Trial:
         return any(side and side.state == "hung" for r in self.results.values() for side in (r.old, r.new))
 
 
+@dataclass
+class _Variation:
+    jittery: set[str] = field(default_factory=set)
+    """The aspects whose bits differ between two runs of the old release."""
+    unsteady: bool = False
+
+
 class Trials:
     def __init__(self, suites: Suites, workers: Sequence[Worker], kept: Sequence[Kept | None] = ()) -> None:
         self.suites, self.crew = suites, Crew(workers, kept)
@@ -93,28 +101,11 @@ class Trials:
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
         alike = {a: same_values(outcomes[0].of(a).tensors, outcomes[-1].of(a).tensors) for a in aspects}
         repeat |= workers[0].pool.device == "cuda" and not all(alike.values())
-        jitters, unsteady = dict.fromkeys(aspects, False), False
         wrong = any(worst(j).state == "wrong" for each in judged for j in each.values())
+        variation = _Variation()
         if not deep and (repeat or wrong):
             again = self.crew.ask(workers, dataclasses.replace(question, poison=(1, 1)), reuse=not wrong)
-            for side, aspect in itertools.product(range(len(workers)), aspects):
-                first, second, wanted = (
-                    outcomes[side].of(aspect),
-                    again[side].of(aspect),
-                    expected[side][aspect],
-                )
-                first.faults = second.faults | first.faults  # A write can leave one poison as it was.
-                varied = not same_values(first.tensors, second.tensors)
-                jitters[aspect] |= side == 0 and varied
-                if beyond_rounding(first, second, wanted):
-                    fault = self._dependence(workers[side], question, aspect, first, second, wanted)
-                    first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
-                    if worst(judged[side][aspect]).state == "right":
-                        judged[side][aspect] = judge_outputs(second, wanted)
-                    unsteady |= fault == VARIES
-                elif varied and (once := worst(judged[side][aspect])).state == "wrong":
-                    twice = worst(judge_outputs(second, wanted))
-                    unsteady |= not math.isclose(once.excess, twice.excess, rel_tol=0.01)
+            variation = self._compare_runs(workers, question, (outcomes, again), expected, judged)
         results: dict[Topic, Result] = {}
         for aspect in aspects:
             sides = most_telling([each[aspect] for each in judged])
@@ -125,12 +116,40 @@ class Trials:
             ]
             halves = [outcome.of(aspect) for outcome in outcomes]
             results |= topics.compare(op, aspect, halves, sides, expected[-1][aspect], alike[aspect])
-            if jitters[aspect]:
+            if aspect in variation.jittery:
                 results["numerics", aspect, ""] = results["numerics", aspect, ""].given_jitter()
         if VALUES in results:
             values = results[VALUES]
             results |= topics.changed_texts(outcomes, values) or topics.changed_defaults(outcomes, values)
-        return dataclasses.replace(_trial(case, outcomes, results), unsteady=unsteady)
+        return dataclasses.replace(_trial(case, outcomes, results), unsteady=variation.unsteady)
+
+    def _compare_runs(
+        self,
+        workers: Sequence[Worker],
+        question: Question,
+        runs: tuple[list[Outcome], list[Outcome]],
+        expected: list[dict[str, dict[str, Expected]]],
+        judged: list[dict[str, list[Judgement]]],
+    ) -> _Variation:
+        """What only the second run shows is added to the first one's faults and to `judged`."""
+        variation = _Variation()
+        for side, aspect in itertools.product(range(len(workers)), judged[0]):
+            first, second = (run[side].of(aspect) for run in runs)
+            wanted, once = expected[side][aspect], worst(judged[side][aspect])
+            first.faults = second.faults | first.faults  # A write can leave one poison as it was.
+            varied = not same_values(first.tensors, second.tensors)
+            if varied and side == 0:
+                variation.jittery.add(aspect)
+            if beyond_rounding(first, second, wanted):
+                fault = self._dependence(workers[side], question, aspect, first, second, wanted)
+                first.faults.setdefault(fault, "and its result depends on that" * (fault != VARIES))
+                if once.state == "right":
+                    judged[side][aspect] = judge_outputs(second, wanted)
+                variation.unsteady |= fault == VARIES
+            elif varied and once.state == "wrong":
+                twice = worst(judge_outputs(second, wanted))
+                variation.unsteady |= not math.isclose(once.excess, twice.excess, rel_tol=0.01)
+        return variation
 
     def _reference(self, case: Case, inputs: Tensors) -> Reference:
         try:
