@@ -4,6 +4,7 @@
     python benchmarks/gate_accuracy.py cuda    50 + 20 comparisons of a Triton kernel
 
 Every comparison goes through the sampler that `harness compare` uses, with its default thresholds.
+Exits with 1 if the gate catches under 95%, or raises false alarms: over 1% on the CPU, any on a GPU.
 """
 
 import argparse
@@ -59,6 +60,8 @@ def work(size, planted):
 """
 PEER_TEST = "import planted\n\ndef test_work(benchmark):\n    benchmark(planted.work, {size}, True)\n"
 CPU_SIZE = 20_000
+LEAST_CAUGHT = 0.95
+MOST_FALSE_ALARMS = {"cpu": 0.01, "cuda": 0.0}
 
 
 @dataclass
@@ -74,6 +77,10 @@ class Score:
         self.caught += planted and alarm
         self.unchanged += not planted
         self.false_alarms += alarm and not planted
+
+    def meets_goal(self, device: str) -> bool:
+        quiet = self.false_alarms / self.unchanged <= MOST_FALSE_ALARMS[device]
+        return quiet and self.caught / self.planted >= LEAST_CAUGHT
 
     def row(self, name: str) -> str:
         each = self.seconds / (self.planted + self.unchanged)
@@ -148,7 +155,7 @@ def peer(scratch: Path, old: Release, new: Release, trials: int) -> Score:
     return score
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -167,7 +174,7 @@ def main() -> None:
         if options.device == "cuda":
             # As in a real run, several workloads share each round's processes: 10 unchanged and 4 planted.
             runs = [[(2**26 + 2**22 * k, k % 7 in (2, 5)) for k in range(14)]] * (options.trials or 5)
-            rows = [ours(suite, "cuda", old, new, runs).row("kernel-harness")]
+            score, rows = ours(suite, "cuda", old, new, runs), []
         else:
             for _ in range(options.load):
                 stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
@@ -175,16 +182,16 @@ def main() -> None:
             trials = options.trials or 100
             theirs = stack.enter_context(ThreadPoolExecutor(1)).submit(peer, scratch, old, new, trials)
             runs = [[(CPU_SIZE, planted)] for planted in (False, True)] * trials
-            rows = [
-                ours(suite, "cpu", old, new, runs).row("kernel-harness"),
-                theirs.result().row("pytest-benchmark, median:5%"),
-            ]
+            score = ours(suite, "cpu", old, new, runs)
+            rows = [theirs.result().row("pytest-benchmark, median:5%")]
     print(
         f"| | false alarms | {slower - 1:+.0%} caught | time for each |\n| --- | --- | --- | --- |",
+        score.row("kernel-harness"),
         *rows,
         sep="\n",
     )
+    return int(not score.meets_goal(options.device))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
