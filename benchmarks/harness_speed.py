@@ -85,6 +85,7 @@ def figures(folder: Path) -> Iterator[tuple[str, float, float | None]]:
 
 def main() -> int:
     missed = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile the harness, and not rich.
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HARNESS_CACHE"] = str(Path(folder, "cache"))
         for name, figure, most in figures(Path(folder)):
