@@ -56,7 +56,7 @@ def forward(
         WHOLE=width <= block,
         HEIGHT=height,
         BLOCK=block,
-        num_warps=min(height * block // 512, 16),
+        num_warps=_warps(height * block, form),
     )
     return y, total, means, rstds
 
@@ -108,7 +108,7 @@ def backward(
         BLOCK=block,
         STAGES=1 + min(ahead, 3),
         HALVES=halves,
-        num_warps=min(height * block // 512, 16),
+        num_warps=_warps(height * block, form),
     )
     if outputs := [out for out in (dweight, dbias) if out is not None]:
         first = next(partial for partial in partials if partial is not None)
@@ -122,6 +122,11 @@ def _tile(width: int) -> tuple[int, int]:
     """The rows and columns that a program holds."""
     block = max(power_of_two(width), 64) if width <= WIDEST else CHUNK
     return max(NARROW // block, 1), block
+
+
+def _warps(elements: int, form: str) -> int:
+    """LayerNorm takes twice the sums of RMSNorm, and each costs less among fewer warps."""
+    return min(elements // 512, 8 if form == "layer" else 16)
 
 
 def _matrix(x: Tensor | None) -> tuple[Any, tuple[int, ...]]:
@@ -287,18 +292,20 @@ def backward_kernel(
             beside = (row < rows) & (other < width)
             xhat, rstd = normalised(fetch(x, x_steps, row, other, beside), means, rstds, row, rows)
             h = fetch(dy, dy_steps, row, other, beside) * other_scale
-            along, level = tl.sum(h * xhat, 1, keep_dims=True), tl.sum(h, 1, keep_dims=True)
+            along, level = h * xhat, h
         xhat, rstd = normalised(fetch(x, x_steps, row, column, inside), means, rstds, row, rows)
         gradients = fetch(dy, dy_steps, row, column, inside)
         dweight += gradients * xhat
         dbias += gradients
         h = gradients * scale
-        if sums is None:
-            along += tl.sum(h * xhat, 1, keep_dims=True)
-            level += tl.sum(h, 1, keep_dims=True)
-        else:
+        if sums is not None:
             along = tl.load(sums + row * 2, row < rows, 0.0)
             level = tl.load(sums + row * 2 + 1, row < rows, 0.0)
+        elif FORM == "layer":
+            # Every reduction stops all warps, so the two sums of both halves share one.
+            along, level = tl.split(tl.sum(tl.join(along + h * xhat, level + h), 1, keep_dims=True))
+        else:
+            along = tl.sum(along + h * xhat, 1, keep_dims=True)
         if FORM == "layer":
             h -= level / count
         result = (h - xhat * (along / count)) * rstd
