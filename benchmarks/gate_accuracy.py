@@ -19,7 +19,7 @@ from pathlib import Path
 
 from harness.cases.case import Case, InputClass
 from harness.checks.performance.findings import findings
-from harness.checks.performance.sampling import Sampler, Timed
+from harness.checks.performance.sampling import Benchmark, Sampler
 from harness.config import Config
 from harness.targets.release import Release
 from harness.worker.process import Pool
@@ -103,15 +103,15 @@ def ours(suite: Path, device: str, old: Release, new: Release, runs: list[list[t
                 Case("work", {"size": size, "planted": on}, InputClass(), "float32", 0)
                 for size, on in comparisons
             ]
-            timed = [Timed(case, "", "forward", Config().thresholds_of("work")) for case in cases]
+            timed = [Benchmark(case, "", "forward", Config().thresholds_of("work")) for case in cases]
             started = time.monotonic()
             Sampler(pool, old, new if any(on for _, on in comparisons) else old, seed).measure(
                 timed, lambda _: None
             )
             score.seconds += time.monotonic() - started
             for each, (_, planted) in zip(timed, comparisons, strict=True):
-                if each.failure:
-                    raise SystemExit(f"The workload failed: {each.failure}")
+                if each.failed:
+                    raise SystemExit(f"The workload failed: {each.failed}")
                 alarms = [f for f in findings(each, {}, tf32=False) if f.status == "regressed"]
                 # A catch must come from the time itself. Any alarm at all is a false one.
                 timing = any(

@@ -17,7 +17,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from harness.worker.device import DeviceClock, ceilings, evict_cache
+from harness.worker.gpu import DeviceClock, ceilings, evict_cache
 from impl import blocksparse, norms
 
 Call = Callable[[], Any]

@@ -22,13 +22,15 @@ from harness.targets.install import install_target
 from harness.targets.release import Release
 from harness.targets.spec import parse_target
 from harness.worker.calls import run_case
+from harness.worker.messages import RunRequest
 from harness.worker.session import Session
+from harness.worker.wire import Packed
 
 TARGET = 3.0
 
 
 def guarded(session: Session, case: Case) -> None:
-    outcome = run_case(session, case, input_values(case), None, (0, 0), lambda _: None)
+    outcome = run_case(session, RunRequest(Packed(case), input_values(case), None))
     if {outcome.forward.state, outcome.backward.state} - {"returned", "skipped"}:
         raise RuntimeError("An error is quick, and must not count as speed.")
 

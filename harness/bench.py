@@ -16,11 +16,14 @@ from harness.cases.case import Case
 from harness.checks.performance.workloads import workloads
 from harness.config import find_config, load_config
 from harness.errors import HarnessError
+from harness.report.model import State
 from harness.request import Request, Side, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
-from harness.worker.process import Pool, Worker
+from harness.worker import messages
+from harness.worker.process import Pool, Reply, Worker, WorkerFailed
+from harness.worker.wire import Packed
 
 _WAIT = 600.0
 _ROUNDS = 30
@@ -30,7 +33,7 @@ _WORKLOADS = pytest.StashKey[list[tuple[str, str, Case]]]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kernel-harness").addoption
-    add("--target", default="impl", help="any target that `harness compare` takes (default: impl)")
+    add("--target", help="any target that `harness compare` takes (default: the first that a suite declares)")
     add("--package", help="the distribution that a bare version means")
     add("--op", action="append", default=[], help="only these ops (a glob; repeatable)")
     add("--suite", action="append", default=[], type=Path, help="a further suite")
@@ -40,10 +43,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _request(config: pytest.Config) -> Request:
-    given, policy = config.option, load_config(find_config(Path.cwd()))
+    given = config.option
+    policy = load_config(find_config(Path.cwd()))
+    target = given.target or load_suites().declared_targets[0]
     index = Index(given.find_links, given.offline)
     return Request(
-        [Side(given.target)], policy, given.package, [*policy.suites, *given.suite], given.op, index=index
+        [Side(target)], policy, given.package, [*policy.suites, *given.suite], given.op, index=index
     )
 
 
@@ -82,24 +87,27 @@ def release_worker(pytestconfig: pytest.Config) -> Iterator[Worker]:
 def test_workload(benchmark: Any, release_worker: Worker, pytestconfig: pytest.Config, workload: int) -> None:
     _, aspect, case = pytestconfig.stash[_WORKLOADS][workload]
 
-    def ask(request: str, **arguments: Any) -> Any:
-        reply = release_worker.ask(request, _WAIT, **arguments)
-        if "failed" in reply:
-            state, message = reply["failed"]
-            excused = state in ("gap", "unsupported") or "out of memory" in message
-            (pytest.skip if excused else pytest.fail)(message)
-        return reply
+    def ask(request: messages.Request, kind: type[Reply]) -> Reply:
+        try:
+            return release_worker.ask(request, kind, _WAIT)
+        except WorkerFailed as failed:
+            failure = failed.failure
+        if failure.state in (State.GAP, State.UNSUPPORTED) or failure.out_of_memory:
+            pytest.skip(failure.message)
+        pytest.fail(failure.message)
 
-    ask("load", case=case.to_json(), aspect=aspect)
-    profile = ask("profile")
-    if profile["interpreted"]:
-        pytest.skip("its Triton kernels would be interpreted here, and that time says nothing about a GPU")
-    on_device, clock = profile["uses_device"], 0.0
-    loops = 1 if on_device else 1 + int(_SAMPLE_SECONDS / ask("wall", loops=3, on_device=False)["seconds"])
+    ask(messages.Load(Packed(case), aspect), messages.Done)
+    profile = ask(messages.Count(), messages.Profile)
+    if profile.emulated:
+        pytest.skip("its Triton kernels run without a GPU here, and that time says nothing about one")
+    loops = 1
+    if not profile.uses_device:
+        loops += int(_SAMPLE_SECONDS / ask(messages.TimeWall(3, on_device=False), messages.Seconds).seconds)
+    clock = 0.0
 
     def call() -> None:
         nonlocal clock
-        clock += ask("wall", loops=loops, on_device=on_device)["seconds"]
+        clock += ask(messages.TimeWall(loops, profile.uses_device), messages.Seconds).seconds
 
     benchmark._timer = lambda: clock  # Its --benchmark-timer option only takes a global function.
     benchmark.group = case.op
@@ -107,4 +115,4 @@ def test_workload(benchmark: Any, release_worker: Worker, pytestconfig: pytest.C
         op=case.op, target=release_worker.release.title, device=release_worker.pool.device
     )
     benchmark.pedantic(call, rounds=_ROUNDS, warmup_rounds=2)
-    ask("unload")
+    ask(messages.Unload(), messages.Done)

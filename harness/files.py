@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import functools
 import json
+import math
 import os
 import re
 import tomllib
@@ -43,11 +45,21 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         ) from None
 
 
-def read_json(path: Path) -> Any:
-    if not (text := read_text(path)) or text.isspace():
+def read_json(path: Path, finite: bool = False) -> Any:
+    """With `finite`, refuses what Python's parser lets in: NaN, infinity, and numbers past any float."""
+    text = read_text(path)
+    if not text.strip():
         raise UsageError(f"{path} is empty. Produce it again.")
+
+    def number(kind: type, digits: str) -> Any:
+        if finite and not math.isfinite(float(digits)):
+            raise UsageError(f"{path} is damaged: it holds the number {digits[:20]}. Produce it again.")
+        return kind(digits)
+
+    whole = functools.partial(number, int)
+    real = functools.partial(number, float)
     try:
-        return _shallow(json.loads(text), path)
+        return _shallow(json.loads(text, parse_int=whole, parse_float=real, parse_constant=real), path)
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON, or was cut short ({error}). Produce it again.") from None
     except RecursionError:

@@ -14,7 +14,7 @@ from harness.errors import UsageError
 from harness.suite.loading import Suites
 from harness.targets.index import Index
 from harness.targets.install import package_named_by
-from harness.targets.spec import Spec, parse_target
+from harness.targets.spec import Origin, Spec, parse_target
 
 
 @dataclass(frozen=True)
@@ -55,38 +55,39 @@ class Request:
 
 def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
     """Each side's target, with its package decided."""
-    specs = [parse_target(side.target) for side in request.sides]
-    # What a target states outright beats what a folder suggests, and both beat the defaults.
-    stated = [spec.package for spec in specs if spec.package and spec.kind != "impl"]
-    guessed = (name for spec in specs if spec.kind != "impl" and (name := package_named_by(spec)))
-    local = any(spec.kind == "git" or spec.place == str(Path.cwd().resolve()) for spec in specs)
-    configured = request.config.package
-    if configured == "impl" and any(spec.kind == "index" for spec in specs):
-        configured = None  # It has no releases on an index.
-    shared = (
-        request.package
-        or next(iter(stated), None)
-        or (configured if local else None)
-        or next(guessed, None)
-        or configured
-        or suites.default_package()
-    )
-    if shared is None:
-        raise UsageError("Which package is meant? Pass --package NAME, or write a target as NAME==VERSION.")
+    specs = [parse_target(side.target, suites.declared_targets) for side in request.sides]
+    shared = request.package or _package_meant(specs, request.config, suites)
+    resolved = []
     for spec in specs:
-        if (
-            request.package
-            and spec.kind == "index"
-            and canonicalize_name(spec.package or shared) != canonicalize_name(shared)
-        ):
-            raise UsageError(
-                f"--package {request.package} contradicts the target {spec.package}{spec.wanted}."
-            )
-    own = [spec.package if spec.kind == "impl" or not request.package else None for spec in specs]
-    return [
-        dataclasses.replace(spec, package=canonicalize_name(name or shared))
-        for spec, name in zip(specs, own, strict=True)
-    ]
+        package = canonicalize_name(spec.package or shared)
+        if request.package and spec.kind is not Origin.DECLARED:
+            if spec.kind is Origin.INDEX and package != canonicalize_name(shared):
+                raise UsageError(f"--package {shared} contradicts the target {spec.package}{spec.wanted}.")
+            package = canonicalize_name(shared)
+        resolved.append(dataclasses.replace(spec, package=package))
+    return resolved
+
+
+def _package_meant(specs: Sequence[Spec], config: Config, suites: Suites) -> str:
+    """What a target states outright beats what a folder suggests, and both beat the defaults."""
+    releases = [spec for spec in specs if spec.kind is not Origin.DECLARED]
+    for spec in releases:
+        if spec.package:
+            return spec.package
+    configured = config.package
+    if configured in suites.declared_targets and any(spec.kind is Origin.INDEX for spec in specs):
+        configured = None  # It has no releases on an index.
+    here = str(Path.cwd().resolve())
+    if configured and any(spec.kind is Origin.GIT or spec.place == here for spec in specs):
+        return configured
+    for spec in releases:
+        named = package_named_by(spec)
+        if named:
+            return named
+    fallback = configured or suites.default_package()
+    if fallback is None:
+        raise UsageError("Which package is meant? Pass --package NAME, or write a target as NAME==VERSION.")
+    return fallback
 
 
 def default_jobs() -> int:
@@ -104,11 +105,11 @@ def resolve_device(asked: str) -> str:
     return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"
 
 
-def like_cards(device: str) -> list[str]:
+def usable_gpus(device: str) -> list[str]:
     """The GPUs that can share a run's cases: the first, named by "", and the others of its kind by UUID."""
     import torch
 
-    cards = [
-        torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count() * (device == "cuda"))
-    ]
-    return ["", *(f"GPU-{card.uuid}" for card in cards[1:] if card.name == cards[0].name)]
+    if device != "cuda":
+        return [""]
+    first, *others = (torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count()))
+    return ["", *(f"GPU-{gpu.uuid}" for gpu in others if gpu.name == first.name)]

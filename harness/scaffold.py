@@ -8,10 +8,12 @@ from pathlib import Path
 
 from harness.checks.api.diff import is_promised
 from harness.checks.api.surface import read_surface
-from harness.comparison.run import Comparison
+from harness.comparison.plan import make_plan
+from harness.comparison.run import compare
 from harness.config import read_table
 from harness.errors import BrokenRelease, UsageError
 from harness.files import write_text
+from harness.report.model import Status
 from harness.request import Request, Side
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
@@ -139,11 +141,11 @@ def _probe(
             out=Path(scratch),
             explain=False,
         )
-        report = Comparison(request, progress).run()
+        report = compare(make_plan(request), progress).report
     if report.new.broken:
         raise BrokenRelease(report.new.broken)
     ordinary = [f for f in report.findings if (f.aspect, f.input_class) == ("forward", "ordinary")]
-    working = {f.op for f in ordinary if f.cases} - {f.op for f in ordinary if f.status != "same"}
+    working = {f.op for f in ordinary if f.cases} - {f.op for f in ordinary if f.status is not Status.SAME}
     return {function.path: shapes for name, (function, shapes) in reversed(trials.items()) if name in working}
 
 

@@ -6,7 +6,7 @@ import fnmatch
 from packaging.version import InvalidVersion, Version
 
 from harness.config import Acceptance, Config
-from harness.report.model import Finding, Report, Verdict
+from harness.report.model import Finding, Kind, Report, Status, Verdict
 
 
 def concluded(report: Report, config: Config) -> Report:
@@ -16,7 +16,7 @@ def concluded(report: Report, config: Config) -> Report:
         matched = {
             f.id
             for f in findings
-            if f.status == "regressed" and fnmatch.fnmatchcase(f.id, acceptance.finding)
+            if f.status is Status.REGRESSED and fnmatch.fnmatchcase(f.id, acceptance.finding)
         }
         if matched and _lapsed(acceptance, report.new.version):
             notices.append(f"The acceptance of {acceptance.finding} lapsed at version {acceptance.until}.")
@@ -28,7 +28,7 @@ def concluded(report: Report, config: Config) -> Report:
             notices.append(f"The accepted finding {acceptance.finding} matches no regression in this run.")
     findings = [
         _waived(f, f"fail_on leaves out {f.kind}")
-        if f.status == "regressed" and f.kind not in config.fail_on
+        if f.status is Status.REGRESSED and f.kind not in config.fail_on
         else f
         for f in findings
     ]
@@ -48,25 +48,28 @@ def _lapsed(acceptance: Acceptance, version: str) -> bool:
 
 
 def verdict_of(report: Report) -> Verdict:
-    if report.new.broken or any(f.status == "regressed" and not f.waived for f in report.findings):
-        return "regressed"
-    missed = any(f.status == "not-checked" and not f.expected_gap for f in report.findings)
-    return "incomplete" if missed or report.unfinished or not answered(report) else "clean"
+    if report.new.broken or any(f.status is Status.REGRESSED and not f.waived for f in report.findings):
+        return Verdict.REGRESSED
+    missed = any(f.status is Status.NOT_CHECKED and not f.expected_gap for f in report.findings)
+    if missed or report.unfinished or not answered(report):
+        return Verdict.INCOMPLETE
+    return Verdict.CLEAN
 
 
 def answered(report: Report) -> bool:
     """Whether anything that was asked for was really checked. A source diff is no stand-in for ops."""
     if report.run.ops or not {"source", "api"} & set(report.run.checks):
         return any(
-            f.status != "not-checked" and (f.cases or f.kind == "performance" or f.status == "regressed")
+            f.status is not Status.NOT_CHECKED
+            and (f.cases or f.kind is Kind.PERFORMANCE or f.status is Status.REGRESSED)
             for f in report.findings
-            if f.kind != "api"
+            if f.kind is not Kind.API
         ) or bool(report.run.shard and not report.run.ops)
     return not report.unfinished
 
 
 def exit_status(report: Report, gate: bool) -> int:
     if gate:
-        return {"clean": 0, "regressed": 1, "incomplete": 3}[report.verdict]
+        return {Verdict.CLEAN: 0, Verdict.REGRESSED: 1, Verdict.INCOMPLETE: 3}[report.verdict]
     broken = any(side and side.broken for side in (report.old, report.new))
     return 0 if answered(report) and not broken else 3

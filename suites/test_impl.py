@@ -4,7 +4,8 @@ import functools
 
 import pytest
 
-from harness.comparison.run import Comparison
+from harness.comparison.plan import make_plan
+from harness.comparison.run import compare
 from harness.request import Request, Side
 from harness.suite.loading import load_suites
 
@@ -14,7 +15,7 @@ SHARDS = 4
 
 @functools.cache
 def checked(shard):
-    return Comparison(Request([Side("impl")], cases=1, shard=(shard, SHARDS), jobs=1)).run()
+    return compare(make_plan(Request([Side("impl")], cases=1, shard=(shard, SHARDS), jobs=1))).report
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness.checks.numerics import crew
-from harness.worker import appetite
+from harness.checks.numerics import execute
+from harness.worker import memory_limit
 
 SUITE = """
     from harness import Binding, Op, lookup
@@ -76,8 +76,8 @@ def test_what_one_release_imports_does_not_help_the_other(cli, pair):
 
 
 def test_a_hang_is_an_outcome(cli, pair, monkeypatch):
-    monkeypatch.setattr(crew, "_LEAST_WAIT", {"cpu": 3.0, "cuda": 3.0})
-    monkeypatch.setattr(crew, "_PATIENCE", 2)
+    monkeypatch.setattr(execute, "_LEAST_WAIT", {"cpu": 3.0, "cuda": 3.0})
+    monkeypatch.setattr(execute, "_PATIENCE", 2)
     done = cli("gate", *pair(GOOD, "def double(x):\n    while x.storage_offset(): pass\n    return x + x"))
     assert done.status == 1
     assert done.found(id="numerics.double.forward.input-offset")[0]["new"]["state"] == "hung"
@@ -107,7 +107,7 @@ def only_double_regressed(done):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a process holds")
 def test_a_release_that_eats_memory_is_stopped(cli, pair, monkeypatch):
-    monkeypatch.setattr(appetite, "limit", lambda: 600_000_000)
+    monkeypatch.setattr(memory_limit, "limit", lambda: 600_000_000)
     done = cli(
         "gate",
         *spoiling(pair, "list(iter(lambda: bytearray(b'x') * 10**7, None))"),

@@ -3,15 +3,19 @@
 from pathlib import Path
 
 import pytest
+from harness.checks.numerics.plan import make_case
 
 import impl
 from harness.cases import modes
 from harness.cases.case import InputClass
 from harness.cases.tensors import input_values
-from harness.checks.numerics.judge import judge_outputs, worst
-from harness.checks.numerics.plan import make_case
-from harness.checks.numerics.reference import reference
-from harness.checks.numerics.trial import _take_worst_copies
+from harness.checks.numerics.classes import make_case
+from harness.checks.numerics.deep import of_one_copy, worst_copy
+from harness.checks.numerics.judge import judge_outputs
+from harness.checks.numerics.observations import Side
+from harness.checks.numerics.reference import from_oracle
+from harness.checks.numerics.sources import Oracle
+from harness.checks.numerics.status import worst
 from harness.suite.loading import load_suites
 from harness.worker import deep
 from harness.worker.session import Session
@@ -31,9 +35,9 @@ def test_the_largest_tensor_just_passes_the_limit_and_is_judged(name, monkeypatc
         lambda kind, f, tree: mapped(kind, lambda t: sizes.append(t.numel()) or f(t), tree),
     )
     case = make_case(op, InputClass(mode=modes.DEEP), op.deep.args, 0)
-    truth = reference(op, case, inputs := input_values(case))
-    outcome = deep.run_deep(session, case, inputs, truth.upstream)
-    _take_worst_copies([outcome], truth, op.deep.stacked)
+    inputs = input_values(case)
+    reference = of_one_copy(from_oracle(op, case, inputs, Oracle(op, suites)))
+    outcome = worst_copy(deep.run_deep(session, case, inputs, reference.upstream), reference)
     assert LIMIT < max(sizes) < 2 * LIMIT
-    for aspect in ("forward", "backward")[: 1 + bool(truth.upstream)]:
-        assert worst(judge_outputs(outcome.of(aspect), truth.expected[aspect])).state == "right"
+    for aspect in ("forward", "backward")[: 1 + bool(reference.upstream)]:
+        assert worst(judge_outputs(Side(outcome, reference), aspect)).state == "right"

@@ -11,7 +11,7 @@ import torch
 
 from harness.checks.performance.findings import in_light_of_results, measured_finding
 from harness.checks.performance.statistics import Estimate, Round, paired, t_quantile
-from harness.report.model import Finding, Measurement
+from harness.report.model import Finding, Kind, Measurement, Status
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,9 @@ def test_verdicts(centre, half_width, verdict):
 
 def test_the_cost_of_a_fix_warns_and_other_slowdowns_block():
     slower = [measured_finding(op, "forward", "large", "regressed", Measurement("time", 1, 2)) for op in "ab"]
-    found = in_light_of_results([*slower, Finding("x", "numerics", "a", "forward", "ordinary", "fixed", "")])
+    found = in_light_of_results(
+        [*slower, Finding("x", Kind.NUMERICS, "a", "forward", "ordinary", Status.FIXED, "")]
+    )
     assert [bool(finding.waived) for finding in found[:2]] == [True, False]
 
 

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from harness.config import Acceptance, Config, load_config
 from harness.errors import UsageError
-from harness.report.model import Finding, Report, Run, Target
+from harness.report.model import Finding, Kind, Report, Run, Status, Target
 from harness.verdict import concluded
 
 DOCUMENTED = re.search(
@@ -58,7 +58,14 @@ def test_a_mistake_gets_advice(tmp_path, line, advice):
 )
 def test_policy(config, verdict, notice):
     finding = Finding(
-        "numerics.add.forward.ordinary", "numerics", "add", "forward", "ordinary", "regressed", "", cases=1
+        "numerics.add.forward.ordinary",
+        Kind.NUMERICS,
+        "add",
+        "forward",
+        "ordinary",
+        Status.REGRESSED,
+        "",
+        cases=1,
     )
     report = concluded(
         Report(1, "p", "incomplete", [finding], Target("p", "2", "2.0"), run=Run(ops=["add"])), config

@@ -10,6 +10,7 @@ import typing
 from pathlib import Path
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -19,15 +20,15 @@ from rich.console import Console
 
 from harness import Data, Floats, Ints
 from harness.cases.case import decode, encode
-from harness.checks.numerics.judge import Judgement
+from harness.checks.numerics.judgement import Judgement
 from harness.checks.numerics.status import status
 from harness.checks.performance.statistics import Estimate, Round, paired, unpaired
 from harness.config import Config
 from harness.errors import UsageError
-from harness.report import annotations, codec, html, junit, markdown, store, terminal
+from harness.report import annotations, html, junit, markdown, store, terminal
 from harness.report.merging import merged
-from harness.report.model import Finding, Report, Run, Target
-from harness.targets.spec import Spec, parse_target
+from harness.report.model import Finding, Kind, Report, Run, State, Status, Target
+from harness.targets.spec import Origin, Spec, parse_target
 from harness.verdict import concluded
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -67,7 +68,7 @@ def test_every_spelling_of_a_version_asks_for_that_release(numbers, suffix, pref
     st.text("ab1/._@~", min_size=1),
 )
 def test_a_git_target_splits_into_its_url_and_its_ref(url, ref):
-    assert parse_target(f"git+{url}@{ref}") == Spec("git", wanted=ref, place=url)
+    assert parse_target(f"git+{url}@{ref}") == Spec(Origin.GIT, wanted=ref, place=url)
 
 
 shapes = st.lists(st.integers(0, 9), max_size=3)
@@ -90,9 +91,9 @@ def test_a_case_keeps_its_types_its_nans_and_its_signed_zeros(value):
 
 
 def test_the_status_table_has_no_hole():
-    failures = [Judgement(state) for state in ("refused", "unsupported", "raised", "crashed", "hung")]
-    unjudged = [Judgement("gap"), Judgement("skipped")]
-    right, wrong = Judgement("right", excess=0.2), Judgement("wrong", excess=9)
+    failures = [Judgement(State(state)) for state in ("refused", "unsupported", "raised", "crashed", "hung")]
+    unjudged = [Judgement(State.GAP), Judgement(State.SKIPPED)]
+    right, wrong = Judgement(State.RIGHT, excess=0.2), Judgement(State.WRONG, excess=9)
     every = [right, wrong, *failures, *unjudged]
     for old, new, same_bits in itertools.product([None, *every], every, [False, True]):
         found, pair = status(old, new, same_bits), (old, new)
@@ -106,10 +107,10 @@ def test_the_status_table_has_no_hole():
 @seeded
 @given(st.floats(0, 1), st.floats(1, 100, exclude_min=True), st.floats(1, 100))
 def test_a_larger_error_is_never_better_news_and_a_regression_undone_is_a_fix(small, large, factor):
-    right, wrong = Judgement("right", excess=small), Judgement("wrong", excess=large)
+    right, wrong = Judgement(State.RIGHT, excess=small), Judgement(State.WRONG, excess=large)
     regressed = status(right, wrong, False) == "regressed"
     assert regressed == (status(wrong, right, False) == "fixed")
-    assert not regressed or status(right, Judgement("wrong", excess=large * factor), False) == "regressed"
+    assert not regressed or status(right, Judgement(State.WRONG, excess=large * factor), False) == "regressed"
 
 
 samples = st.lists(st.floats(1e-6, 1e-3), min_size=5, max_size=5)
@@ -174,7 +175,7 @@ def any_value(kind):
 @given(any_value(Report), st.lists(any_value(Finding), min_size=3, max_size=6))
 def test_any_report_survives_a_round_trip_and_renders_in_every_format(report, findings):
     report = dataclasses.replace(report, findings=findings)
-    assert codec.read(Report, json.loads(store.to_json(report)), "report") == report
+    assert msgspec.convert(json.loads(store.to_json(report)), Report) == report
     for everything in (False, True):
         terminal.render(report, Console(file=io.StringIO()), Path(), everything)
         assert len(markdown.render(report, everything).encode()) <= markdown.MAX_BYTES
@@ -197,7 +198,7 @@ statuses = st.sampled_from(["same", "regressed", "fixed", "not-checked"])
 )
 def test_shards_in_any_order_merge_to_the_whole_run_and_a_missing_one_is_never_clean(found, order):
     findings = [
-        Finding(f"id{n}", "numerics", f"op{n}", "forward", "", each, "", cases=1)
+        Finding(f"id{n}", Kind.NUMERICS, f"op{n}", "forward", "", Status(each), "", cases=1)
         for n, each in enumerate(found)
     ]
 

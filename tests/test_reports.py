@@ -13,7 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.report import html, markdown, store
-from harness.report.model import Cause, Evidence, Finding, Report, Target
+from harness.report.model import Cause, Evidence, Finding, Report, State, Status, Target
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "reports/example"
@@ -24,7 +24,7 @@ HOSTILE = "<script>document.title='ran'</script> [bold red]x[/] [a](http://examp
 def hostile(tmp_path):
     cause, evidence = (
         Cause(HOSTILE, HOSTILE, 3, f"+{HOSTILE}\n```\n<b>", True),
-        Evidence("wrong", HOSTILE, HOSTILE, 1, 0, [[1]]),
+        Evidence(State.WRONG, HOSTILE, HOSTILE, 1, 0, [[1]]),
     )
     finding = Finding(
         HOSTILE,
@@ -32,7 +32,7 @@ def hostile(tmp_path):
         HOSTILE,
         "forward",
         HOSTILE,
-        "regressed",
+        Status.REGRESSED,
         HOSTILE,
         [cause],
         1,

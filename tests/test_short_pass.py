@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.checks.reach import reach
+from harness.checks.impact_analysis import analyse_impact
 from harness.targets.release import Release
 
 PACKAGE = {
@@ -111,14 +111,14 @@ def edited(write, tmp_path):
     ],
 )
 def test_what_an_edit_can_reach(edited, before, after, reached):
-    found = reach(*(Release("toy", "", "1", root, "toy") for root in edited(before, after)))
+    found = analyse_impact(*(Release("toy", "", "1", root, "toy") for root in edited(before, after)))
     touched = found and {op for op, function in RAN.items() if not found.spares([function])}
     assert touched == reached
 
 
 def test_a_changed_data_file_can_reach_anything(edited):
     roots = edited("48", "32", PACKAGE | {"toy/tiles.json": "48"})
-    assert reach(*(Release("toy", "", "1", root, "toy") for root in roots)) is None
+    assert analyse_impact(*(Release("toy", "", "1", root, "toy") for root in roots)) is None
 
 
 def test_only_the_op_that_changed_gets_the_whole_search(cli, edited, tmp_path):

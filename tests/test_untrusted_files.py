@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 from urllib.parse import unquote
 
+import msgspec
 import pytest
 from markdown_it import MarkdownIt
 
@@ -19,9 +20,9 @@ from harness import files
 from harness.checks import source
 from harness.errors import HarnessError, UsageError
 from harness.report import annotations, markdown, store
-from harness.report.model import Cause, Finding, Report, Target
+from harness.report.model import Cause, Finding, Kind, Report, Status, Target
 from harness.targets import archives, trees
-from harness.worker import wire
+from harness.worker import messages, wire
 from tests.local_index import install, sdist, tar, wheel
 
 ROOT = Path(__file__).parents[1]
@@ -89,8 +90,8 @@ def test_a_pickle_from_a_worker_is_not_run(tmp_path):
     with ours, theirs:
         theirs.sendall(struct.pack("!Q", len(pickled)) + pickled)
         theirs.close()
-        with pytest.raises(ValueError, match="Expecting value"):
-            wire.receive(ours)
+        with pytest.raises(msgspec.DecodeError):
+            wire.receive(ours, messages.Reply)
     assert not (tmp_path / "ran").exists()
 
 
@@ -115,9 +116,9 @@ def test_the_engine_names_nothing_that_unpickles():
         (lambda raw: b"\x80\x04\x95pickled", "not UTF-8"),
         (lambda raw: b'{"benchmarks": []}', "not a kernel-harness report"),
         (lambda raw: raw.replace(b'"schema": 1', b'"schema": 2'), "has format 2, and this version reads up to 1"),
-        (lambda raw: raw.replace(b'"status": "same"', b'"status": "fine"', 1), "findings[0].status cannot be 'fine'"),
-        (lambda raw: raw.replace(b'"budget": null', b'"budget": NaN'), "cannot be nan"),
-        (lambda raw: raw.replace(b'"seed": 0', b'"seed": ' + b"9" * 400), "run.seed cannot be"),
+        (lambda raw: raw.replace(b'"status": "same"', b'"status": "fine"', 1), "'fine' - at `$.findings[0].status`"),
+        (lambda raw: raw.replace(b'"budget": null', b'"budget": NaN'), "it holds the number NaN"),
+        (lambda raw: raw.replace(b'"seed": 0', b'"seed": ' + b"9" * 400), "it holds the number 999"),
     ],
 )  # fmt: skip
 def test_every_command_that_opens_a_report_explains_a_bad_one(cli, tmp_path, change, words):
@@ -212,7 +213,7 @@ def test_the_documented_limits_are_the_real_ones():
 )
 def test_text_from_a_package_is_shown_as_it_was_written(text):
     cause = Cause(text, "f", 3, "```\n````\n<b>", proven=True)
-    finding = Finding("id", "numerics", "op", "forward", "ordinary", "regressed", text, [cause])
+    finding = Finding("id", Kind.NUMERICS, "op", "forward", "ordinary", Status.REGRESSED, text, [cause])
     report, shown = Report(1, "p", "regressed", [finding], Target("p", "1")), text.replace("\r", "\\r")
 
     blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown.render(report))

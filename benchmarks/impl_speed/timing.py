@@ -12,7 +12,7 @@ import torch
 from benchmarks.impl_speed.goals import Goal, Peer
 from harness.cases.case import Case, InputClass
 from harness.checks.performance.findings import floor
-from harness.checks.performance.sampling import Sampler, Timed
+from harness.checks.performance.sampling import Benchmark, Sampler
 from harness.config import Config
 from harness.suite.loading import Suites
 from harness.targets.index import Index
@@ -31,7 +31,7 @@ class Figures:
     peers: dict[Peer, float | str] = field(default_factory=dict)
     """Seconds, or why there are none."""
     floor: float | None = None
-    counts: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, float] = field(default_factory=dict)
 
 
 def measure(
@@ -39,7 +39,7 @@ def measure(
 ) -> tuple[list[Figures], list[str]]:
     """The figures, and what may have disturbed them."""
     figures, notices = [Figures(goal) for goal in goals], list[str]()
-    own = install_target(parse_target("impl"), suites, index)
+    own = install_target(parse_target("impl", suites.declared_targets), suites, index)
     with Pool(suites.paths, device) as pool:
         for target in dict.fromkeys(peer.target for goal in goals for peer in goal.peers):
             print(f"timing beside {target}", file=sys.stderr)
@@ -51,7 +51,7 @@ def measure(
             timings = [_timings(each.goal, peer, suites) for each, peer in pairs]
             sampler = Sampler(pool, release, own, seed=0)
             if device == "cuda":
-                sampler.card = f"GPU-{torch.cuda.get_device_properties().uuid}"
+                sampler.gpu = f"GPU-{torch.cuda.get_device_properties().uuid}"
             sampler.round([timed for aspects in timings for timed in aspects])
             notices += sampler.notices
             for (each, peer), aspects in zip(pairs, timings, strict=True):
@@ -59,28 +59,28 @@ def measure(
     return figures, list(dict.fromkeys(notices))
 
 
-def _timings(goal: Goal, peer: Peer, suites: Suites) -> list[Timed]:
+def _timings(goal: Goal, peer: Peer, suites: Suites) -> list[Benchmark]:
     build, workload = suites.ops[goal.op].workload, goal.workload
     assert build
     case = Case(goal.op, build(**workload.params), InputClass(form=peer.form), workload.dtype, seed=0)
     clocks = {goal.metric, *["device_time"] * bool(goal.counts)}  # Launches come with the device's time.
     thresholds = Config().thresholds_of(goal.op)
-    return [Timed(case, workload.name, aspect, thresholds, clocks) for aspect in goal.aspects]
+    return [Benchmark(case, workload.name, aspect, thresholds, clocks) for aspect in goal.aspects]
 
 
 def _record(
-    into: Figures, peer: Peer, aspects: Sequence[Timed], ceilings: dict[str, float], tf32: bool
+    into: Figures, peer: Peer, aspects: Sequence[Benchmark], ceilings: dict[str, float], tf32: bool
 ) -> None:
     metric = into.goal.metric
-    if failure := next((timed.failure for timed in aspects if timed.failure), None):
-        side, _, message = failure
-        into.peers[peer] = f"{'impl' if side == 'new' else 'it'} failed: {message}"
+    failed = next((timed.failed for timed in aspects if timed.failed), None)
+    if failed:
+        into.peers[peer] = f"{'impl' if failed.side == 'new' else 'it'} failed: {failed.failure.message}"
     elif not all(metric in timed.rounds for timed in aspects):
         into.peers[peer] = "its kernels need a GPU"
     else:
         rounds = [timed.rounds[metric][0] for timed in aspects]
         into.peers[peer] = sum(statistics.median(each.old + each.control) for each in rounds)
         into.own.append(sum(statistics.median(each.new) for each in rounds))
-        into.counts = aspects[0].profiles[1]["counts"]
+        into.counts = aspects[0].profiles[1].counts
         if metric == "device_time":
             into.floor = sum(floor(timed, ceilings, tf32) or 0 for timed in aspects) or None

@@ -30,7 +30,10 @@ def results(options: argparse.Namespace) -> Iterator[Result]:
     journal, suites = options.journal, load_suites()
     lines = journal.read_text().splitlines() if journal and journal.exists() else []
     done = {(each.release, each.edit): each for each in (Result(**json.loads(line)) for line in lines)}
-    releases = [install_target(parse_target(target), suites, Index()) for target in options.targets]
+    releases = [
+        install_target(parse_target(target, suites.declared_targets), suites, Index())
+        for target in options.targets
+    ]
     with tempfile.TemporaryDirectory() as scratch, Pool(suites.paths, "cpu") as pool:
         os.environ["HARNESS_CACHE"] = scratch  # Hundreds of copies have no place in the user's own.
         for number, release in enumerate(releases):

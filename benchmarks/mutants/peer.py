@@ -12,7 +12,8 @@ import torch
 from benchmarks import plain
 from harness.cases.case import Case
 from harness.cases.tensors import input_values
-from harness.checks.numerics.reference import reference
+from harness.checks.numerics.reference import from_oracle
+from harness.checks.numerics.sources import Oracle
 from harness.targets.release import Release
 
 _SECONDS = 120
@@ -31,13 +32,15 @@ def _passes(release: Release, cases: Sequence[Case]) -> set[tuple[int, str]]:
     alarm(_SECONDS)
     session, close = plain.imported(release), set()
     for number, case in enumerate(cases):
-        expected = reference(session.suites.ops[case.op], case, input_values(case)).expected
+        op = session.suites.ops[case.op]
+        expected = from_oracle(op, case, input_values(case), Oracle(op, session.suites)).expected
         with contextlib.suppress(Exception):
             for aspect, tensors in plain.call(session, case).items():
                 for name, tensor in tensors.items():
                     wanted = expected[aspect][name]
                     with contextlib.suppress(AssertionError):
-                        truth = wanted.truth.to(tensor.dtype)[wanted.specified]
-                        torch.testing.assert_close(tensor[wanted.specified], truth)
+                        specified = torch.from_numpy(wanted.specified)
+                        truth = torch.from_numpy(wanted.truth).to(tensor.dtype)
+                        torch.testing.assert_close(torch.atleast_1d(tensor)[specified], truth[specified])
                         close.add((number, f"{aspect} {name}"))
     return close

@@ -11,8 +11,9 @@ from benchmarks.mutants import edits
 from benchmarks.mutants.edits import Edit
 from harness.cases import search
 from harness.cases.case import Case, InputClass
-from harness.checks.numerics import plan
-from harness.checks.numerics.trial import Trials
+from harness.checks.numerics import classes
+from harness.checks.numerics.execute import WorkerGroup
+from harness.checks.numerics.trial import run_trial
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool
@@ -48,7 +49,7 @@ def copy_of(release: Release, folder: Path, changes: Sequence[Edit] = ()) -> Pat
 def ordinary_cases(suites: Suites, package: str, name: str) -> list[Case]:
     op = suites.ops[name]
     return [
-        plan.make_case(op, InputClass(form=form), args, 0)
+        classes.make_case(op, InputClass(form=form), args, 0)
         for form in ["", *suites.package(package).forms(name)]
         for args in search.draw(op.cases, 0, 4 * PEER_CASES)[-PEER_CASES:]
     ]
@@ -56,15 +57,18 @@ def ordinary_cases(suites: Suites, package: str, name: str) -> list[Case]:
 
 def survey(release: Release, suites: Suites, pool: Pool, patterns: Sequence[str]) -> tuple[Ran, Ran]:
     """The functions that each op runs on ordinary inputs, and those that it runs in its own classes."""
-    trials = Trials(suites, [worker := pool.worker(release)])
+    worker = pool.worker(release)
+    group = WorkerGroup([worker])
     ran, rarely = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for op in suites.select([release.package], patterns):
         for case in ordinary_cases(suites, release.package, op.name)[::2]:
-            ran[op.name] |= trials.run(case).ran
+            ran[op.name] |= run_trial(suites, group, case).ran
         for form in ["", *suites.package(release.package).forms(op.name)]:
             for kind, cases in op.classes.items():
                 args = search.draw(cases, 0, 2)[-1]
-                rarely[op.name] |= trials.run(plan.make_case(op, InputClass(kind, form=form), args, 0)).ran
+                rarely[op.name] |= run_trial(
+                    suites, group, classes.make_case(op, InputClass(kind, form=form), args, 0)
+                ).ran
     worker.stop()
     return ran, rarely
 

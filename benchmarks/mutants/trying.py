@@ -10,7 +10,8 @@ from pathlib import Path
 from benchmarks.mutants import peer
 from benchmarks.mutants.edits import Edit
 from benchmarks.mutants.planting import Mutant, copy_of, ordinary_cases
-from harness.comparison.run import Comparison
+from harness.comparison.plan import make_plan
+from harness.comparison.run import compare
 from harness.report.model import Finding
 from harness.request import Request, Side
 from harness.suite.loading import Suites
@@ -72,8 +73,8 @@ class Bench:
         request = dataclasses.replace(request, jobs=self.jobs, out=copy / "report")
         if longer > 1:
             request = dataclasses.replace(request, seed=1, cases=longer * request.cases, explain=False)
-        comparison = Comparison(request)
-        report = comparison.run(self.pool)
+        comparison = compare(make_plan(request), pool=self.pool)
+        report = comparison.report
         if comparison.interrupted:
             raise KeyboardInterrupt
         if broken := report.new.broken or (report.old and report.old.broken):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from harness.suite.op import Args
 from harness.suite.tensors import Data, Floats, Ints, TensorSpec
 
@@ -37,6 +39,11 @@ class InputClass:
         return {name: value for name, value in vars(self).items() if value}
 
     @property
+    def is_ordinary(self) -> bool:
+        """On whichever code path."""
+        return self.factors.keys() <= {"form"}
+
+    @property
     def name(self) -> str:
         prefixes = {"inputs": "input ", "gradient": "gradient "}
         return ", ".join(prefixes.get(name, "") + value for name, value in self.factors.items()) or ORDINARY
@@ -54,6 +61,8 @@ class Case:
     seed: int
     config: int = 0
     """Which of a kernel's autotune configurations to run."""
+    magnitude: int = 0
+    """For a value class that draws its scale, its offset or its peak: which one. See `values.DRAWN`."""
 
     @property
     def key(self) -> str:
@@ -68,9 +77,8 @@ class Case:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Case":
-        return Case(
-            **{**data, "args": decode(data["args"]), "input_class": InputClass(**data["input_class"])}
-        )
+        case = msgspec.convert(data, Case)
+        return dataclasses.replace(case, args=decode(case.args))
 
 
 def encode(value: Any) -> Any:

@@ -8,7 +8,7 @@ import torch
 
 from harness.cases.case import Case, leaves, specs
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters
-from harness.cases.values import VALUE_CLASSES
+from harness.cases.values import DRAWN, FIXED
 from harness.suite.binding import Defaulted
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, Ints, TensorSpec
@@ -41,8 +41,11 @@ def _values(case: Case, path: str, spec: TensorSpec, device: str) -> torch.Tenso
     # On a GPU these are timing inputs, where float64 would only cost memory.
     precision = torch.float64 if device == "cpu" else torch.float32
     drawn = torch.randn(tuple(spec.shape), generator=generator, dtype=precision, device=device)
-    if case.input_class.values and spec.extremes:
-        drawn = VALUE_CLASSES[case.input_class.values](drawn, dtype)
+    value_class = case.input_class.values
+    if value_class in DRAWN and spec.extremes:
+        drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
+    elif value_class and spec.extremes:
+        drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)
     return (drawn.abs_() if spec.positive else drawn).to(dtype)
 
@@ -54,11 +57,17 @@ def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor
 
 def input_layouts(op: Op, case: Case) -> dict[str, Layout]:
     """The inputs that this case puts in another memory layout."""
-    chosen, layouts = case.input_class, {}
-    for path, spec in specs(case.args).items() if chosen.inputs or chosen.gradient else ():
-        is_gradient = path.split(".")[0] in op.gradients
-        name = chosen.gradient if is_gradient else chosen.inputs
-        layout = (GRADIENT_LAYOUTS if is_gradient else INPUT_LAYOUTS).get(name)
+    chosen = case.input_class
+    if not chosen.inputs and not chosen.gradient:
+        return {}
+    layouts = {}
+    for path, spec in specs(case.args).items():
+        if path.split(".")[0] in op.gradients:
+            name = chosen.gradient
+            layout = GRADIENT_LAYOUTS.get(name)
+        else:
+            name = chosen.inputs
+            layout = INPUT_LAYOUTS.get(name)
         # No op can write its result to elements that share an address.
         if not layout or isinstance(spec, Data) or (name == "expanded" and may_overwrite(op, path)):
             continue
@@ -74,10 +83,11 @@ def gradient_layouts(case: Case, gradients: Tensors) -> dict[str, Layout]:
 
 def arranged(values: Tensors, layouts: Mapping[str, Layout], fill: float = 0) -> Tensors:
     """Fresh copies of these values, each in its layout. The gaps of float tensors hold `fill`."""
-    return {
-        name: layouts[name](t.clone(), fill if t.is_floating_point() else 0) if name in layouts else t.clone()
-        for name, t in values.items()
-    }
+    copies = {name: tensor.clone() for name, tensor in values.items()}
+    for name, layout in layouts.items():
+        gap = fill if copies[name].is_floating_point() else 0
+        copies[name] = layout(copies[name], gap)
+    return copies
 
 
 def may_overwrite(op: Op, path: str) -> bool:

@@ -1,5 +1,9 @@
-"""Value classes. Each function bends standard normal float64 values `t` for use in `dtype`."""
+"""Value classes. Each function bends standard normal float64 values `t` for use in `dtype`.
 
+Those in `FIXED` have one magnitude. Those in `DRAWN` take theirs from the case; `magnitudes.py` draws it.
+"""
+
+import math
 from collections.abc import Callable
 
 import torch
@@ -45,8 +49,37 @@ def non_finite(t: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.where(t.abs() < 0.05, torch.nan, torch.where(t.abs() > 1.8, t * torch.inf, t))
 
 
+def scaled(t: torch.Tensor, dtype: torch.dtype, exponent: int) -> torch.Tensor:
+    """Times 2**exponent. No value is subnormal: that is left to `underflowing`."""
+    size = (t.abs() * 2.0**exponent).clamp(min=torch.finfo(dtype).smallest_normal)
+    return size.copysign(t)
+
+
+def shifted(t: torch.Tensor, dtype: torch.dtype, exponent: int) -> torch.Tensor:
+    """Around 2**|exponent|, on the side of its sign. The spread is 1, or else as little as `dtype` holds."""
+    offset = 2.0 ** abs(exponent)
+    least_spread = offset * max(8 * torch.finfo(dtype).eps, 2.0**-10)
+    return t * max(1.0, least_spread) + math.copysign(offset, exponent)
+
+
+def peaked(t: torch.Tensor, dtype: torch.dtype, height: int) -> torch.Tensor:
+    """One element of each row outweighs all others by exp(height), as a confident model's logit does."""
+    if not t.dim() or not t.numel():
+        return t
+    return t.scatter(-1, t.argmax(-1, keepdim=True), t.logsumexp(-1, keepdim=True) + height)
+
+
+def underflowing(t: torch.Tensor, dtype: torch.dtype, _: int) -> torch.Tensor:
+    """Each element has a size of its own, from ordinary down to subnormal."""
+    limits = torch.finfo(dtype)
+    uniform = (t * 1000).frac().abs()  # Its later digits are a second random number.
+    size = (t.abs() * (limits.smallest_normal / 16) ** uniform).clamp(min=limits.smallest_normal * limits.eps)
+    return size.copysign(t)
+
+
 NON_FINITE = "non-finite values"
-VALUE_CLASSES: dict[str, Callable[[torch.Tensor, torch.dtype], torch.Tensor]] = {
+TIED = ("ties", "zeros")
+FIXED: dict[str, Callable[[torch.Tensor, torch.dtype], torch.Tensor]] = {
     "large values": large,
     "tiny values": tiny,
     "a large common offset": common_offset,
@@ -55,4 +88,16 @@ VALUE_CLASSES: dict[str, Callable[[torch.Tensor, torch.dtype], torch.Tensor]] = 
     "zeros": zeros,
     "ties": ties,
     NON_FINITE: non_finite,
+}
+LARGER_SCALE = "any larger scale"
+SMALLER_SCALE = "any smaller scale"
+OFFSET = "any common offset"
+PEAKED = "peaked rows"
+UNDERFLOWING = "values that underflow"
+DRAWN: dict[str, Callable[[torch.Tensor, torch.dtype, int], torch.Tensor]] = {
+    LARGER_SCALE: scaled,
+    SMALLER_SCALE: scaled,
+    OFFSET: shifted,
+    PEAKED: peaked,
+    UNDERFLOWING: underflowing,
 }

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from harness.cli.arguments import parser
 from harness.errors import HarnessError
-from harness.report.words import printable
+from harness.report.formatting import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,9 +13,8 @@ from harness.choices import CHECKS, SHARED_MEMORY
 FORMATS = ("terminal", "json", "markdown", "junit", "html", "annotations")
 _TARGETS = (
     "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, "
-    "git:REF, "
-    "git+URL@REF, installed or impl. Exit status: 0 done; 1 a gate or a check failed; 2 wrong usage or "
-    "configuration; 3 the question could not be answered."
+    "git:REF, git+URL@REF, installed, or a name that `harness list` gives as a target. Exit status: 0 done; "
+    "1 a gate or a check failed; 2 wrong usage or configuration; 3 the question could not be answered."
 )
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from rich.console import Console
 
 from harness.errors import UsageError
+from harness.report.formatting import printable
 from harness.report.history import record, table
 from harness.report.history.record import History
-from harness.report.words import printable
 
 
 def show_history(file: Path, options: argparse.Namespace) -> int:

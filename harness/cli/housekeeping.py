@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 from harness.config import find_config, load_config
+from harness.report.formatting import printable
 from harness.report.metrics import amount
-from harness.report.words import printable
 from harness.suite.loading import load_suites
 from harness.targets import cache as store
 from harness.targets import lease
@@ -16,16 +16,20 @@ from harness.targets import lease
 
 def list_ops(options: argparse.Namespace) -> int:
     suites = load_suites([*load_config(find_config(Path.cwd())).suites, *options.suite])
-    width = max(map(len, suites.ops), default=0)
-    print(
-        f"Suites: {', '.join(['built in', *map(printable, map(str, suites.paths))])}\n\n{'op':<{width}}  "
-        "bound to"
-    )
+    names = {name: qualified for qualified, name in suites.aliases.items()}
+    packages = [suites.package(name) for name in dict.fromkeys(b.package for b in suites.bindings)]
+    rows = [("op", "family", "bound to")]
     for name, op in sorted(suites.ops.items()):
-        packages = dict.fromkeys(binding.package for binding in suites.bindings if name in binding.calls)
-        print(
-            printable(f"{name:<{width}}  {', '.join(packages) or '-'}{'' if op.oracle else '  (no oracle)'}")
-        )
+        bound = ", ".join(package.name for package in packages if name in package.calls) or "-"
+        if not op.oracle:
+            bound += "  (no oracle)"
+        rows.append((name, names.get(name, "").partition(".")[0], bound))
+    print(printable(f"Suites: {', '.join(['built in', *map(str, suites.paths)])}"))
+    print(printable(f"Targets that they declare: {', '.join(suites.declared_targets)}\n"))
+    name_width = max(len(row[0]) for row in rows)
+    family_width = max(len(row[1]) for row in rows)
+    for name, family, bound in rows:
+        print(printable(f"{name:<{name_width}}  {family:<{family_width}}  {bound}"))
     return 0
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from harness.report.words import printable
+from harness.report.formatting import printable
 
 _QUIET_SECONDS = 20
 

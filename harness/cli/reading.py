@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.console import Console
 
 from harness.report import store, terminal
+from harness.report.formatting import printable
 from harness.report.model import Report
-from harness.report.words import printable
 
 
 def report(options: argparse.Namespace) -> int:

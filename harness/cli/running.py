@@ -13,13 +13,18 @@ from harness.cli.reading import show
 from harness.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.errors import UsageError
 from harness.report import store
-from harness.report.model import SCHEMA, Report, Run, Target
-from harness.report.words import printable
+from harness.report.formatting import printable
+from harness.report.model import SCHEMA, Report, Run, Status, Target, Verdict
 from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.index import Index
 from harness.targets.spec import parse_target
 from harness.verdict import concluded, exit_status
+
+_OPTIONAL_FLAGS = (
+    "architecture", "budget", "cases", "cold_start", "deep", "explain", "full", "jobs", "modes", "out",
+    "pytest", "seed", "shard",
+)  # fmt: skip
 
 
 def compare(options: argparse.Namespace) -> int:
@@ -74,29 +79,33 @@ def replay(options: argparse.Namespace) -> int:
     options.package = options.package or (None if "==" in options.target else report.package)
     status, summary = replay_finding(report, options.id, request_from(options, [Side(options.target)]))
     print(printable(summary))
-    return {"same": 0, "regressed": 1}.get(status, 3)
+    return {Status.SAME: 0, Status.REGRESSED: 1}.get(status, 3)
 
 
 def bisect(options: argparse.Namespace) -> int:
-    from harness.comparison.run import Comparison
+    from harness.comparison import run
+    from harness.comparison.plan import make_plan
     from harness.explain import bisection
     from harness.worker.process import Pool
 
     def compared(request: Request) -> Report:
-        report = (comparison := Comparison(request)).run(pool)
+        comparison = run.compare(make_plan(request), pool=pool)
         if comparison.interrupted:
             raise KeyboardInterrupt
-        return report
+        return comparison.report
 
     request = request_from(options, [Side(options.good), Side(options.bad)])
-    ends = Comparison(request)
-    steps = bisection.between(ends.sides.specs[0], ends.sides.specs[1], request)
+    ends = make_plan(request)
+    steps = bisection.between(ends.specs[0], ends.specs[1], request)
     with Pool(ends.suites.paths, ends.device) as pool:
         found = bisection.bisect(
             request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
         )
-    print(f"The first bad one is {'one of ' * (len(found) > 1)}{', '.join(found)}.")
-    return 0 if len(found) == 1 else 3
+    if len(found) > 1:
+        print(f"The first bad one is one of {', '.join(found)}.")
+        return 3
+    print(f"The first bad one is {found[0]}.")
+    return 0
 
 
 def history(options: argparse.Namespace) -> int:
@@ -123,15 +132,18 @@ def init(options: argparse.Namespace) -> int:
 
 
 def _with_policy(request: Request, options: argparse.Namespace, scratch: Path) -> Request:
-    old, config_file = parse_target(request.sides[0].target), find_config(Path.cwd())
-    if old.kind != "git" or old.place:
+    target = request.sides[0].target.strip()
+    config_file = find_config(Path.cwd())
+    old = parse_target(target) if target.startswith("git:") else None
+    if old is None or old.place:
         if options.base_policy:
             raise UsageError("--base-policy needs OLD to be a ref of this repository, such as git:main.")
         return request
     # Where the change deletes the file, the base may still have one.
     place = config_file or Path.cwd() / "pyproject.toml"
     base_file = policy.base_config(place, git.commit_of(Path.cwd(), old.wanted), scratch)
-    if not (changed := policy.changes(place, base_file)):
+    changed = policy.changes(place, base_file)
+    if not changed:
         return request
     notice = f"This change edits what judges it: {', '.join(changed)}. "
     if options.base_policy and base_file and read_table(base_file):
@@ -148,18 +160,10 @@ def config_from(options: argparse.Namespace, file: Path | None = None) -> Config
 
 
 def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
-    optional = {"only": "checks", "seed": "seed", "cases": "cases", "budget": "budget", "out": "out"}
-    optional |= {
-        "pytest": "pytest",
-        "architecture": "architecture",
-        "jobs": "jobs",
-        "deep": "deep",
-        "cold_start": "cold_start",
-        "shard": "shard",
-        "explain": "explain",
-        "full": "full",
-        "modes": "modes",
-    }
+    # Not every command has every flag.
+    given = {name: getattr(options, name) for name in _OPTIONAL_FLAGS if hasattr(options, name)}
+    if hasattr(options, "only"):
+        given["checks"] = options.only
     return Request(
         sides,
         config_from(options),
@@ -168,18 +172,18 @@ def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
         options.op,
         device=options.device,
         index=Index(options.find_links, options.offline),
-        **{field: getattr(options, flag) for flag, field in optional.items() if hasattr(options, flag)},
+        **given,
     )
 
 
 def _run(request: Request, everything: bool) -> tuple[Report, bool]:
     with progress() as say:
-        from harness.comparison.run import Comparison
+        from harness.comparison import run
+        from harness.comparison.plan import make_plan
 
-        comparison = Comparison(request, say)
-        report = comparison.run()
-    show(report, comparison.save(report), everything)
-    return report, comparison.interrupted
+        comparison = run.compare(make_plan(request), say)
+    show(comparison.report, comparison.save(), everything)
+    return comparison.report, comparison.interrupted
 
 
 def _gate_saved_timings(options: argparse.Namespace) -> Report:
@@ -193,7 +197,13 @@ def _gate_saved_timings(options: argparse.Namespace) -> Report:
     package = options.package or "benchmarks"
     findings = compare_saved(old, new, config)
     report = Report(
-        SCHEMA, package, "incomplete", findings, Target(package, new.name), Target(package, old.name), Run()
+        SCHEMA,
+        package,
+        Verdict.INCOMPLETE,
+        findings,
+        Target(package, new.name),
+        Target(package, old.name),
+        Run(),
     )
     report = concluded(dataclasses.replace(report, notices=[UNPAIRED]), config)
     show(

@@ -1,1 +1,1 @@
-"""Puts the checks together: one comparison, or a series of them."""
+"""One comparison is a frozen `plan` and the stages that `run` takes it through. `series` makes several."""

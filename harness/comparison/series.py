@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.comparison.run import Comparison
+from harness.comparison.plan import make_plan
+from harness.comparison.reporting import describe_run
+from harness.comparison.run import compare
 from harness.errors import HarnessError, UsageError
 from harness.explain.bisection import between
 from harness.report import store
@@ -16,7 +18,7 @@ from harness.report.model import Report
 from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.install import install_target
-from harness.targets.spec import parse_target
+from harness.targets.spec import Origin, parse_target
 from harness.worker.process import Pool
 
 _SETTINGS = ("harness", "device", "device_name", "seed", "cases", "checks")
@@ -24,23 +26,26 @@ _SETTINGS = ("harness", "device", "device_name", "seed", "cases", "checks")
 
 class Series:
     def __init__(self, request: Request, progress: Callable[[str], None]) -> None:
-        self.request, self.progress = dataclasses.replace(request, shard=None), progress
-        self.ends = Comparison(self.request)
+        self.request = dataclasses.replace(request, shard=None)
+        self.progress = progress
+        self.ends = make_plan(self.request)
         if "numerics" not in request.checks or not self.ends.ops:
             raise UsageError("A history needs numerics among its checks, and a suite that binds the package.")
-        first, last = self.ends.sides.specs
-        later, start = between(first, last, request), f"{first.package}{first.wanted}"
-        if first.kind == "git":  # A saved comparison must not outlive the commit that a branch named.
+        first, last = self.ends.specs
+        later = between(first, last, request)
+        start = f"{first.package}{first.wanted}"
+        if first.kind is Origin.GIT:  # A saved comparison must not outlive the commit that a branch named.
             start = f"git:{git.commit_of(Path.cwd(), first.wanted)}"
         self.targets = {_label(target): target for target in (start, *later)}
         self.folder = request.out or store.default_folder(self.ends.package, ["history"])
-        run = dataclasses.replace(self.ends.report().run, shard=list(request.shard or ()))
+        run = dataclasses.replace(describe_run(self.ends), shard=list(request.shard or ()))
         self.history = History(record.SCHEMA, self.ends.package, list(self.targets), run, bool(request.ops))
         self.interrupted = False
 
     def run(self) -> History:
         """A shard takes neighbouring pairs, since one pair's new side is the next one's old side."""
-        names, (share, shares) = self.history.releases, self.history.run.shard or (1, 1)
+        names = self.history.releases
+        share, shares = self.history.run.shard or (1, 1)
         pairs = len(names) - 1
         try:
             with Pool(self.ends.suites.paths, self.ends.device) as pool:
@@ -58,7 +63,8 @@ class Series:
                 continue
             # Later pairs inherit what a short pass leaves out, and the first has nothing to inherit.
             first = not set(earlier) - {old, *skipped}
-            if report := self._saved(old, new, first) or self._compared(old, new, first, pool):
+            report = self._saved(old, new, first) or self._compared(old, new, first, pool)
+            if report:
                 self.history.steps.append(record.step_of(report, old, new, self.history.run.ops))
                 return
 
@@ -85,8 +91,8 @@ class Series:
             architecture="",
             short_pass=not first,
         )
-        comparison = Comparison(request, lambda text: self.progress(f"{old} -> {new}: {text}"))
-        report = comparison.run(pool)
+        comparison = compare(make_plan(request), lambda text: self.progress(f"{old} -> {new}: {text}"), pool)
+        report = comparison.report
         if comparison.interrupted:
             raise KeyboardInterrupt
         for name, side in ((old, report.old), (new, report.new)):
@@ -94,7 +100,7 @@ class Series:
                 self.history.skipped[name] = side.broken.splitlines()[0]
         if {old, new} & self.history.skipped.keys():
             return None
-        comparison.save(report)
+        comparison.save()
         return report
 
     def _installs(self, name: str) -> bool:

@@ -8,19 +8,19 @@ from pathlib import Path
 from packaging.version import Version
 
 from harness.errors import HarnessError, UsageError
-from harness.report.model import Report
+from harness.report.model import Report, Status, Verdict
 from harness.request import Request, Side
 from harness.targets import git
-from harness.targets.spec import Spec
+from harness.targets.spec import Origin, Spec
 
 
 def between(good: Spec, bad: Spec, request: Request) -> list[str]:
     """The targets after `good`, up to and including `bad`."""
-    if good.kind == bad.kind == "git" and not good.place and not bad.place:
+    if good.kind is bad.kind is Origin.GIT and not good.place and not bad.place:
         first, last = (git.commit_of(Path.cwd(), spec.wanted) for spec in (good, bad))
         commits = git.git(Path.cwd(), "rev-list", "--first-parent", "--reverse", f"{first}..{last}")
         steps = [f"git:{commit}" for commit in commits.split()]
-    elif all(spec.kind == "index" and spec.wanted.startswith("==") for spec in (good, bad)):
+    elif all(spec.kind is Origin.INDEX and spec.wanted.startswith("==") for spec in (good, bad)):
         low, high = (Version(spec.wanted.removeprefix("==")) for spec in (good, bad))
         inner = [
             v for v in request.index.versions(good.package or "") if low < v < high and not v.is_prerelease
@@ -61,7 +61,9 @@ def bisect(
 
     def regressions(report: Report) -> set[str]:
         return {
-            f.id for f in report.findings if f.status == "regressed" and fnmatch.fnmatchcase(f.id, pattern)
+            f.id
+            for f in report.findings
+            if f.status is Status.REGRESSED and fnmatch.fnmatchcase(f.id, pattern)
         }
 
     ends = against(steps[-1])
@@ -80,7 +82,7 @@ def bisect(
             say(f"{steps[step]}: skipped ({str(error).splitlines()[0]})")
             return None
         answer = bool(regressions(report) & wanted)
-        if report.new.broken or (not answer and report.verdict == "incomplete"):
+        if report.new.broken or (not answer and report.verdict is Verdict.INCOMPLETE):
             say(
                 f"{steps[step]}: skipped ({(report.new.broken or 'it could not be checked').splitlines()[0]})"
             )

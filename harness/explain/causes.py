@@ -20,7 +20,7 @@ from harness.explain.experiments import (
 )
 from harness.explain.hunks import Diff, Hunk
 from harness.explain.minimise import minimise
-from harness.report.model import Cause
+from harness.report.model import Cause, Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool
@@ -33,7 +33,7 @@ _MOST_FILES = 200
 """Past this many changed files, only those that the case ran are searched."""
 
 
-class _Spent(Exception):
+class _AllowanceSpent(Exception):
     pass
 
 
@@ -47,7 +47,7 @@ class Investigation:
         self._allowance = self._left = EXPERIMENTS_IN_ALL
 
     def explain(self, subjects: Sequence[Subject], progress: Callable[[str], None]) -> None:
-        pending = sorted(subjects, key=lambda s: (s.finding.status != "regressed", _is_timing(s)))
+        pending = sorted(subjects, key=lambda s: (s.finding.status is not Status.REGRESSED, _is_timing(s)))
         given_up: dict[tuple[str, str, str], list[Hunk]] = {}
         testable = self._testable(pending)
         while pending:
@@ -66,10 +66,14 @@ class Investigation:
                 self.causes[finding.id] = self._suspects(hunks, subject)
                 continue
             # Most findings share a cause, and one experiment can show that for all of them.
-            others = [s for s in pending if bool(s.timed) == bool(subject.timed) and s.finding.id in testable]
+            others = [
+                s
+                for s in pending
+                if bool(s.benchmark) == bool(subject.benchmark) and s.finding.id in testable
+            ]
             self._allowance = 1
             explained = [subject]
-            with contextlib.suppress(_Spent):
+            with contextlib.suppress(_AllowanceSpent):
                 explained += [s for s, undone in zip(others, self._try(hunks, others), strict=True) if undone]
             self.causes |= {s.finding.id: [hunk.cause(proven=True) for hunk in hunks] for s in explained}
             pending = [s for s in pending if s.finding.id not in self.causes]
@@ -81,7 +85,7 @@ class Investigation:
 
         def is_reliable(subject: Subject) -> bool:
             in_time = time.monotonic() < self.deadline
-            return not subject.unsteady or (in_time and recurs(self.suites, self._old, new, subject))
+            return not subject.flaky or (in_time and recurs(self.suites, self._old, new, subject))
 
         try:
             return {s.finding.id for s in subjects if is_testable(s.finding) and is_reliable(s)}
@@ -119,7 +123,7 @@ class Investigation:
         def groups_suffice(groups: Sequence[list[Hunk]]) -> bool:
             return suffices([hunk for group in groups for hunk in group])
 
-        with contextlib.suppress(_Spent):
+        with contextlib.suppress(_AllowanceSpent):
             for tier in tiers:
                 if suffices(tier):
                     # By file and by function first: hunks that belong together break the code when split.
@@ -135,13 +139,13 @@ class Investigation:
         if not subjects:
             return []
         if min(self._allowance, self._left) <= 0 or time.monotonic() > self.deadline:
-            raise _Spent
+            raise _AllowanceSpent
         self._allowance, self._left = self._allowance - 1, self._left - 1
         with tempfile.TemporaryDirectory() as folder:
             self.pool.treat_as(undone := self.diff.undone(hunks, Path(folder).resolve()), self.diff.release)
             copy = self.pool.worker(undone)
             try:
-                if subjects[0].timed:
+                if subjects[0].benchmark:
                     self._old.stop()
                     return speed_undone(self.pool, self._old.release, copy.release, subjects)
                 return [

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import msgspec
+
 from harness.cases.case import Case, describe
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.tensors import input_values
-from harness.checks.numerics.trial import Trials
+from harness.checks.numerics.execute import WorkerGroup
+from harness.checks.numerics.trial import run_trial
 from harness.errors import UsageError, suggestion
-from harness.report import codec
 from harness.report.model import Report, Status
 from harness.request import Request, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
@@ -15,10 +17,11 @@ from harness.suite.op import DTYPES
 from harness.targets.install import install_target
 from harness.worker.process import Pool
 
+_PREFIXES = {Status.REGRESSED: "wrong: ", Status.NOT_CHECKED: "not checked: "}
+
 
 def _case_from(saved: dict[str, Any]) -> Case:
     """Whatever is wrong with it shows here, and not later as a suite's mistake or a release's."""
-    codec.read(Case, saved, "case")
     case = Case.from_json(saved)
     layouts = {case.input_class.inputs, case.input_class.gradient}
     if case.dtype not in DTYPES or not layouts <= {"", *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
@@ -29,30 +32,37 @@ def _case_from(saved: dict[str, Any]) -> Case:
 
 def replay_finding(report: Report, name: str, request: Request) -> tuple[Status, str]:
     replayable = {finding.id: finding for finding in report.findings if finding.case}
-    if not (finding := replayable.get(name)) or not finding.case:
+    if name not in replayable:
         raise UsageError(
             f"The report has no finding {name!r} with a case.{suggestion(name, replayable)} "
             "`harness report --all` lists the ids."
         )
+    finding = replayable[name]
     try:
-        case = _case_from(finding.case)
-    except (codec.Mismatch, AttributeError, KeyError, TypeError, ValueError, RuntimeError):
+        case = _case_from(finding.case or {})
+    except (
+        msgspec.ValidationError,
+        ArithmeticError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ):
         raise UsageError(
             f"The case of {name} is damaged, or is from a later version. Produce the report again."
         ) from None
     suites = load_suites([*request.config.suites, *request.suites])
     (spec,) = resolve_targets(request, suites)
-    suites.select([spec.package or ""], [case.op])
+    if case.op not in suites.labels([spec.package or ""]):
+        raise UsageError(f"No suite binds {spec.package} to the op {case.op!r}. Add one with --suite.")
     release = install_target(spec, suites, request.index)
     with Pool(suites.paths, resolve_device(request.device)) as pool:
-        trial = Trials(suites, [pool.worker(release)]).run(case, repeat=True)
-    results = [result for (_, aspect, _), result in trial.results.items() if aspect == finding.aspect]
-    wrong = [result for result in results if result.status == "regressed"]
-    status: Status = "regressed" if wrong else results[0].status if results else "not-checked"
-    word = {"regressed": "wrong: ", "not-checked": "not checked: "}.get(status, "")
-    said = "; ".join(result.summary for result in wrong or results[:1])
-    return (
-        status,
-        f"{case.op}({describe(case)}), {finding.aspect}, {finding.input_class}\n{release.title}: "
-        f"{word}{said}",
-    )
+        trial = run_trial(suites, WorkerGroup([pool.worker(release)]), case, repeat=True)
+
+    results = [result for topic, result in trial.results.items() if topic.aspect == finding.aspect]
+    shown = [result for result in results if result.status is Status.REGRESSED] or results[:1]
+    status = shown[0].status if shown else Status.NOT_CHECKED
+    summary = _PREFIXES.get(status, "") + "; ".join(result.summary for result in shown)
+    heading = f"{finding.op}({describe(case)}), {finding.aspect}, {finding.input_class}"
+    return status, f"{heading}\n{release.title}: {summary}"

@@ -14,27 +14,28 @@ from harness.cases.tensors import (
     may_overwrite,
     seed_for,
 )
-from harness.cases.values import VALUE_CLASSES
-from harness.checks.numerics.reference import Reference, reference
+from harness.cases.values import DRAWN, FIXED
+from harness.checks.numerics.reference import Reference, from_oracle
+from harness.checks.numerics.sources import Oracle
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
-from harness.report.model import Evidence, Finding
-from harness.report.words import printable
+from harness.report.formatting import printable
+from harness.report.model import Evidence, Fault, Finding
 from harness.suite.binding import Defaulted
-from harness.suite.loading import Package
+from harness.suite.loading import Package, Suites
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, TensorSpec
-from harness.worker.outcome import OVERWRITES, READS_OUTSIDE, READS_UNINITIALISED
+from harness.targets.release import Release
 
 _OWN_NAMES = {"run", "test", "oracle", "call", "DEVICE", "DEFAULTS", "torch"}
 _FAULTS = {
-    READS_OUTSIDE: """\
+    Fault.READS_OUTSIDE: """\
 first, second = run(call, fill=1000), run(call, fill=-7)
 torch.testing.assert_close(first[NAME], second[NAME], msg="it depends on memory outside its inputs")""",
-    READS_UNINITIALISED: """\
+    Fault.READS_UNINITIALISED: """\
 torch.use_deterministic_algorithms(True, warn_only=True)  # torch.empty now holds NaN.
 assert not run(call)[NAME].isnan().any(), 'it depends on uninitialised memory'""",
-    OVERWRITES: 'assert not run(call)["overwritten"], "it changed a tensor that it was given"',
+    Fault.OVERWRITES: 'assert not run(call)["overwritten"], "it changed a tensor that it was given"',
 }
 _REFUSAL = """\
 try:
@@ -49,12 +50,12 @@ class _Code(str):
         return str(self)
 
 
-def reproducer(
-    op: Op, package: Package, module: str, finding: Finding, title: str, interpreted: bool
-) -> str | None:
+def reproducer(suites: Suites, release: Release, finding: Finding, interpreted: bool) -> str | None:
     """None where a plain script cannot show the finding, or the suite's code cannot be copied."""
     assert finding.case
     case = Case.from_json(finding.case)
+    op, package = suites.ops[case.op], suites.package(release.package)
+    module, title = release.module, release.title
     if not op.oracle or case.input_class.mode not in ("", modes.AUTOTUNING):
         return None
     inliner, side = Inliner(_OWN_NAMES), finding.old if finding.status == "fixed" else finding.new
@@ -65,7 +66,7 @@ def reproducer(
         elif side and side.state not in ("right", "wrong") and finding.aspect == "forward":
             truth, assertion = None, "run(call)"  # It must merely return.
         else:
-            truth = reference(op, case.given(defaults), input_values(case))
+            truth = from_oracle(op, case.given(defaults), input_values(case), Oracle(op, suites))
             assertion = _assertion(finding, side, truth) or ""
         if not assertion:
             return None
@@ -98,7 +99,7 @@ def _assertion(finding: Finding, side: Evidence | None, truth: Reference) -> str
     names = [side.output] if side.output in expected else list(expected)
     keys = {name: repr(name if finding.aspect == "forward" else f"gradient of {name}") for name in names}
     if finding.kind == "memory":
-        check = _FAULTS.get(side.message.split(",")[0])
+        check = _FAULTS.get(side.fault) if side.fault else None
         return check and "\n".join(dict.fromkeys(check.replace("NAME", key) for key in keys.values()))
     if side.state == "wrong" and not side.output:
         return None
@@ -107,15 +108,14 @@ def _assertion(finding: Finding, side: Evidence | None, truth: Reference) -> str
         if expected[name].dtype == TEXT:
             lines.append(f"assert actual[{key}] == truth[{key}], (actual[{key}], truth[{key}])")
             continue
-        if not bool(expected[name].specified.all()):
-            lines.append(f"actual[{key}][truth[{key}].isnan()] = torch.nan  # These are unspecified.")
-        wanted = f"truth[{key}]" + (
-            f".to({expected[name].dtype}).double()" if not expected[name].tolerance else ""
-        )
-        lines.append(
-            f"torch.testing.assert_close(actual[{key}], {wanted}, rtol=0, "
-            f"atol={expected[name].tolerance:.2g}, equal_nan=True)"
-        )
+        lines.append(f"assert actual[{key}].shape == truth[{key}].shape")
+        if side.element:
+            at = side.element.index or "..."
+            at = at if side.element.index else "[...]"
+            lines.append(
+                f"torch.testing.assert_close(actual[{key}]{at}, truth[{key}]{at}, rtol=0, "
+                f"atol={side.element.tolerance or 0:.2g}, equal_nan=True)"
+            )
     return "\n".join(lines)
 
 
@@ -131,8 +131,10 @@ def _values(case: Case, path: str, spec: TensorSpec, inliner: Inliner) -> str:
             ".to(DEVICE, wide)" if isinstance(spec, Data) and values.is_floating_point() else ".to(DEVICE)"
         )
     code = f"{inliner.add(standalone.normal)}({list(spec.shape)}, seed={seed_for(case.seed, path)})"
-    if case.input_class.values and spec.extremes:
-        code = f"{inliner.add(VALUE_CLASSES[case.input_class.values])}({code}, {dtype})"
+    if case.input_class.values in DRAWN and spec.extremes:
+        code = f"{inliner.add(DRAWN[case.input_class.values])}({code}, {dtype}, {case.magnitude})"
+    elif case.input_class.values and spec.extremes:
+        code = f"{inliner.add(FIXED[case.input_class.values])}({code}, {dtype})"
     code += (
         f".mul({spec.std})" * (spec.std != 1)
         + f".add({spec.mean})" * bool(spec.mean)

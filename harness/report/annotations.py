@@ -2,12 +2,12 @@
 
 import os
 
-from harness.report import digest, words
+from harness.report import digest, formatting
 from harness.report.model import Report
 
 
 def _escaped(text: str, in_property: bool = False) -> str:
-    text = words.printable(text).replace("%", "%25").replace("\n", "%0A")
+    text = formatting.printable(text).replace("%", "%25").replace("\n", "%0A")
     return text.replace(":", "%3A").replace(",", "%2C") if in_property else text
 
 

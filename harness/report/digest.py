@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.report import metrics
-from harness.report.answer import is_alone, is_time
-from harness.report.model import Cause, Finding, Report
-from harness.report.words import counted, listed, where
+from harness.report.formatting import counted, listed, where
+from harness.report.model import PLAIN_ERROR, Cause, Finding, Kind, Report, State, Status
+from harness.report.summary import is_alone, is_time
 
 Tone = Literal["bad", "warning", "good", "plain"]
 
@@ -37,28 +37,37 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
             f for f in report.findings if f.kind in kinds and f.status == status and bool(f.waived) == waived
         ]
 
-    results, speed = ("numerics", "memory"), ("performance",)
-    changed = pick(results, "changed")
-    unsure = [f for f in pick(speed, "inconclusive") if f.measurement and f.measurement.threshold is not None]
+    results, speed = (Kind.NUMERICS, Kind.MEMORY), (Kind.PERFORMANCE,)
+    changed = pick(results, Status.CHANGED)
+    unsure = [
+        f for f in pick(speed, Status.INCONCLUSIVE) if f.measurement and f.measurement.threshold is not None
+    ]
     found = [Entry("BROKEN", "bad", report.new.broken)] if report.new.broken else []
     found += [Entry("UNFINISHED", "warning", text) for text in report.unfinished]
     found += [Entry("NOTE", "warning", text) for text in report.notices]
     found += _results(
-        "WRONG" if is_alone(report) else "REGRESSED", "bad", pick(results, "regressed"), most, detail=True
+        "WRONG" if is_alone(report) else "REGRESSED",
+        "bad",
+        pick(results, Status.REGRESSED),
+        most,
+        detail=True,
     )
-    found += _api("API BREAK", "bad", pick(("api",), "regressed"), most and 8)
-    found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, "regressed"), everything)
-    found += _results("WAIVED", "warning", pick((*results, "api"), "regressed", waived=True), most)
-    found += _speed(("WAIVED", "WAIVED"), "warning", pick(speed, "regressed", waived=True), everything)
+    found += _api("API BREAK", "bad", pick((Kind.API,), Status.REGRESSED), most and 8)
+    found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, Status.REGRESSED), everything)
+    found += _results("WAIVED", "warning", pick((*results, Kind.API), Status.REGRESSED, waived=True), most)
+    found += _speed(("WAIVED", "WAIVED"), "warning", pick(speed, Status.REGRESSED, waived=True), everything)
     found += _results("WARNING", "warning", [f for f in changed if f.warning], most)
-    found += _results("FIXED", "good", pick(results, "fixed"), most, detail=everything)
-    found += _results("OLD BUG", "warning", pick(results, "pre-existing"), most, detail=everything)
-    found += _speed(("FASTER", "LESS WORK"), "good", pick(speed, "improved"), everything)
+    found += _results("FIXED", "good", pick(results, Status.FIXED), most, detail=everything)
+    found += _results("OLD BUG", "warning", pick(results, Status.PRE_EXISTING), most, detail=everything)
+    found += _speed(("FASTER", "LESS WORK"), "good", pick(speed, Status.IMPROVED), everything)
     if everything:
         found += _results("CHANGED", "plain", [f for f in changed if not f.warning], most)
-        found += _api("API", "plain", pick(("api",), "changed"), None)
+        found += _api("API", "plain", pick((Kind.API,), Status.CHANGED), None)
         found += _speed(
-            ("FIRST CALL",) * 2, "plain", [f for f in report.findings if f.id.endswith(".first_call")], True
+            ("FIRST CALL",) * 2,
+            "plain",
+            [f for f in report.findings if f.measurement and f.measurement.metric == "first_call"],
+            True,
         )
         found += _speed(("UNCLEAR", "UNCLEAR"), "plain", unsure, everything)
     else:
@@ -67,7 +76,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
             "other bits, dtypes or errors, and nothing newly wrong",
             [f for f in changed if not f.warning],
         )
-        found += _brief("API", "added, or changed without a break", pick(("api",), "changed"))
+        found += _brief("API", "added, or changed without a break", pick((Kind.API,), Status.CHANGED))
         found += _brief("UNCLEAR", f"{counted(len(unsure), 'timing')} too noisy to call", unsure)
     return (
         found
@@ -81,14 +90,16 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
 
 def _manner(finding: Finding) -> str:
     """How it goes wrong: which memory fault, which type of error, or wrong values against a crash."""
-    side = finding.old if finding.status == "fixed" else finding.new
+    side = finding.old if finding.status is Status.FIXED else finding.new
     if finding.warning and side and side.error is None:
         return finding.summary  # Another default or another answer, each of which is news of its own.
     if side is None:
         return ""
-    if finding.kind == "memory":
-        return side.message.split(",")[0]
-    return side.message.split(":")[0] if side.state == "raised" else side.state
+    if finding.kind is Kind.MEMORY:
+        return side.fault or ""
+    if side.state is State.RAISED:
+        return side.exception
+    return side.state
 
 
 def _only_in_form(finding: Finding, places: set[tuple[str, str, str]]) -> bool:
@@ -100,8 +111,15 @@ def _only_in_form(finding: Finding, places: set[tuple[str, str, str]]) -> bool:
 
 
 def _error(finding: Finding) -> float:
-    side = finding.old if finding.status == "fixed" else finding.new
+    side = finding.old if finding.status is Status.FIXED else finding.new
     return math.inf if side is None or side.error is None else side.error
+
+
+def _leading(group: list[Finding]) -> Finding:
+    """The finding with the worst evidence. Of several that show the fault as plainly, the most ordinary."""
+    plain_enough = min(max(map(_error, group)) / 4, PLAIN_ERROR)
+    candidates = [finding for finding in group if _error(finding) >= plain_enough]
+    return min(candidates, key=lambda finding: finding.input_class != "ordinary")
 
 
 def _results(
@@ -118,20 +136,19 @@ def _results(
             (*rest, where([f.input_class for f in group], most), group[0].waived, op if most is None else "")
         ] += group
     made = []
-    for group in sorted(alike.values(), key=lambda group: group[0].kind == "memory"):
-        first = min(group, key=lambda f: f.input_class != "ordinary")
+    for group in sorted(alike.values(), key=lambda group: group[0].kind is Kind.MEMORY):
+        first = _leading(group)
         when = where([f.input_class for f in group if f.op == first.op], most)
         title = f"{listed((f.op for f in group), most and 8)}: {first.aspect}{', ' if when else ''}{when}"
         script = ""
         # Old bugs are no news, and must not crowd the first screen. Without a word, they are wrong values.
         lines = (
             []
-            if most and first.status == "pre-existing" and first.kind != "memory"
+            if most and first.status is Status.PRE_EXISTING and first.kind is not Kind.MEMORY
             else [first.summary, *filter(None, [first.waived])]
         )
-        gravest = max(group, key=_error)
-        if lines and _error(gravest) > 1000 * _error(first):
-            lines.append(f"at worst, with {gravest.input_class}: {gravest.summary}")
+        if lines and first.input_class != "ordinary" and any(f.input_class == "ordinary" for f in group):
+            lines[0] = f"at worst, with {first.input_class}: {first.summary}"
         is_program = bool(lines and first.new and first.new.steps)
         if (detail or is_program) and first.case_text:
             shown = (
@@ -209,10 +226,10 @@ def _compiled(report: Report, most: int | None) -> list[Entry]:
     built = [
         f
         for f in report.findings
-        if f.aspect.startswith("compiled") and (f.measurement or f.status == "same")
+        if f.aspect.startswith("compiled") and (f.measurement or f.status is Status.SAME)
     ]
     kernels = {f.input_class for f in built}
-    lines = list(dict.fromkeys(f"{f.input_class}: {f.summary}" for f in built if f.status != "same"))
+    lines = list(dict.fromkeys(f"{f.input_class}: {f.summary}" for f in built if f.status is not Status.SAME))
     lines = lines if most is None or len(lines) <= most else [*lines[:most], f"and {len(lines) - most} more"]
     title = f"{counted(len(kernels), 'kernel')} {built[0].aspect}" if built else ""
     return (
@@ -230,11 +247,15 @@ def _compiled(report: Report, most: int | None) -> list[Entry]:
 
 
 def _same(report: Report, most: int | None) -> list[Entry]:
-    results = [f for f in report.findings if f.kind in ("numerics", "memory") and f.status != "not-checked"]
+    results = [
+        f
+        for f in report.findings
+        if f.kind in (Kind.NUMERICS, Kind.MEMORY) and f.status is not Status.NOT_CHECKED
+    ]
     said = []
     for aspect in ("forward", "backward", "test"):
         ops = {f.op for f in results if f.aspect == aspect and f.cases}
-        differing = sorted({f.op for f in results if f.aspect == aspect and f.status != "same"})
+        differing = sorted({f.op for f in results if f.aspect == aspect and f.status is not Status.SAME})
         if same := ops - set(differing):
             which = (
                 (f"all {len(ops)} ops" if len(ops) > 2 else " and ".join(sorted(ops)))
@@ -247,11 +268,11 @@ def _same(report: Report, most: int | None) -> list[Entry]:
             )
         for op in differing if len(ops) <= 4 else ():
             own = [f for f in results if (f.op, f.aspect) == (op, aspect)]
-            others = {f.input_class for f in own if f.status != "same"}
+            others = {f.input_class for f in own if f.status is not Status.SAME}
             if "ordinary" in (classes := [f.input_class for f in own if f.input_class not in others]):
                 said.append(f"{op} {aspect}, {where(classes, 1)}")
     timings = [f for f in report.findings if f.measurement and f.measurement.threshold is not None]
-    if steady := [f for f in timings if f.status == "same"]:
+    if steady := [f for f in timings if f.status is Status.SAME]:
         noises = sorted(
             f.measurement.noise for f in timings if f.measurement and f.measurement.noise is not None
         )
@@ -273,7 +294,7 @@ def _unchanged(report: Report, most: int | None) -> list[Entry]:
 def _unchecked(report: Report, most: int | None) -> list[Entry]:
     by_reason: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
     for finding in report.findings:
-        if finding.status == "not-checked":
+        if finding.status is Status.NOT_CHECKED:
             by_reason[finding.expected_gap, finding.summary].append(finding)
     # Whole ops first, then the reasons that cover the most.
     ranked = sorted(by_reason.items(), key=lambda item: (item[0][0], not _whole_ops(item[1]), -len(item[1])))

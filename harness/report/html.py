@@ -6,16 +6,16 @@ from typing import Any
 
 import jinja2
 
-from harness.report import answer, courses, digest, metrics, words
-from harness.report.model import Finding, Report
+from harness.report import digest, formatting, metrics, step_plot, summary
+from harness.report.model import Finding, Kind, Report, Status
 
 _SIGNS = {
-    "regressed": "✕",
-    "pre-existing": "!",
-    "fixed": "✓",
-    "changed": "≈",
-    "not-checked": "?",
-    "same": "·",
+    Status.REGRESSED: "✕",
+    Status.PRE_EXISTING: "!",
+    Status.FIXED: "✓",
+    Status.CHANGED: "≈",
+    Status.NOT_CHECKED: "?",
+    Status.SAME: "·",
 }
 _PLOT_RATIO = 2.0
 """The timing plot runs from half as long to twice as long."""
@@ -46,19 +46,19 @@ def _bars(report: Report) -> list[_Bar]:
         for f in report.findings
         if (m := f.measurement) and m.ratio and len(m.interval) == 2
     ]
-    return sorted(bars, key=lambda bar: bar.finding.status not in ("regressed", "improved"))
+    return sorted(bars, key=lambda bar: bar.finding.status not in (Status.REGRESSED, Status.IMPROVED))
 
 
 def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, list[Finding]]]]:
     """The columns, and for each op and aspect its findings by column, the weightiest first."""
-    results = [f for f in report.findings if f.kind in ("numerics", "memory") and f.status in _SIGNS]
+    results = [f for f in report.findings if f.kind in (Kind.NUMERICS, Kind.MEMORY) and f.status in _SIGNS]
     users: dict[str, set[str]] = {}
     for finding in results:
         users.setdefault(finding.input_class, set()).add(finding.op)
     # A class of one or two ops would be a column of blanks, so those share one unless they show something.
     ops, telling = (
         {f.op for f in results},
-        {f.input_class for f in results if f.status in ("regressed", "fixed")},
+        {f.input_class for f in results if f.status in (Status.REGRESSED, Status.FIXED)},
     )
     own = [name for name, using in users.items() if name in telling or 3 * len(using) > len(ops)]
     rows: dict[tuple[str, str], dict[str, list[Finding]]] = {}
@@ -69,7 +69,7 @@ def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, 
 
 
 def _as_text(value: Any) -> Any:
-    return words.printable(value) if type(value) is str else value
+    return formatting.printable(value) if type(value) is str else value
 
 
 def template(name: str) -> jinja2.Template:
@@ -87,9 +87,9 @@ def render(report: Report, everything: bool = False) -> str:
     columns, rows = _matrix(report)
     return template("report.jinja").render(
         report=report,
-        answer=answer,
-        courses=courses,
-        words=words,
+        summary=summary,
+        step_plot=step_plot,
+        formatting=formatting,
         metrics=metrics,
         entries=digest.entries(report, everything),
         columns=columns,

@@ -2,37 +2,37 @@
 
 from xml.etree import ElementTree
 
-from harness.report import answer, words
-from harness.report.model import Finding, Report
+from harness.report import formatting, summary
+from harness.report.model import Finding, Report, Status, Verdict
 
 
 def _result(finding: Finding) -> str | None:
-    if finding.status == "regressed":
+    if finding.status is Status.REGRESSED:
         return "skipped" if finding.waived else "failure"
-    if finding.status == "not-checked":
+    if finding.status is Status.NOT_CHECKED:
         return "skipped" if finding.expected_gap else "error"
-    return "skipped" if finding.status in ("pre-existing", "inconclusive") else None
+    return "skipped" if finding.status in (Status.PRE_EXISTING, Status.INCONCLUSIVE) else None
 
 
 def render(report: Report, everything: bool = False) -> str:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
-        root, "testsuite", name=words.printable(answer.subject(report)), time=str(report.run.seconds)
+        root, "testsuite", name=formatting.printable(summary.subject(report)), time=str(report.run.seconds)
     )
 
     def case(group: str, name: str, result: str | None, message: str, details: str = "") -> None:
         made = ElementTree.SubElement(
-            suite, "testcase", classname=words.printable(group), name=words.printable(name)
+            suite, "testcase", classname=formatting.printable(group), name=formatting.printable(name)
         )
         if result:
-            ElementTree.SubElement(made, result, message=words.printable(message)).text = words.printable(
-                details
-            )
+            ElementTree.SubElement(
+                made, result, message=formatting.printable(message)
+            ).text = formatting.printable(details)
 
     # So that a run in which nothing was checked, or nothing builds, cannot look green.
-    result = "failure" if report.new.broken else "error" if report.verdict == "incomplete" else None
+    result = "failure" if report.new.broken else "error" if report.verdict is Verdict.INCOMPLETE else None
     details = "\n".join(filter(None, [report.new.broken, *report.unfinished, *report.notices]))
-    case(report.package, "the run is complete", result, answer.answer(report), details)
+    case(report.package, "the run is complete", result, summary.answer(report), details)
     for finding in report.findings:
         causes = [f"{cause.file}, {cause.symbol}\n{cause.diff}" for cause in finding.cause]
         details = "\n".join(filter(None, [finding.waived, finding.case_text, *causes]))

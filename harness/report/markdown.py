@@ -2,7 +2,7 @@
 
 import re
 
-from harness.report import answer, digest, words
+from harness.report import digest, formatting, summary
 from harness.report.model import Report
 
 MAX_BYTES = 60_000
@@ -12,21 +12,21 @@ _MARKS = {"bad": "🔴", "warning": "🟡", "good": "🟢", "plain": "⚪"}
 
 def _text(text: str) -> str:
     """No markup, link or mention survives: the joiner is invisible and ends what GitHub would link."""
-    escaped = re.sub(r"([\\`*_\[\]<>&|~$!])", r"\\\1", " ".join(words.printable(text).split()))
+    escaped = re.sub(r"([\\`*_\[\]<>&|~$!])", r"\\\1", " ".join(formatting.printable(text).split()))
     escaped = re.sub(r"(?i)(@|#(?=\d)|GH(?=-\d)|:(?=//)|www(?=\.))", "\\1\u2060", escaped)
     return re.sub(r"^([#+=-]|\d+(?=[.)]))", "\u2060\\1", escaped)
 
 
 def _fenced(diff: str) -> list[str]:
-    lines = [line[:300] + "..." * (len(line) > 300) for line in words.printable(diff).split("\n")]
+    lines = [line[:300] + "..." * (len(line) > 300) for line in formatting.printable(diff).split("\n")]
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", "\n".join(lines))), default=0))
     return [f"  {line}" for line in (f"{fence}diff", *lines, fence)]
 
 
 def render(report: Report, everything: bool = False) -> str:
     mark = {"regressed": "bad", "incomplete": "warning", "clean": "good"}[report.verdict]
-    blocks, shown = [f"### {_MARKS[mark]} {_text(answer.headline(report)[:1000])}\n"], set[str]()
-    closing = f"\n<sub>{_text(answer.footer(report)[:1000])}</sub>\n"
+    blocks, shown = [f"### {_MARKS[mark]} {_text(summary.headline(report)[:1000])}\n"], set[str]()
+    closing = f"\n<sub>{_text(summary.footer(report)[:1000])}</sub>\n"
     entries = digest.entries(report, everything)
     room = MAX_BYTES - len((blocks[0] + closing).encode()) - 100
     for number, entry in enumerate(entries):

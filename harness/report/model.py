@@ -2,45 +2,112 @@
 
 import re
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal
 
 SCHEMA = 1
 MIXED = "several classes mixed"
 """The input class of cases that vary several things at once."""
+PLAIN_ERROR = 0.05
+"""A relative error that no reader takes for rounding."""
 
-Kind = Literal["numerics", "memory", "performance", "api"]
-Status = Literal[
-    "regressed", "fixed", "pre-existing", "changed", "same", "improved", "inconclusive", "not-checked"
-]
-Verdict = Literal["regressed", "clean", "incomplete"]
+
+class Kind(StrEnum):
+    NUMERICS = "numerics"
+    MEMORY = "memory"
+    PERFORMANCE = "performance"
+    API = "api"
+
+
+class Status(StrEnum):
+    REGRESSED = "regressed"
+    FIXED = "fixed"
+    PRE_EXISTING = "pre-existing"
+    CHANGED = "changed"
+    SAME = "same"
+    IMPROVED = "improved"
+    INCONCLUSIVE = "inconclusive"
+    NOT_CHECKED = "not-checked"
+
+
+class Verdict(StrEnum):
+    REGRESSED = "regressed"
+    CLEAN = "clean"
+    INCOMPLETE = "incomplete"
+
+
+class State(StrEnum):
+    """What one release did with one pass of one case."""
+
+    RIGHT = "right"
+    WRONG = "wrong"
+    RETURNED = "returned"  # Not judged yet, so never in a report.
+    REFUSED = "refused"  # The release itself raised an error about its input.
+    RAISED = "raised"  # Any other exception.
+    CRASHED = "crashed"
+    HUNG = "hung"
+    UNSUPPORTED = "unsupported"  # The binding says that the release lacks this.
+    GAP = "gap"  # This machine cannot run it.
+    SKIPPED = "skipped"  # A backward pass whose forward pass did not return, or that has nothing to do.
+
+
+class Fault(StrEnum):
+    """What a call can do wrong besides returning wrong values. The words are part of finding ids."""
+
+    READS_OUTSIDE = "reads out of bounds"
+    WRITES_OUTSIDE = "writes out of bounds"
+    READS_UNINITIALISED = "reads uninitialised memory"
+    OVERWRITES = "overwrites its input"
+    CHANGES_SETTINGS = "changes torch's global settings"
+    FLAKY = "varies from run to run"
+
+    @property
+    def kind(self) -> Kind:
+        if self in (Fault.CHANGES_SETTINGS, Fault.FLAKY):
+            return Kind.NUMERICS
+        return Kind.MEMORY
 
 
 @dataclass(frozen=True)
 class Step:
     """The output that is furthest out after one step of a stateful op."""
 
-    state: str
+    state: State
     error: float | None = None
     tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class Element:
+    """The element of an output that is furthest past its tolerance. Null stands for NaN or infinity."""
+
+    index: list[int]
+    actual: float | None
+    expected: float | None
+    tolerance: float | None
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What one release did on a finding's case."""
 
-    state: str
-    """right, wrong, refused, raised, crashed, hung, unsupported, gap or skipped; or a memory fault."""
+    state: State
     message: str = ""
     output: str = ""
     """The first output or gradient that is wrong, or else the one nearest its tolerance."""
     error: float | None = None
     """The largest error over the largest true value; null where it is not finite."""
     tolerance: float | None = None
+    """On the same scale, for the element that is nearest its tolerance or furthest past it."""
     error_map: list[list[float]] = field(default_factory=list)
     """Where that output is wrong: the share of wrong elements in each cell of a coarse grid."""
     steps: list[Step] = field(default_factory=list)
     defaults: dict[str, Any] = field(default_factory=dict)
     """What the package chose for the options that the case left out."""
+    element: Element | None = None
+    fault: Fault | None = None
+    exception: str = ""
+    """The type of the error, if it raised or refused."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +231,8 @@ class Run:
     """The card's measured bytes a second, and operations a second by dtype."""
     reused: int = 0
     """How many of the old release's outcomes came from an earlier run."""
+    stages: dict[str, float] = field(default_factory=dict)
+    """The seconds that each stage took, in order."""
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from harness.errors import UsageError, without_credentials
 from harness.files import read_json, sole_writer, write_all
-from harness.report import codec
-from harness.report.model import SCHEMA, Report
+from harness.report.model import SCHEMA, Evidence, Fault, Finding, Report, State
 
 T = TypeVar("T")
 REPORTS = Path("reports")
 FILE = "report.json"
 HISTORY = "history.json"
 REPRODUCERS = "reproduce"
+_FAULTS = frozenset(Fault)
 _BESIDE = (
     f"{REPRODUCERS}/numerics_*.py",
     f"{REPRODUCERS}/memory_*.py",
@@ -42,7 +44,8 @@ def to_json(report: Report) -> str:
             return '  "findings": [\n' + ",\n".join(f"    {compact(item)}" for item in value) + "\n  ]"
         return f'  "{name}": {compact(value)}'
 
-    return "{\n" + ",\n".join(member(*item) for item in dataclasses.asdict(report).items()) + "\n}\n"
+    members = [member(name, value) for name, value in msgspec.to_builtins(report).items()]
+    return "{\n" + ",\n".join(members) + "\n}\n"
 
 
 def save(report: Report, folder: Path, beside: Mapping[str, str] | None = None) -> Path:
@@ -73,11 +76,30 @@ def history_at(path: Path) -> Path | None:
 
 
 def load(path: Path) -> Report:
-    return load_as(Report, SCHEMA, path)
+    report = load_as(Report, SCHEMA, path)
+    return dataclasses.replace(report, findings=[_migrated(finding) for finding in report.findings])
+
+
+def _migrated(finding: Finding) -> Finding:
+    """The first reports of format 1 name a fault or an exception only at the start of a message."""
+
+    def migrated(side: Evidence | None) -> Evidence | None:
+        if side is None or side.fault or side.exception:
+            return side
+        if side.state in (State.RAISED, State.REFUSED):
+            return dataclasses.replace(side, exception=side.message.partition(":")[0])
+        start = side.message.partition(",")[0]
+        if side.state is State.WRONG and start in _FAULTS:
+            return dataclasses.replace(side, fault=Fault(start))
+        return side
+
+    if finding.old is None and finding.new is None:
+        return finding
+    return dataclasses.replace(finding, old=migrated(finding.old), new=migrated(finding.new))
 
 
 def load_as(kind: type[T], newest: int, path: Path) -> T:
-    data = read_json(path)
+    data = read_json(path, finite=True)
     if not isinstance(data, dict) or type(data.get("schema")) not in (int, float) or data["schema"] < 1:
         raise UsageError(
             f"{path} is not a kernel-harness report. Give the report.json that a comparison wrote."
@@ -88,11 +110,14 @@ def load_as(kind: type[T], newest: int, path: Path) -> T:
             "kernel-harness."
         )
     try:
-        return codec.read(kind, data, kind.__name__.lower())
-    except codec.Mismatch as mismatch:
+        # Not strict, since JSON does not tell 1.0 from 1. Unknown fields are passed over.
+        return msgspec.convert(data, kind, strict=False)
+    except msgspec.ValidationError as mismatch:
         raise UsageError(f"{path} is damaged: {mismatch}. Produce it again.") from None
 
 
 def json_schema() -> dict[str, Any]:
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kernel-harness report"}
-    return head | codec.schema(Report)
+    schema = msgspec.json.schema(Report)
+    definitions = schema["$defs"]
+    return definitions.pop("Report") | head | {"$defs": definitions}

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -14,7 +15,10 @@ class Unsupported(Exception):
 
 
 class Defaulted:
-    """A binding's result, with the values that the package gave to the options that the case left out."""
+    """A binding's result, with the values that the package gave to the options that the case left out.
+
+    A default that changed is only a warning if the new release takes the old value as an option.
+    """
 
     def __init__(self, result: Any, defaults: Mapping[str, Any]) -> None:
         self.result, self.defaults = result, dict(defaults)
@@ -69,6 +73,8 @@ class Binding:
     """In a very large package, the modules that matter. The source and API diffs summarise the rest."""
     source_only: bool = False
     """Take only `module` from each release: nothing is built, and no dependency is installed."""
+    folder: Path | None = None
+    """The folder that holds `module`, for a package that comes with its suite. Its name is then a target."""
     calls: dict[str, Callable[..., Any]] = field(default_factory=dict, init=False, repr=False)
     shims: list[Shim] = field(default_factory=list, init=False, repr=False)
     forms: dict[str, Callable[[], AbstractContextManager[Any]]] = field(
@@ -77,7 +83,7 @@ class Binding:
     gpu_forms: set[str] = field(default_factory=set, init=False, repr=False)
 
     def op(self, name: str) -> Callable[[F], F]:
-        """Declare how the package computes an op.
+        """Declare how the package computes an op, named `softmax` or with its family, `blocksparse.softmax`.
 
         The function runs in the release's process, gets the oracle's arguments, and returns what the
         oracle returns. It may instead do its set-up and return a function of no arguments that makes

@@ -1,6 +1,8 @@
 """Finds suites and imports them."""
 
+import dataclasses
 import fnmatch
+import functools
 import hashlib
 import importlib
 import importlib.machinery
@@ -8,12 +10,12 @@ import importlib.metadata
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
@@ -21,6 +23,7 @@ from harness.errors import UsageError, suggestion
 from harness.suite.binding import Binding, Shim
 from harness.suite.op import Op
 
+T = TypeVar("T")
 HARNESS = Path(__file__).resolve().parents[1]
 ENTRY_POINTS = "kernel_harness.suites"
 BUILT_IN = HARNESS.parent / "suites"
@@ -32,6 +35,12 @@ class Package:
 
     name: str
     bindings: tuple[Binding, ...]
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """As `Suites.aliases`."""
+
+    @property
+    def folder(self) -> Path | None:
+        return next((binding.folder for binding in self.bindings if binding.folder), None)
 
     @property
     def module(self) -> str | None:
@@ -49,68 +58,123 @@ class Package:
     def focus(self) -> list[str]:
         return [module for binding in self.bindings for module in binding.focus]
 
-    @property
+    @functools.cached_property
+    def _bound(self) -> dict[str, tuple[Binding, Callable[..., Any]]]:
+        """By op. A later binding replaces an earlier one."""
+        bound = {}
+        for binding in self.bindings:
+            for name, call in binding.calls.items():
+                bound[self.aliases.get(name, name)] = (binding, call)
+        return bound
+
+    @functools.cached_property
     def calls(self) -> dict[str, Callable[..., Any]]:
-        return {op: call for binding in self.bindings for op, call in binding.calls.items()}
+        return {op: call for op, (_, call) in self._bound.items()}
 
     @property
     def shims(self) -> list[Shim]:
         return [shim for binding in self.bindings for shim in binding.shims]
 
     def forms(self, op: str, device: str = "cpu") -> dict[str, Callable[[], AbstractContextManager[Any]]]:
-        binding = next((each for each in reversed(self.bindings) if op in each.calls), Binding(self.name))
-        return {
-            name: form for name, form in binding.forms.items() if device == "cpu" or name in binding.gpu_forms
-        }
+        if op not in self._bound:
+            return {}
+        binding, _ = self._bound[op]
+        if device == "cpu":
+            return binding.forms
+        return {name: form for name, form in binding.forms.items() if name in binding.gpu_forms}
 
 
 @dataclass(frozen=True)
 class Suites:
+    """An op is known by its bare name. If an earlier family has that name, it is known as `family.name`."""
+
     paths: tuple[Path, ...]
     ops: dict[str, Op]
     bindings: tuple[Binding, ...]
+    aliases: dict[str, str] = field(default_factory=dict)
+    """The name in `ops` of each built-in op, by `family.name`."""
 
     def package(self, name: str) -> Package:
         wanted = canonicalize_name(name)
-        return Package(name, tuple(b for b in self.bindings if canonicalize_name(b.package) == wanted))
+        own = tuple(binding for binding in self.bindings if canonicalize_name(binding.package) == wanted)
+        return Package(name, own, self.aliases)
 
     def default_package(self) -> str | None:
         return next((binding.package for binding in reversed(self.bindings) if binding.default), None)
 
-    def select(self, packages: Sequence[str], patterns: Sequence[str]) -> list[Op]:
-        """The ops that all of these packages are bound to and that match any pattern."""
+    @property
+    def declared_targets(self) -> list[str]:
+        """The packages that come with a suite."""
+        return list(dict.fromkeys(binding.package for binding in self.bindings if binding.folder))
+
+    def labels(self, packages: Sequence[str]) -> dict[str, str]:
+        """What a report calls each op that all of these packages are bound to.
+
+        That is its bare name, unless the packages have another op of that name.
+        """
         calls = [self.package(name).calls for name in packages]
         bound = [name for name in self.ops if all(name in each for each in calls)]
+        labels = {name: name for name in bound}
+        for name in bound:
+            bare = name.partition(".")[2]
+            if name in self.aliases and bare not in labels.values():
+                labels[name] = bare
+        return labels
+
+    def select(self, packages: Sequence[str], patterns: Sequence[str]) -> list[Op]:
+        """The ops that all of these packages are bound to and that match any pattern."""
+        labels = self.labels(packages)
+        by_label = {label: name for name, label in labels.items()}
+        by_family = {qualified: name for qualified, name in self.aliases.items() if name in labels}
         chosen: set[str] = set()
         for pattern in patterns:
-            matches = fnmatch.filter(bound, pattern.lower())
+            # A pattern without a dot is not tried on families: `n*` must not choose all of `norms`.
+            names = by_family | by_label if "." in pattern else by_label
+            matches = fnmatch.filter(names, pattern.lower())
             if not matches:
                 raise UsageError(
-                    f"No op of {packages[0]} matches {pattern!r}.{suggestion(pattern, bound)}\n"
-                    f"Known ops: {', '.join(sorted(bound)) or 'none; add a suite with --suite'}"
+                    f"No op of {packages[0]} matches {pattern!r}.{suggestion(pattern, names)}\n"
+                    f"Known ops: {', '.join(sorted(by_label)) or 'none; add a suite with --suite'}"
                 )
-            chosen.update(matches)
-        return [self.ops[name] for name in sorted(chosen or bound)]
+            chosen.update(names[match] for match in matches)
+        return [self.ops[name] for name in sorted(chosen or labels)]
 
 
 def load_suites(extra: Sequence[Path] = ()) -> Suites:
-    """The built-in suites, installed ones, then these. A later op replaces an earlier one of its name."""
+    """The built-in suites, installed ones, then these. A user's op replaces an earlier one of its name."""
     paths = tuple(dict.fromkeys(path.resolve() for path in (*_installed(), *extra)))
-    ops: dict[str, Op] = {}
-    bindings: dict[Binding, None] = {}
-    for path in (BUILT_IN, *paths):
-        for module in _modules(path):
-            for value in vars(module).values():
-                if isinstance(value, Op):
-                    ops[value.name] = value
-                elif isinstance(value, Binding):
-                    bindings[value] = None
+    built_in = list(_modules(BUILT_IN))
+    ops, aliases = _built_in_ops(built_in)
+    modules = [module for path in paths for module in _modules(path)]
+    for op in _declared(Op, modules):
+        name = aliases.get(op.name, op.name)
+        ops[name] = dataclasses.replace(op, name=name)
+    bindings = tuple(dict.fromkeys(_declared(Binding, [*built_in, *modules])))
     for binding in bindings:
         for name, call in binding.calls.items():
-            if name not in ops:
+            if name not in ops and name not in aliases:
                 where = f"{call.__code__.co_filename}, line {call.__code__.co_firstlineno}"
                 raise UsageError(f"{where}: no suite declares an op named {name!r}.{suggestion(name, ops)}")
-    return Suites(paths, ops, tuple(bindings))
+    return Suites(paths, ops, bindings, aliases)
+
+
+def _declared(kind: type[T], modules: Sequence[ModuleType]) -> list[T]:
+    return [value for module in modules for value in vars(module).values() if isinstance(value, kind)]
+
+
+def _built_in_ops(modules: Sequence[ModuleType]) -> tuple[dict[str, Op], dict[str, str]]:
+    """The ops and their aliases. A family is a folder, and `FAMILIES` lists them from the oldest."""
+    (families,) = (module.FAMILIES for module in modules if hasattr(module, "FAMILIES"))
+    ops: dict[str, Op] = {}
+    aliases = {}
+    for family in families:
+        own = [module for module in modules if module.__name__.split(".")[1] == family]
+        for op in {op.name: op for op in _declared(Op, own)}.values():
+            qualified = f"{family}.{op.name}"
+            name = qualified if op.name in ops else op.name
+            ops[name] = dataclasses.replace(op, name=name)
+            aliases[qualified] = name
+    return ops, aliases
 
 
 def _installed() -> Iterator[Path]:

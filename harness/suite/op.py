@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,15 @@ tuples and dicts of those. The oracle and the binding get them with real tensors
 
 ASPECTS = ("forward", "backward")
 DTYPES = ("float32", "float16", "bfloat16", "float64")
+
+
+class Comparator(StrEnum):
+    """How an output is held against its reference."""
+
+    EXACT = "exact"
+    ROUNDED = "rounded"
+    QUANTISED = "quantised"
+    RANDOM = "random"
 
 
 @dataclass(frozen=True)
@@ -82,8 +92,17 @@ class Op:
     is then a list with an entry for each step."""
     gradients: Sequence[str] = ()
     """Arguments that hold gradients, as an optimizer's do. Their layouts vary apart from the inputs'."""
+    comparators: Mapping[str, str] = field(default_factory=dict)
+    """"exact", "rounded", "quantised" or "random", by a glob of outputs: `output`, `output.1`, a key of
+    the result, or `gradient of x`. The default follows from the dtype and from how the reference behaves."""
 
     def __post_init__(self) -> None:
+        known_comparators = [str(each) for each in Comparator]
+        if not isinstance(self.comparators, Mapping) or not set(self.comparators.values()) <= set(Comparator):
+            raise ValueError(
+                f"Op {self.name!r}: comparators={self.comparators!r} must map outputs to one of "
+                f'{known_comparators}, as in {{"output": "quantised"}}'
+            )
         strategies = [self.cases, *self.classes.values(), *self.refuses.values()]
         if not all(hasattr(strategy, "flatmap") for strategy in strategies):
             raise ValueError(

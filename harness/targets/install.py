@@ -25,12 +25,12 @@ from harness.targets.dependencies import installed_version, overlay, overruled
 from harness.targets.download import download
 from harness.targets.index import Index
 from harness.targets.release import ORIGIN, Release
-from harness.targets.spec import Spec
+from harness.targets.spec import Origin, Spec
 
 
 def package_named_by(spec: Spec) -> str | None:
     """The distribution that a target names by itself."""
-    if spec.kind != "folder" and not (spec.kind == "git" and not spec.place):
+    if spec.kind is not Origin.FOLDER and not (spec.kind is Origin.GIT and not spec.place):
         return spec.package
     folder = Path(spec.place or ".").resolve()
     if (folder / "__init__.py").is_file():
@@ -74,8 +74,13 @@ class Installer:
             notices=(*release.notices, *map(without_credentials, unmet)),
         )
 
-    def _from_impl(self, _: Spec) -> Release:
-        return Release("impl", "impl", harness.__version__, HARNESS.parent, "impl", in_place=True)
+    def _from_declared(self, _: Spec) -> Release:
+        name = self.package.name
+        folder = self.package.folder
+        assert folder
+        # The built-in suites' package is part of this distribution, and so has its version.
+        version = harness.__version__ if folder == HARNESS.parent else ""
+        return Release(name, name, version, folder, self.package.module or name, in_place=True)
 
     def _from_installed(self, _: Spec) -> Release:
         name = self.package.name
@@ -110,7 +115,7 @@ class Installer:
         # An index never changes a file, but a folder of wheels is often built again under the same names.
         for file in (folder / origin["file"] for folder in self.index.find_links):
             if file.is_file() and trees.fingerprint(file.parent, [file]) != origin["fingerprint"]:
-                return self._from_archive(Spec("archive", place=str(file.resolve())))
+                return self._from_archive(Spec(Origin.ARCHIVE, place=str(file.resolve())))
         notices = [f"{release.title} was yanked from the index: {origin['yanked']}"] * bool(origin["yanked"])
         return dataclasses.replace(release, notices=tuple(notices))
 

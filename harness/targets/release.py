@@ -11,7 +11,7 @@ ORIGIN = ".origin.json"
 class Release:
     package: str
     label: str
-    """What the report calls it: `1.10.2`, `git:main`, `impl`. Never a path or a URL."""
+    """What the report calls it: `1.10.2`, `git:main`, `installed`. Never a path or a URL."""
     version: str
     root: Path
     """The folder that holds the importable package."""

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Literal
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
@@ -15,13 +16,22 @@ from harness.errors import UsageError
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 _FORMS = (
     "A target is a version (1.10.2), a requirement (name==1.2), latest, a wheel, an sdist, a folder, "
-    "git:REF, git+URL@REF, installed or impl."
+    "git:REF, git+URL@REF, installed, or a name that `harness list` gives as a target."
 )
+
+
+class Origin(StrEnum):
+    INDEX = "index"
+    ARCHIVE = "archive"
+    FOLDER = "folder"
+    GIT = "git"
+    INSTALLED = "installed"
+    DECLARED = "declared"  # A package that comes with a suite.
 
 
 @dataclass(frozen=True)
 class Spec:
-    kind: Literal["index", "archive", "folder", "git", "installed", "impl"]
+    kind: Origin
     package: str | None = None
     """The distribution, where the text itself names it."""
     wanted: str = ""
@@ -30,12 +40,19 @@ class Spec:
     """A path, or a git URL."""
 
 
-def parse_target(text: str) -> Spec:
+def parse_target(text: str, declared: Collection[str] = ()) -> Spec:
+    """`declared` are the names of the packages that come with a suite."""
     text = text.strip()
     if re.search(r"[\x00-\x1f]", text):
         raise UsageError(f"A target cannot hold a line break or another control character. {_FORMS}")
-    if (word := text.lower()) in ("impl", "installed", "latest"):
-        return {"impl": Spec("impl", "impl"), "installed": Spec("installed"), "latest": Spec("index")}[word]
+    word = text.lower()
+    if word == "installed":
+        return Spec(Origin.INSTALLED)
+    if word == "latest":
+        return Spec(Origin.INDEX)
+    for package in declared:
+        if word == package.lower():
+            return Spec(Origin.DECLARED, package)
     if text.startswith("git:") and not text.startswith("git://"):
         return _git("", text.removeprefix("git:"))
     if text.startswith("git+"):
@@ -46,19 +63,19 @@ def parse_target(text: str) -> Spec:
             raise UsageError("git+ needs a repository, as in git+URL@v1.2. For this one, write git:REF.")
         return _git(parts[1], "HEAD" if parts[2] is None else parts[2])
     try:
-        return Spec("index", wanted=f"=={Version(text)}")
+        return Spec(Origin.INDEX, wanted=f"=={Version(text)}")
     except ValueError:
         pass
     if re.match(r"\w+://", text):
         raise UsageError(f"{text} is a URL. Download the file, or write a repository as git+URL@REF.")
     path = Path(os.path.expanduser(text))
     if text and os.path.isdir(path):  # Unlike Path's, these tests do not raise on a name that is too long.
-        return Spec("folder", place=str(path.resolve()))
+        return Spec(Origin.FOLDER, place=str(path.resolve()))
     if word.endswith(_ARCHIVES):
         if not os.path.isfile(path):
             raise UsageError(f"There is no file {text}. {_FORMS}")
         name = re.match(r"(.+?)-\d", path.name)
-        return Spec("archive", name[1] if name else None, place=str(path.resolve()))
+        return Spec(Origin.ARCHIVE, name[1] if name else None, place=str(path.resolve()))
     try:
         requirement = Requirement(text)
     except ValueError:
@@ -67,7 +84,7 @@ def parse_target(text: str) -> Spec:
     # A bare word is more often a typo or a branch than a package, and installing it would run its code.
     if not requirement.specifier or requirement.url:
         raise UsageError(f"{text!r} is not a target. {_FORMS}")
-    return Spec("index", requirement.name, str(requirement.specifier))
+    return Spec(Origin.INDEX, requirement.name, str(requirement.specifier))
 
 
 def _git(url: str, ref: str) -> Spec:
@@ -79,4 +96,4 @@ def _git(url: str, ref: str) -> Spec:
         raise UsageError(
             "A git target's URL has no valid host and port. Percent-encode any /, # or ? in a password."
         ) from None
-    return Spec("git", wanted=ref, place=url)
+    return Spec(Origin.GIT, wanted=ref, place=url)

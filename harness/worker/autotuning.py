@@ -6,25 +6,25 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
 from harness.cases.modes import TUNE
-from harness.worker.watch import WATCH
+from harness.worker.call_trace import TRACE
 
 _tuned_run = Autotuner.run
 
 
 def install(interpreted: bool) -> None:
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if WATCH.config is None and not interpreted:
-            WATCH.configs = max(WATCH.configs, len(self.configs))
+        if TRACE.config is None and not interpreted:
+            TRACE.configs = max(TRACE.configs, len(self.configs))
             return _tuned_run(self, *args, **kwargs)
         self.nargs = dict(zip(self.arg_names, args, strict=False))
         candidates = self.prune_configs(kwargs) if len(self.configs) > 1 else self.configs
         if interpreted:  # Warps and stages mean nothing to the interpreter.
             candidates = list({repr(config.kwargs): config for config in candidates}.values())
         candidates = candidates[::-1]  # Lists tend to end on the largest tile: the fewest programs.
-        WATCH.configs = max(WATCH.configs, len(candidates))
-        if WATCH.config == TUNE and len(self.configs) > 1:
+        TRACE.configs = max(TRACE.configs, len(candidates))
+        if TRACE.config == TUNE and len(self.configs) > 1:
             _rehearse(self, candidates, args, kwargs)
-        first = max(WATCH.config or 0, 0) % len(candidates)
+        first = max(TRACE.config or 0, 0) % len(candidates)
         for config in candidates[first:] + candidates[:first]:
             arguments = {**kwargs, **config.all_kwargs()}
             if config.pre_hook is not None:

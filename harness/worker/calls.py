@@ -1,14 +1,16 @@
 """Runs one case under guard: forward, then backward."""
 
 import contextlib
-import dataclasses
-from collections.abc import Callable, Iterator
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from harness.cases import modes
 from harness.cases.case import Case, substitute
+from harness.cases.layouts import Layout
 from harness.cases.tensors import (
     Tensors,
     arranged,
@@ -19,15 +21,117 @@ from harness.cases.tensors import (
     may_overwrite,
     named_outputs,
 )
+from harness.report.model import Fault, State
 from harness.suite.binding import Defaulted, Unsupported
-from harness.worker import circumstances, settings
+from harness.worker import execution_modes, settings
+from harness.worker.call_trace import TRACE
+from harness.worker.failures import classify
 from harness.worker.guards import Guards, storage_bytes
-from harness.worker.outcome import CHANGES_SETTINGS, OVERWRITES, WRITES_OUTSIDE, Outcome, Pass
+from harness.worker.messages import RunRequest
+from harness.worker.outcome import Failure, Outcome, PassResult
 from harness.worker.session import Session
-from harness.worker.watch import WATCH
+from harness.worker.wire import Packed
 
 
-class _Inlet(torch.autograd.Function):
+@dataclass(frozen=True)
+class _Given:
+    """A tensor that the release was handed."""
+
+    name: str
+    tensor: torch.Tensor
+    may_change: bool
+
+
+def run_case(
+    session: Session, request: RunRequest, forward_done: Callable[[Outcome], None] = lambda _: None
+) -> Outcome:
+    case = request.case.case()
+    op = session.suites.ops[case.op]
+    guards = Guards(session.device, request.poison)
+    outcome = Outcome()
+    TRACE.reset(case.config)
+    _seed(session, case.seed + request.draw)
+
+    inputs = _place(request.inputs, input_layouts(op, case), guards, "`{}`")
+    given = [_Given(f"`{path}`", tensor, may_overwrite(op, path)) for path, tensor in inputs.items()]
+    passed, leaves = with_autograd(session, case, inputs)
+    outputs: Tensors = {}
+    generators = _generator_states(session)
+    with _observed(session, outcome.forward, guards, given), session.form(case):
+        result = _forward(session, case, passed, request.inputs, guards)
+        if isinstance(result, Defaulted):
+            left_out = {name: value for name, value in result.defaults.items() if name not in case.args}
+            outcome.packed_defaults = Packed(left_out)
+            result = result.result
+        if op.observe:
+            args = case.given(outcome.defaults).args
+            result = op.observe(result, **substitute(args, lambda path, _: passed[path]))
+        outputs = named_outputs(result)
+        outcome.forward.tensors = _copies(outputs)
+        outcome.forward.aliases = _shared(outputs, inputs)
+        outcome.drew_random = _generator_states(session) != generators
+    _note_trace(session, outcome)
+
+    if outcome.forward.state is not State.RETURNED or not leaves:
+        return outcome
+    upstream = _fitted(case, outputs, request.upstream)
+    if not upstream:
+        return outcome
+    outcome.upstream = list(upstream)
+    forward_done(outcome)
+    name = "the gradient of `{}`"
+    gradients = _place(upstream, gradient_layouts(case, upstream), guards, name)
+    given += [_Given(name.format(key), each, "gradient" in op.overwrites) for key, each in gradients.items()]
+    with _observed(session, outcome.backward, guards, given), session.form(case):
+        with guards.watching(), session.tracing():
+            found = input_gradients(outputs, gradients, leaves)
+        outcome.backward.tensors = _copies(found)
+    _note_trace(session, outcome)
+    return outcome
+
+
+def _seed(session: Session, seed: int) -> None:
+    """Both releases start from the same state, so that they can draw the same numbers."""
+    torch.default_generator.manual_seed(seed)
+    if session.device == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def _generator_states(session: Session) -> list[object]:
+    states: list[object] = [random.getstate(), torch.get_rng_state().numpy().tobytes()]
+    if session.device == "cuda":
+        states.append(torch.cuda.get_rng_state().numpy().tobytes())
+    return states
+
+
+def _place(values: Tensors, layouts: Mapping[str, Layout], guards: Guards, name: str) -> Tensors:
+    laid_out = arranged(values, layouts, guards.gap_value)
+    return {key: guards.protect(name.format(key), tensor) for key, tensor in laid_out.items()}
+
+
+def _forward(session: Session, case: Case, passed: Tensors, values: Tensors, guards: Guards) -> Any:
+    call_in_mode = execution_modes.CALLS.get(case.input_class.mode)
+    if call_in_mode:
+        # Without the hooks, under which torch.compile would do nothing and a capture would fail.
+        return call_in_mode(lambda: session.prepare(case, passed), passed, session.device)
+    with guards.watching(), session.tracing():
+        result = session.prepare(case, passed)()
+        if case.input_class.mode == modes.INTERLEAVED:
+            _call_again(session, case, values)
+    return result
+
+
+def _call_again(session: Session, case: Case, inputs: Tensors) -> None:
+    """A second call on other values, before the first one's results and saved state are used."""
+    others = {}
+    for path, values in inputs.items():
+        other = values.roll(1) * 0.5 if values.is_floating_point() else values.clone()
+        others[path] = other.to(session.device)
+    passed, _ = with_autograd(session, case, others)
+    session.prepare(case, passed)()
+
+
+class _NonLeaf(torch.autograd.Function):
     """The same memory as a tensor that is no leaf, since autograd forbids in-place work on leaves."""
 
     @staticmethod
@@ -45,8 +149,8 @@ def with_autograd(session: Session, case: Case, inputs: Tensors) -> tuple[Tensor
     """The tensors to pass, and the leaves whose gradients are wanted."""
     op = session.suites.ops[case.op]
     leaves = {path: inputs[path].requires_grad_() for path in differentiable(case)}
-    inlets = {path: _Inlet.apply(leaf) for path, leaf in leaves.items() if may_overwrite(op, path)}
-    return {**inputs, **inlets}, leaves
+    writable = {path: _NonLeaf.apply(leaf) for path, leaf in leaves.items() if may_overwrite(op, path)}
+    return inputs | writable, leaves
 
 
 def input_gradients(outputs: Tensors, upstream: Tensors, leaves: Tensors, keep: bool = False) -> Tensors:
@@ -64,60 +168,6 @@ def input_gradients(outputs: Tensors, upstream: Tensors, leaves: Tensors, keep: 
     return dict(zip(leaves, found, strict=True))
 
 
-def run_case(
-    session: Session,
-    case: Case,
-    inputs: Tensors,
-    upstream: Tensors | None,
-    poison: tuple[int, int],
-    forward_done: Callable[[Outcome], None],
-) -> Outcome:
-    """`upstream` is None for an op without an oracle, whose outputs' shapes nobody knows beforehand."""
-    op = session.suites.ops[case.op]
-    outcome, guards = Outcome(), Guards(session.device, *poison)
-    WATCH.reset(case.config)
-
-    def place(values: Tensors, layouts: Any, prefix: str = "") -> Tensors:
-        laid_out = arranged(values, layouts, guards.gap_value)
-        return {name: guards.protect(f"{prefix}`{name}`", tensor) for name, tensor in laid_out.items()}
-
-    placed = place(inputs, input_layouts(op, case))
-    watched = {f"`{path}`": (tensor, may_overwrite(op, path)) for path, tensor in placed.items()}
-    passed, leaves = with_autograd(session, case, placed)
-    outputs: Tensors = {}
-    with _observed(session, outcome.forward, guards, watched), session.form(case):
-        if circumstance := circumstances.CALLS.get(case.input_class.mode):
-            # Without the hooks, under which torch.compile would do nothing and a capture would fail.
-            result = circumstance(lambda: session.prepare(case, passed), passed, session.device)
-        else:
-            with guards.watching(), session.tracing():
-                result = session.prepare(case, passed)()
-                if case.input_class.mode == modes.INTERLEAVED:
-                    _call_again(session, case, inputs)
-        if isinstance(result, Defaulted):
-            outcome.defaults = {name: v for name, v in result.defaults.items() if name not in case.args}
-            result = result.result
-        if op.observe:
-            args = case.given(outcome.defaults).args
-            result = op.observe(result, **substitute(args, lambda path, _: passed[path]))
-        outputs = named_outputs(result)
-        outcome.forward.tensors = {name: _copy(tensor) for name, tensor in outputs.items()}
-        outcome.forward.aliases = _shared(outputs, placed)
-
-    if outcome.forward.state == "returned" and leaves and upstream != {}:
-        forward_done(_noted(session, outcome))
-        upstream = _fitted(case, outputs, upstream)
-        if upstream:
-            gradients = place(upstream, gradient_layouts(case, upstream), "the gradient of ")
-            allowed = "gradient" in op.overwrites
-            watched |= {f"the gradient of `{name}`": (tensor, allowed) for name, tensor in gradients.items()}
-            with _observed(session, outcome.backward, guards, watched), session.form(case):
-                with guards.watching(), session.tracing():
-                    found = input_gradients(outputs, gradients, leaves)
-                outcome.backward.tensors = {name: _copy(tensor) for name, tensor in found.items()}
-    return _noted(session, outcome)
-
-
 def _fitted(case: Case, outputs: Tensors, upstream: Tensors | None) -> Tensors:
     """The upstream gradients in the outputs' dtypes; none if an output is missing or misshapen."""
     if upstream is None:
@@ -127,66 +177,66 @@ def _fitted(case: Case, outputs: Tensors, upstream: Tensors | None) -> Tensors:
     return {name: tensor.to(outputs[name].dtype) for name, tensor in upstream.items()}
 
 
-def _call_again(session: Session, case: Case, inputs: Tensors) -> None:
-    """A second call on other values, before the first one's results and saved state are used."""
-    others = {
-        path: (values.roll(1) * 0.5 if values.is_floating_point() else values.clone()).to(session.device)
-        for path, values in inputs.items()
-    }
-    session.prepare(case, with_autograd(session, case, others)[0])()
-
-
-def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().as_subclass(torch.Tensor).to("cpu", copy=True)
+def _copies(tensors: Tensors) -> Tensors:
+    return {name: t.detach().as_subclass(torch.Tensor).to("cpu", copy=True) for name, t in tensors.items()}
 
 
 def _shared(outputs: Tensors, inputs: Tensors) -> list[str]:
-    addresses = {
-        t.untyped_storage().data_ptr() for t in outputs.values() if t.is_floating_point() and t.numel()
-    }
+    floats = [tensor for tensor in outputs.values() if tensor.is_floating_point() and tensor.numel()]
+    addresses = {tensor.untyped_storage().data_ptr() for tensor in floats}
     return [path for path, tensor in inputs.items() if tensor.untyped_storage().data_ptr() in addresses]
 
 
-def _noted(session: Session, outcome: Outcome) -> Outcome:
-    return dataclasses.replace(
-        outcome,
-        ran=session.ran(),
-        configs=WATCH.configs,
-        interpreted=WATCH.interpreted,
-        kept_eager=WATCH.kept_eager,
-    )
+def _note_trace(session: Session, outcome: Outcome) -> None:
+    outcome.ran = session.ran()
+    outcome.configs = TRACE.configs
+    outcome.emulated = TRACE.emulated
+    outcome.kept_eager = TRACE.kept_eager
+
+
+def record_error(session: Session, result: PassResult, error: BaseException) -> None:
+    failure = classify(error, session)
+    if session.needs_restart():
+        failure = Failure(State.CRASHED, failure.message, failure.exception)
+    result.state = failure.state
+    result.failure = failure
+    result.tensors = {}
 
 
 @contextlib.contextmanager
-def _observed(
-    session: Session, half: Pass, guards: Guards, watched: dict[str, tuple[torch.Tensor, bool]]
-) -> Iterator[None]:
-    """Record in `half` how the body ended and which memory it touched."""
-    before = {name: storage_bytes(tensor).clone() for name, (tensor, _) in watched.items()}
-    half.state, usual = "returned", settings.snapshot()
-    WATCH.faults = half.faults
+def _observed(session: Session, result: PassResult, guards: Guards, given: list[_Given]) -> Iterator[None]:
+    """Record in `result` how the body ended and which memory it touched."""
+    contents = [storage_bytes(each.tensor).clone() for each in given]
+    usual_settings = settings.snapshot()
+    result.state = State.RETURNED
+    TRACE.faults = result.faults
     try:
         yield
         session.synchronise()
     except (Exception, SystemExit) as error:
-        half.state, half.message = session.classify(error)
-        half.tensors = {}
-        if session.spoilt():
-            half.state = "crashed"
+        record_error(session, result, error)
+        if result.state is State.CRASHED:
             return
-    if altered := settings.changes(usual):
-        half.faults.setdefault(CHANGES_SETTINGS, "; ".join(altered))
-        settings.restore(usual)  # Later cases, of other ops too, must not suffer for it.
-    if name := guards.breached():
-        half.faults.setdefault(WRITES_OUTSIDE, f"beside {name}")
-    for name, (tensor, may_change) in watched.items():
-        now = storage_bytes(tensor)
-        if now.shape != before[name].shape or torch.equal(now, before[name]):
-            continue
-        changed = (now != before[name]).view(-1, tensor.element_size()).any(1)
-        inside = torch.zeros_like(changed)
-        inside.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(True)
-        if bool((changed & ~inside).any()):
-            half.faults.setdefault(WRITES_OUTSIDE, f"between the elements of {name}")
-        if bool((changed & inside).any()) and not may_change:
-            half.faults.setdefault(OVERWRITES, name)
+    altered = settings.changes(usual_settings)
+    if altered:
+        result.faults.setdefault(Fault.CHANGES_SETTINGS, "; ".join(altered))
+        settings.restore(usual_settings)  # Later cases, of other ops too, must not suffer for it.
+    breached = guards.breached()
+    if breached:
+        result.faults.setdefault(Fault.WRITES_OUTSIDE, f"beside {breached}")
+    for each, before in zip(given, contents, strict=True):
+        _note_writes(each, before, result)
+
+
+def _note_writes(given: _Given, before: torch.Tensor, result: PassResult) -> None:
+    tensor = given.tensor
+    now = storage_bytes(tensor)
+    if now.shape != before.shape or torch.equal(now, before):
+        return
+    changed = (now != before).view(-1, tensor.element_size()).any(1)
+    inside = torch.zeros_like(changed)
+    inside.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(True)
+    if bool((changed & ~inside).any()):
+        result.faults.setdefault(Fault.WRITES_OUTSIDE, f"between the elements of {given.name}")
+    if bool((changed & inside).any()) and not given.may_change:
+        result.faults.setdefault(Fault.OVERWRITES, given.name)

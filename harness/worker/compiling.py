@@ -11,8 +11,9 @@ from triton.runtime.jit import JITFunction
 
 from harness.choices import SHARED_MEMORY
 from harness.worker.interpreter import host
+from harness.worker.messages import KernelBuild
 
-KERNELS: dict[str, dict[str, Any]] = {}
+KERNELS: dict[str, KernelBuild] = {}
 """By name: its resources, or why it cannot be built."""
 
 
@@ -28,20 +29,20 @@ def install(architecture: int) -> None:
             return GPUTarget("cuda", architecture, 32)
 
     def build(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
-        found = KERNELS.setdefault(kernel.fn.__name__, {})
+        found = KERNELS.setdefault(kernel.fn.__name__, KernelBuild())
         try:
             used = _resources(stock(kernel, *args, grid=grid, warmup=True, **kwargs))
         except Exception as error:
-            found["error"] = f"does not compile: {_reason(error)[:200]}"
+            found.error = f"does not compile: {_reason(error)[:200]}"
             return
         if used["shared_memory"] > 1024 * SHARED_MEMORY[architecture]:
             # An autotuner passes over such a configuration, so only a kernel that has no other is at fault.
-            found["unfit"] = f"does not fit: it needs {used['shared_memory']} bytes of shared memory"
+            found.unfit = f"does not fit: it needs {used['shared_memory']} bytes of shared memory"
             raise triton.runtime.errors.OutOfResources(
                 used["shared_memory"], SHARED_MEMORY[architecture], "shared memory"
             )
-        found.pop("unfit", None)
-        found |= {name: max(value, found.get(name, 0)) for name, value in used.items()}
+        found.unfit = ""
+        found.resources |= {name: max(value, found.resources.get(name, 0)) for name, value in used.items()}
 
     host.install()
     triton.runtime.driver.set_active(Absent())

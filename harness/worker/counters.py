@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from harness.cases.case import leaves
+from harness.worker.call_trace import TRACE
 from harness.worker.dispatch import UNINITIALISED, OperatorHook
-from harness.worker.watch import WATCH
 
 _SHAPE_ONLY = ("_like", "new_zeros", "new_ones", "new_full", "zero_", "fill_")
 _GATHERS = {"index", "index_select", "gather", "embedding", "take"}
@@ -23,7 +23,7 @@ class Counter(OperatorHook):
         name, read, made = operator.overloadpacket.__name__, _tensors([args, kwargs]), _tensors(result)
         known = {tensor.untyped_storage().data_ptr() for tensor in read}
         fresh = [tensor for tensor in made if tensor.untyped_storage().data_ptr() not in known]
-        WATCH.allocations += len(fresh)
+        TRACE.allocations += len(fresh)
         if name in UNINITIALISED or not (fresh or operator._schema.is_mutable) or name == "set_":
             return result
         written = sum(tensor.nbytes for tensor in made)
@@ -31,7 +31,7 @@ class Counter(OperatorHook):
             read = []
         elif name == "copy_" or name in _GATHERS:
             read = read[1:]
-        WATCH.launches += 1
-        WATCH.stored += written
-        WATCH.loaded += sum(tensor.nbytes for tensor in read) + (written if name in _GATHERS else 0)
+        TRACE.launches += 1
+        TRACE.stored += written
+        TRACE.loaded += sum(tensor.nbytes for tensor in read) + (written if name in _GATHERS else 0)
         return result

@@ -9,10 +9,11 @@ from torch.utils._pytree import tree_map_only
 
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, named_outputs
-from harness.worker.calls import input_gradients, with_autograd
-from harness.worker.outcome import Outcome
+from harness.report.model import State
+from harness.worker.call_trace import TRACE
+from harness.worker.calls import input_gradients, record_error, with_autograd
+from harness.worker.outcome import Failure, Outcome
 from harness.worker.session import Session
-from harness.worker.watch import WATCH
 
 ELEMENTS = 2**31
 
@@ -21,8 +22,10 @@ def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -
     """Each result comes back as its least and its greatest value over the copies, stacked."""
     op = session.suites.ops[case.op]
     assert op.deep
-    WATCH.reset(case.config)
-    names, copies, largest = op.deep.stacked, 1, 0
+    TRACE.reset(case.config)
+    names = op.deep.stacked
+    copies = 1
+    largest = 0
 
     def small() -> Tensors:
         return {path: tensor.to(session.device, copy=True) for path, tensor in inputs.items()}
@@ -42,7 +45,7 @@ def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -
         return {name: torch.stack([least[name], greatest[name]]).cpu() for name in least}
 
     outcome = Outcome()
-    half = outcome.forward
+    running = outcome.forward
     try:
         results = named_outputs(session.prepare(case, small())())  # One may be far larger than any input.
         largest = max(tensor.numel() for tensor in (*(inputs[name] for name in names), *results.values()))
@@ -50,16 +53,17 @@ def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -
         placed = {path: stacked(t) if path in names else t for path, t in small().items()}
         passed, leaves = with_autograd(session, case, placed)
         result = session.prepare(case, passed)()
-        half.tensors, half.state = extremes(result, op.observe), "returned"
+        running.tensors = extremes(result, op.observe)
+        running.state = State.RETURNED
         if upstream and leaves:
-            half = outcome.backward
+            running = outcome.backward
             gradients = {name: stacked(tensor) for name, tensor in upstream.items()}
             found = input_gradients(named_outputs(result), gradients, leaves)
-            half.tensors = extremes({name: tensor for name, tensor in found.items() if name in names})
-            half.state = "returned"
+            running.tensors = extremes({name: tensor for name, tensor in found.items() if name in names})
+            running.state = State.RETURNED
     except torch.OutOfMemoryError:
-        half.state, half.message = "gap", f"{copies * largest:,} elements a tensor do not fit this card"
+        running.state = State.GAP
+        running.failure = Failure(State.GAP, f"{copies * largest:,} elements a tensor do not fit this card")
     except Exception as error:
-        half.state, half.message = session.classify(error)
-        half.state = "crashed" if session.spoilt() else half.state
+        record_error(session, running, error)
     return outcome

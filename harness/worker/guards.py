@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from harness.worker.dispatch import UNINITIALISED, OperatorHook
+from harness.worker.messages import Poison
 
 _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
 _ALIGNMENT = 512  # torch's CUDA allocator gives this much, and Triton specialises on alignment.
@@ -26,10 +27,11 @@ class _Banded:
 class Guards(OperatorHook):
     """While active, every tensor that the release allocates is poisoned and has a band on each side."""
 
-    def __init__(self, device: str, fresh: int, outside: int) -> None:
+    def __init__(self, device: str, poison: Poison) -> None:
         super().__init__(device)
         self._device = device
-        self._fresh, self._outside = POISONS[fresh], POISONS[outside]
+        self._fresh = POISONS[poison.fresh]
+        self._outside = POISONS[poison.outside]
         self._banded: list[_Banded] = []
 
     @property
@@ -44,7 +46,8 @@ class Guards(OperatorHook):
         if not size:
             return tensor.to(self._device)
         # As wide as the tensor would be if it were dense: a wrong stride reaches about that far.
-        band = -(-min(max(size, tensor.nbytes, 4096), _WIDEST_BAND) // _ALIGNMENT) * _ALIGNMENT
+        wanted = min(max(size, tensor.nbytes, 4096), _WIDEST_BAND)
+        band = math.ceil(wanted / _ALIGNMENT) * _ALIGNMENT
         whole = torch.full((size + 2 * band,), self._outside, dtype=torch.uint8, device=self._device)
         whole[band:-band] = storage_bytes(tensor)
         self._banded.append(_Banded(name, whole[:band], whole[-band:]))

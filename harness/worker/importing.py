@@ -28,12 +28,12 @@ class _OnlyFrom:
         return spec
 
 
-def prefer(root: Path, module: str, on_path: bool) -> None:
+def prefer(root: Path, module: str, on_path: bool, installed_with_harness: Sequence[str] = ()) -> None:
     names = {module.split(".")[0]}
     if on_path:
         sys.path.insert(0, str(root))
-        # The harness installs these two names, and a project may well have folders of its own so named.
-        names |= {name for name in ("impl", "suites") if (root / name).is_dir()}
+        # A project may well have folders of its own with these names.
+        names |= {name for name in installed_with_harness if (root / name).is_dir()}
     sys.meta_path.insert(0, _OnlyFrom(root, names))
 
 

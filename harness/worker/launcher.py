@@ -14,6 +14,7 @@ import socket
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
 
 def _import_harness() -> None:
@@ -25,14 +26,14 @@ def _import_harness() -> None:
     spec.loader.exec_module(module)
 
 
-def _become_worker(channel: int, log: int) -> None:
+def _become_worker(suites: Any, channel: int, log: int) -> None:
     from harness.worker.serve import serve
 
     try:
         os.setpgid(0, 0)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        serve(socket.socket(fileno=channel))
+        serve(socket.socket(fileno=channel), suites)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -53,16 +54,18 @@ def main() -> None:
     dependencies, suites, device = json.loads(sys.argv[2])
     sys.path[:0] = dependencies
     _import_harness()
-    importlib.import_module("harness.worker.serve").preload([Path(suite) for suite in suites], device)
+    serve = importlib.import_module("harness.worker.serve")
+    loaded = serve.preload([Path(suite) for suite in suites], device)
     workers: set[int] = set()
     try:
         while True:
             request, descriptors, _, _ = socket.recv_fds(control, 4096, 2)
             match request.decode().split():
                 case ["fork"]:
-                    if not (answer := os.fork()):
+                    answer = os.fork()
+                    if answer == 0:
                         control.close()
-                        _become_worker(*descriptors)
+                        _become_worker(loaded, *descriptors)
                     workers.add(answer)
                     for descriptor in descriptors:
                         os.close(descriptor)

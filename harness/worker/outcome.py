@@ -1,73 +1,67 @@
 """What happened when a release was given a case."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from msgspec import Struct, field
 
-from harness.cases.case import decode, encode
 from harness.cases.tensors import Tensors
+from harness.report.model import Fault, State
 from harness.suite.op import Args
-
-State = Literal[
-    "returned",
-    "refused",  # The release itself raised an error about its input.
-    "raised",  # Any other exception.
-    "crashed",
-    "hung",
-    "unsupported",  # The binding says that the release lacks this.
-    "gap",  # This machine cannot run it.
-    "skipped",  # A backward pass whose forward pass did not return, or that has nothing to do.
-]
-
-READS_OUTSIDE = "reads out of bounds"
-WRITES_OUTSIDE = "writes out of bounds"
-READS_UNINITIALISED = "reads uninitialised memory"
-OVERWRITES = "overwrites its input"
-CHANGES_SETTINGS = "changes torch's global settings"
+from harness.worker.wire import Packed
 
 
 class Gap(Exception):
     """This machine cannot run the call, whatever the release does."""
 
 
-@dataclass
-class Pass:
-    """The forward or the backward half of an outcome."""
+class Failure(Struct, frozen=True):
+    """Why a call did not return."""
 
-    state: State = "skipped"
-    message: str = ""
-    tensors: Tensors = field(default_factory=dict)
-    faults: dict[str, str] = field(default_factory=dict)
-    """Each kind of memory fault, with where it was first seen."""
-    aliases: list[str] = field(default_factory=list)
+    state: State
+    message: str
+    exception: str = ""
+    out_of_memory: bool = False
+
+
+class PassResult(Struct):
+    """The forward or the backward pass of an outcome."""
+
+    state: State = State.SKIPPED
+    failure: Failure | None = None
+    tensors: Tensors = {}
+    faults: dict[Fault, str] = {}
+    """Each with where it was first seen."""
+    aliases: list[str] = []
     """The inputs whose memory an output shares."""
 
+    @staticmethod
+    def failed(failure: Failure) -> "PassResult":
+        return PassResult(failure.state, failure)
 
-@dataclass
-class Outcome:
-    forward: Pass = field(default_factory=Pass)
-    backward: Pass = field(default_factory=Pass)
-    ran: list[str] = field(default_factory=list)
+
+class Outcome(Struct):
+    forward: PassResult = field(default_factory=PassResult)
+    backward: PassResult = field(default_factory=PassResult)
+    upstream: list[str] = []
+    """The outputs that were given a gradient."""
+    ran: list[str] = []
     """The release's functions and kernels that ran, as `file::name`."""
     configs: int = 1
     """The most autotune configurations that any launch had to choose from."""
-    interpreted: bool = False
+    emulated: bool = False
+    """Whether a Triton kernel ran without a GPU."""
     kept_eager: bool = False
     """Whether code that the release gave to `torch.compile` ran without it."""
-    defaults: Args = field(default_factory=dict)
-    """What the package chose for the options that the case left out."""
+    drew_random: bool = False
+    """Whether the call took numbers from torch's or Python's global generator."""
+    packed_defaults: Packed | None = None
+
+    @property
+    def defaults(self) -> Args:
+        """What the package chose for the options that the case left out."""
+        return self.packed_defaults.value() if self.packed_defaults else {}
 
     @property
     def died(self) -> bool:
-        return any(half.state in ("crashed", "hung") for half in (self.forward, self.backward))
+        return any(each.state in (State.CRASHED, State.HUNG) for each in (self.forward, self.backward))
 
-    def of(self, aspect: str) -> Pass:
+    def of(self, aspect: str) -> PassResult:
         return self.forward if aspect == "forward" else self.backward
-
-    def to_message(self) -> dict[str, Any]:
-        passes = {"forward": vars(self.forward), "backward": vars(self.backward)}
-        return {**vars(self), **passes, "defaults": encode(self.defaults)}
-
-    @staticmethod
-    def from_message(message: dict[str, Any]) -> "Outcome":
-        passes = {aspect: Pass(**message[aspect]) for aspect in ("forward", "backward")}
-        return Outcome(**{**message, **passes, "defaults": decode(message["defaults"])})

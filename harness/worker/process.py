@@ -13,14 +13,19 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, TypeVar
+
+import msgspec
 
 from harness.errors import BrokenRelease, HarnessError, UsageError
+from harness.report.model import State
 from harness.targets.release import Release
-from harness.worker import appetite, wire
+from harness.worker import memory_limit, messages, wire
+from harness.worker.outcome import Failure
 
 IMPORT_SECONDS = 300.0
-_LOOK_MILLISECONDS = 200
+_POLL_MILLISECONDS = 200
+Reply = TypeVar("Reply", bound=messages.Message)
 # The first of these keeps `torch.cuda.is_available()` from starting CUDA, which does not survive a fork.
 _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
@@ -31,10 +36,12 @@ _ENVIRONMENT = {
 }
 
 
-class WorkerDied(Exception):
-    def __init__(self, state: Literal["crashed", "hung"], message: str) -> None:
-        super().__init__(message)
-        self.state = state
+class WorkerFailed(Exception):
+    """A request raised, or the worker crashed or hung. It has been stopped, and starts again on demand."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
 
 
 def _last_line(log: IO[bytes]) -> str:
@@ -48,7 +55,7 @@ class Launcher:
     def __init__(self, dependencies: Sequence[Path], suites: Sequence[Path], device: str) -> None:
         self.device = device
         self._paths = json.dumps([list(map(str, dependencies)), list(map(str, suites)), device])
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._start()
 
     def _start(self) -> None:
@@ -72,7 +79,7 @@ class Launcher:
 
     def ask(self, request: str, descriptors: Sequence[int] = ()) -> int:
         try:
-            with self._turn:
+            with self._lock:
                 socket.send_fds(self._control, [request.encode()], descriptors)
                 return int(self._control.recv(64))
         except (OSError, ValueError):
@@ -95,11 +102,12 @@ class Launcher:
 class Worker:
     """One release in a process of its own, which is started on demand and again after it dies."""
 
-    def __init__(self, pool: "Pool", release: Release, **options: Any) -> None:
+    facts: messages.Ready
+    """What the worker said about itself once it had imported the release."""
+
+    def __init__(self, pool: "Pool", release: Release, options: messages.Options) -> None:
         self.pool = pool
         self.release = release
-        self.facts: dict[str, Any] = {}
-        """What the worker said about itself once it had imported the release."""
         self._options = options
         self._pid = 0
         self._importing = False
@@ -111,21 +119,21 @@ class Worker:
             return
         self._channel, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
-        with theirs, self.pool.turn:
+        with theirs, self.pool.lock:
             self._launcher = self.pool.launcher(self.release)
             self._pid = self._launcher.ask("fork", [theirs.fileno(), self._log.fileno()])
         release = self.release
-        where = {
-            "root": str(release.root),
-            "module": release.module,
-            "on_path": not release.in_place,
-            "focus": release.focus,
-        }
-        self._importing = True
-        wire.send(
-            self._channel,
-            {"package": release.package, "device": self.pool.device, **where, **self._options},
+        setup = messages.Setup(
+            release.package,
+            self.pool.device,
+            str(release.root),
+            release.module,
+            on_path=not release.in_place,
+            focus=release.focus,
+            options=self._options,
         )
+        self._importing = True
+        wire.send(self._channel, setup)
 
     def ready(self) -> None:
         self.start()
@@ -133,59 +141,76 @@ class Worker:
             return
         self._importing = False
         try:
-            self.facts = self.receive(IMPORT_SECONDS)
-        except WorkerDied as death:
-            self.facts = {"broken": f"the process {death}"}
-        if "broken" in self.facts:
-            self.stop()
-            raise BrokenRelease(f"{self.release.title} does not import: {self.facts['broken']}")
-        if modules := tuple(self.facts["slow_imports"]):
-            self.pool.import_for(self.release, modules)
+            self.facts = self.receive(messages.Ready, IMPORT_SECONDS)
+        except WorkerFailed as failed:
+            raise BrokenRelease(f"{self.release.title} does not import: {failed}") from None
+        if self.facts.slow_imports:
+            self.pool.import_for(self.release, self.facts.slow_imports)
 
-    def send(self, request: str, **arguments: Any) -> None:
+    def send(self, request: messages.Request) -> None:
         # An error can come between a request and its reply, which would then pass for this one's.
         if self._owes_reply:
             self.stop()
         self.ready()
         self._owes_reply = True
         with contextlib.suppress(OSError):  # A dead worker is noticed by `receive`.
-            wire.send(self._channel, [request, arguments])
+            wire.send(self._channel, request)
 
-    def receive(self, seconds: float) -> Any:
-        self._channel.settimeout(seconds)
-        try:
-            self._await_reply(seconds)
-            reply = wire.receive(self._channel)
-        except TimeoutError:
+    def receive(self, kind: type[Reply], seconds: float) -> Reply:
+        reply = self.next_message(seconds)
+        assert isinstance(reply, kind)
+        return reply
+
+    def ask(self, request: messages.Request, kind: type[Reply], seconds: float) -> Reply:
+        self.send(request)
+        return self.receive(kind, seconds)
+
+    def next_message(self, seconds: float) -> messages.Reply:
+        """Raises `WorkerFailed` for the release's failure, and `UsageError` for a suite's mistake."""
+        reply = self._read(seconds)
+        self._owes_reply = isinstance(reply, messages.ForwardRan | messages.TestEvent)
+        if isinstance(reply, messages.Mistake):
+            raise UsageError(reply.message)
+        if isinstance(reply, messages.Failed):
             self.stop()
-            raise WorkerDied("hung", f"did not answer within {seconds:.0f} s") from None
-        except (EOFError, OSError, ValueError):
-            said = _last_line(self._log)
-            code = self.stop()
-            how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            raise WorkerDied("crashed", f"{how}{': ' if said else ''}{said}") from None
-        self._owes_reply = "partial" in reply
-        if "mistake" in reply:
-            raise UsageError(reply["mistake"])
-        if reply.pop("spoilt", False):
+            raise WorkerFailed(reply.failure)
+        if isinstance(reply, messages.Ran) and reply.needs_restart:
             self.stop()
         return reply
 
+    def _read(self, seconds: float) -> messages.Reply:
+        self._channel.settimeout(seconds)
+        try:
+            self._await_reply(seconds)
+            return wire.receive(self._channel, messages.Reply)
+        except TimeoutError:
+            self.stop()
+            message = f"the process did not answer within {seconds:.0f} s"
+            raise WorkerFailed(Failure(State.HUNG, message)) from None
+        except (EOFError, OSError, msgspec.DecodeError):
+            raise WorkerFailed(Failure(State.CRASHED, self._post_mortem())) from None
+
+    def _post_mortem(self) -> str:
+        last_line = _last_line(self._log)
+        code = self.stop()
+        if code < 0:
+            message = f"the process was ended by {signal.Signals(-code).name}"
+        else:
+            message = f"the process exited with status {code}"
+        return f"{message}: {last_line}" if last_line else message
+
     def _await_reply(self, seconds: float) -> None:
-        deadline, poll = time.monotonic() + seconds, select.poll()
+        deadline = time.monotonic() + seconds
+        limit = memory_limit.limit()
+        poll = select.poll()
         poll.register(self._channel, select.POLLIN)
-        while not poll.poll(_LOOK_MILLISECONDS):
-            if appetite.held(self._pid) > (most := appetite.limit()):
+        while not poll.poll(_POLL_MILLISECONDS):
+            if memory_limit.held(self._pid) > limit:
                 self.stop()
-                raise WorkerDied(
-                    "crashed", f"was stopped for holding more than {most / 1e9:.1f} GB of memory"
-                )
+                message = f"the process was stopped for holding more than {limit / 1e9:.1f} GB of memory"
+                raise WorkerFailed(Failure(State.CRASHED, message))
             if time.monotonic() > deadline:
                 raise TimeoutError
-
-    def ask(self, request: str, seconds: float, **arguments: Any) -> Any:
-        self.send(request, **arguments)
-        return self.receive(seconds)
 
     def hang_up(self) -> None:
         """Wake a thread that is waiting for this worker."""
@@ -196,7 +221,9 @@ class Worker:
     def stop(self) -> int:
         if not self._pid:
             return 0
-        pid, self._pid, self._owes_reply = self._pid, 0, False
+        pid = self._pid
+        self._pid = 0
+        self._owes_reply = False
         self._channel.close()
         self._log.close()
         return self._launcher.ask(f"end {pid}")
@@ -208,27 +235,29 @@ class Pool(contextlib.ExitStack):
     def __init__(self, suites: Sequence[Path], device: str) -> None:
         super().__init__()
         self.device = device
-        self.turn = threading.RLock()
+        self.lock = threading.RLock()
         self._suites = suites
         self._launchers: dict[tuple[tuple[Path, ...], tuple[str, ...]], Launcher] = {}
         self._imports: dict[Path, tuple[str, ...]] = {}
 
-    def worker(self, release: Release, **options: Any) -> Worker:
+    def worker(self, release: Release, options: messages.Options | None = None) -> Worker:
         self.launcher(release)  # It imports torch while the caller does something else.
-        return Worker(self, release, **options)
+        return Worker(self, release, options or messages.Options())
 
     def launcher(self, release: Release) -> Launcher:
-        with self.turn:
-            if (key := (release.dependencies, self._imports.get(release.root, ()))) not in self._launchers:
+        with self.lock:
+            key = (release.dependencies, self._imports.get(release.root, ()))
+            if key not in self._launchers:
                 self._launchers[key] = Launcher(release.dependencies, self._suites, self.device)
                 self.callback(self._launchers[key].close)
             return self._launchers[key]
 
     def import_for(self, release: Release, modules: tuple[str, ...]) -> None:
         """Spare later workers these slow imports. Only this release's: another might fail without them."""
-        with self.turn:
+        with self.lock:
             self._imports[release.root] = modules
-            bare, key = (release.dependencies, ()), (release.dependencies, modules)
+            bare = (release.dependencies, ())
+            key = (release.dependencies, modules)
             if key not in self._launchers and bare in self._launchers:
                 self._launchers[key] = self._launchers.pop(bare)
             for module in modules:

@@ -12,17 +12,18 @@ import torch
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, input_values, named_outputs
 from harness.suite.binding import Unsupported
-from harness.worker import device
+from harness.worker import gpu
+from harness.worker.call_trace import TRACE
 from harness.worker.calls import input_gradients, with_autograd
 from harness.worker.counters import Counter
+from harness.worker.messages import Profile, TimeWall
 from harness.worker.session import Session
-from harness.worker.watch import WATCH
 
 
-class Bench:
+class LoadedWorkload:
     def __init__(self, session: Session, case: Case, aspect: str) -> None:
         self.session = session
-        WATCH.reset()
+        TRACE.reset()
         inputs = input_values(case, session.device)
         build = functools.partial(_forward if aspect == "forward" else _backward, session, case, inputs)
         session.synchronise()
@@ -30,49 +31,56 @@ class Bench:
         # Interpreted kernels are only counted, and torch.compile cannot trace them.
         with session.tracing() if session.device == "cpu" else contextlib.nullcontext():
             self.call, moved = build()
-        if WATCH.kept_eager and not WATCH.interpreted:
+        if TRACE.kept_eager and not TRACE.emulated:
             self.call, moved = build()
         session.synchronise()
         self.first_call = time.perf_counter() - started
         self.returns_tensors = sum(tensor.is_cuda for tensor in moved) > len(inputs) or aspect == "backward"
         self.in_place = bool(session.suites.ops[case.op].overwrites)
         self.least_work = (sum(tensor.nbytes for tensor in moved), 0)
-        if declared := session.suites.ops[case.op].least_work:
+        declared = session.suites.ops[case.op].least_work
+        if declared:
             self.least_work = declared(aspect, **substitute(case.args, lambda path, _: inputs[path]))
 
-    def profile(self) -> dict[str, Any]:
-        """Everything about the call that is a count rather than a time."""
+    def profile(self) -> Profile:
         on_cuda = self.session.device == "cuda"
-        WATCH.reset()
+        TRACE.reset()
         with Counter(self.session.device).watching(), self.session.tracing():
             self.call()
-        counts = {"launches": WATCH.launches, "allocations": WATCH.allocations}
-        counts |= {"bytes_loaded": WATCH.loaded, "bytes_stored": WATCH.stored}
+        counts: dict[str, float]
         if on_cuda:
-            counts = {"host_syncs": device.host_synchronisations(self.call)}
-            counts["peak_memory"] = device.peak_memory(self.call)
+            counts = {
+                "host_syncs": gpu.host_synchronisations(self.call),
+                "peak_memory": gpu.peak_memory(self.call),
+            }
+        else:
+            counts = {
+                "launches": TRACE.launches,
+                "allocations": TRACE.allocations,
+                "bytes_loaded": TRACE.loaded,
+                "bytes_stored": TRACE.stored,
+            }
         # Host code is what returns no tensor, changes none, and so can have no reason to launch anything.
-        host_only = not self.returns_tensors and not WATCH.launches and not self.in_place
-        facts = {
-            "first_call": self.first_call,
-            "least_work": self.least_work,
-            "uses_device": on_cuda and not host_only,
-        }
-        return {
-            "counts": counts,
-            "interpreted": WATCH.interpreted,
-            "tunes": WATCH.configs > 1,
-            "ran": self.session.ran(),
-            **facts,
-        }
+        host_only = not self.returns_tensors and not TRACE.launches and not self.in_place
+        return Profile(
+            counts,
+            emulated=TRACE.emulated,
+            tunes=TRACE.configs > 1,
+            uses_device=on_cuda and not host_only,
+            ran=self.session.ran(),
+            first_call=self.first_call,
+            least_work=(float(self.least_work[0]), float(self.least_work[1])),
+        )
 
-    def wall(self, loops: int, on_device: bool, rehearse: bool) -> float:
+    def wall(self, request: TimeWall) -> float:
         """Seconds for one call, from the host's first step to the device's last."""
         call = self.call
-        if rehearse:
+        loops = request.loops
+        on_device = request.on_device
+        if request.warm_up:
             call()
         if on_device:
-            device.evict_cache()
+            gpu.evict_cache()
             torch.cuda.synchronize()
         gc.disable()  # A collection would land on whichever sample happened to cross a threshold.
         try:

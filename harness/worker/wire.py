@@ -1,60 +1,81 @@
-"""Messages between processes: JSON followed by raw tensor bytes. Nothing is ever pickled."""
+"""Carries messages between processes as MessagePack. Nothing is ever pickled."""
 
 import json
 import socket
 import struct
-from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import torch
 
+from harness.cases.case import Case, decode, encode
+
 _LENGTH = struct.Struct("!Q")
-Reader = Callable[[memoryview], int]
+_RawTensor = tuple[str, list[int], bytes]
+
+
+class Packed:
+    """A case, or arguments like a case's. They travel as JSON, which keeps tuples and integers of any size."""
+
+    def __init__(self, value: Any) -> None:
+        self.text = json.dumps(value.to_json() if isinstance(value, Case) else encode(value))
+
+    def case(self) -> Case:
+        return Case.from_json(json.loads(self.text))
+
+    def value(self) -> Any:
+        return decode(json.loads(self.text))
+
+
+def _to_builtin(value: Any) -> Any:
+    if isinstance(value, Packed):
+        return value.text
+    if not isinstance(value, torch.Tensor):
+        raise NotImplementedError(f"cannot send a {type(value).__name__}")
+    flat = torch.empty(value.numel(), dtype=value.dtype, device="cpu")
+    flat.view(value.shape).copy_(value.detach())
+    content = flat.view(torch.uint8).numpy().data if flat.numel() else b""
+    return str(value.dtype).removeprefix("torch."), list(value.shape), content
+
+
+def _from_builtin(kind: type, value: Any) -> Any:
+    if kind is Packed:
+        packed = Packed(None)
+        packed.text = msgspec.convert(value, str)
+        return packed
+    name, shape, content = msgspec.convert(value, _RawTensor)
+    dtype = getattr(torch, name)
+    if not content:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.frombuffer(bytearray(content), dtype=dtype).view(shape)
+
+
+def pack(message: Any) -> bytes:
+    return msgspec.msgpack.encode(message, enc_hook=_to_builtin)
+
+
+def unpack(data: bytes | bytearray, kind: Any) -> Any:
+    """Raises `msgspec.DecodeError` unless the data is a message of this type."""
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=_from_builtin)
 
 
 def send(channel: socket.socket, message: Any) -> None:
-    channel.sendall(packed(message))
+    data = pack(message)
+    channel.sendall(_LENGTH.pack(len(data)) + data)
 
 
-def receive(channel: socket.socket) -> Any:
+def receive(channel: socket.socket, kind: Any) -> Any:
     """The next message; `EOFError` if the other end has gone."""
-    return unpacked(channel.recv_into)
+    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
+    return unpack(_read(channel, length), kind)
 
 
-def packed(message: Any) -> bytes:
-    buffers: list[bytes] = []
-
-    def describe(tensor: Any) -> dict[str, Any]:
-        if not isinstance(tensor, torch.Tensor):
-            raise TypeError(f"cannot send a {type(tensor).__name__}")
-        flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
-        flat.view(tensor.shape).copy_(tensor.detach())
-        buffers.append(flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b"")
-        return {"$tensor": [str(tensor.dtype).removeprefix("torch."), list(tensor.shape)]}
-
-    head = json.dumps(message, default=describe).encode()
-    return b"".join([_LENGTH.pack(len(head)), head, *buffers])
-
-
-def unpacked(read_into: Reader) -> Any:
-    def revive(item: dict[str, Any]) -> Any:
-        if "$tensor" not in item:
-            return item
-        name, shape = item["$tensor"]
-        tensor = torch.empty(shape, dtype=getattr(torch, name))
-        if tensor.numel():
-            _fill(read_into, tensor.view(-1).view(torch.uint8).numpy().data)
-        return tensor
-
-    length = bytearray(_LENGTH.size)
-    _fill(read_into, memoryview(length))
-    head = bytearray(_LENGTH.unpack(length)[0])
-    _fill(read_into, memoryview(head))
-    return json.loads(head, object_hook=revive)
-
-
-def _fill(read_into: Reader, buffer: memoryview) -> None:
-    while len(buffer):
-        if not (count := read_into(buffer)):
+def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    unread = memoryview(data)
+    while unread:
+        count = channel.recv_into(unread)
+        if not count:
             raise EOFError
-        buffer = buffer[count:]
+        unread = unread[count:]
+    return data

@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from harness import Binding, Defaulted, Unsupported, lookup
+from harness import Binding, Unsupported, lookup
 
 from .running import Call, run_program
 from .selection import MACHINES, SWITCHES
@@ -86,13 +86,15 @@ def choice_on(chooser: type, settings: SimpleNamespace, cuda: bool, fused: bool)
 
 
 @binding.op("adam_selection")
-def adam_selection(**options: Any) -> Defaulted:
+def adam_selection(**options: Any) -> dict[str, str]:
     if options.keys() - set(SWITCHES):
         raise Unsupported("only forks of fairseq have these options")
     chooser = lookup("fairseq.optim.adam.FairseqAdam")
     config = getattr(sys.modules[chooser.__module__], "FairseqAdamConfig", None)
+    for name in options:
+        if not hasattr(config, name):
+            raise Unsupported(f"it has no {name}")
     settings = SimpleNamespace(lr=[1e-3], adam_betas="(0.9, 0.999)", adam_eps=1e-8, weight_decay=0.0)
     # `tpu` has no default here: it refers to the trainer's option, which is off.
     vars(settings).update({name: getattr(config, name, False) is True for name in SWITCHES} | options)
-    choices = {name: choice_on(chooser, settings, *machine) for name, machine in MACHINES.items()}
-    return Defaulted(choices, {"ignored": [name for name in options if not hasattr(config, name)]})
+    return {name: choice_on(chooser, settings, *machine) for name, machine in MACHINES.items()}

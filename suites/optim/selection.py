@@ -1,6 +1,5 @@
 """`adam_selection`: which Adam a set of options gets, on each kind of machine."""
 
-from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -40,10 +39,8 @@ def chosen(
     return name
 
 
-def selection_oracle(ignored: Sequence[str] = (), **options: Any) -> dict[str, str]:
-    """`ignored` names the options that a release is too old to have."""
-    heeded = {name: value for name, value in options.items() if name not in ignored}
-    return {machine: chosen(cuda and fused, **heeded) for machine, (cuda, fused) in MACHINES.items()}
+def selection_oracle(**options: Any) -> dict[str, str]:
+    return {machine: chosen(cuda and fused, **options) for machine, (cuda, fused) in MACHINES.items()}
 
 
 def any_switches(**fixed: Any) -> st.SearchStrategy[dict[str, Any]]:

@@ -6,9 +6,11 @@ import torch
 from harness.cases import search
 from harness.cases.case import InputClass, substitute
 from harness.cases.tensors import input_values, named_outputs
-from harness.checks.numerics.judge import distances
-from harness.checks.numerics.plan import make_case, strategy
-from harness.checks.numerics.reference import reference
+from harness.checks.numerics.classes import make_case, strategy
+from harness.checks.numerics.comparators import compare
+from harness.checks.numerics.reference import from_oracle
+from harness.checks.numerics.sources import Oracle
+from harness.suite.loading import Suites
 from impl.optim import AdamW
 from suites.optim.ops import adamw
 from suites.optim.running import run_program
@@ -69,9 +71,11 @@ def is_right(kind, name):
         case = make_case(adamw, chosen, args, 0)
         values = input_values(case)
         done = run_program(kind, **substitute(args, lambda path, _, values=values: values[path].clone()))()
-        expected = reference(adamw, case.given(done.defaults), values).expected["forward"]
+        expected = from_oracle(
+            adamw, case.given(done.defaults), values, Oracle(adamw, Suites((), {}, ()))
+        ).expected["forward"]
         for output, actual in named_outputs(done).items():
-            verdicts.append(distances(actual, expected[output].truth).max() <= expected[output].tolerance)
+            verdicts.append(compare(output, actual, expected[output]).state == "right")
     return all(verdicts)
 
 

@@ -40,5 +40,5 @@ def test_fairseq_keeps_its_update_and_changes_its_choice(tmp_path):
     assert found["adam_selection.forward.ordinary"]["status"] == "same"
     by_class = {f["input_class"]: f for f in found.values() if f["op"] == "adam_selection"}
     assert by_class["tpu"]["status"] == "changed"
-    assert "'plain Adam' (before: 'fused Adam')" in by_class["tpu"]["summary"]
-    assert "NotImplementedError" in by_class["fp16_adam_stats"]["summary"]
+    assert by_class["tpu"]["summary"] == "right (before: it has no tpu)"
+    assert by_class["fp16_adam_stats"]["new"]["state"] == "right"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.checks.api.surface import Surface, Symbol
-from harness.report.model import Cause, Finding, Status, finding_id
+from harness.report.model import Cause, Finding, Kind, Status, finding_id
 
 
 @dataclass(frozen=True)
@@ -123,12 +123,12 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
     why = "its source no longer parses, or is past the limits of size and nesting"
     findings = [
         Finding(
-            finding_id("api", module, "unreadable"),
-            "api",
+            finding_id(Kind.API, module, "unreadable"),
+            Kind.API,
             module,
             "unreadable",
             "public names",
-            "not-checked",
+            Status.NOT_CHECKED,
             why,
         )
         for module in sorted(unread)
@@ -140,12 +140,12 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
         internal = "" if breaks or exported or aspect == "added" else " (not exported)"
         findings.append(
             Finding(
-                finding_id("api", path, aspect),
-                "api",
+                finding_id(Kind.API, path, aspect),
+                Kind.API,
                 path,
                 aspect,
                 "",
-                "regressed" if breaks else "changed",
+                Status.REGRESSED if breaks else Status.CHANGED,
                 f"{words}{internal}",
                 [Cause(file, name, proven=True)],
             )
@@ -173,11 +173,11 @@ def changed_at_import(module: str, old: list[str], new: list[str]) -> list[Findi
         if added
         else f"no longer sets {'; '.join(c for c in old if c not in new)}"
     )
-    status: Status = "regressed" if added else "changed"
+    status: Status = Status.REGRESSED if added else Status.CHANGED
     return [
         Finding(
-            finding_id("api", module, "import"),
-            "api",
+            finding_id(Kind.API, module, "import"),
+            Kind.API,
             module,
             "import",
             "",

@@ -1,2 +1,5 @@
-"""Values and memory: `plan` lists an op's input classes, `search` visits them, `trial` runs one case on
-both releases, `reference` and `judge` say who is right, and `status` compares the two."""
+"""Values and memory.
+
+`search` visits an op's input `classes`. Each case is a `trial` of four steps: `prepare`, `execute`, `judge`
+and `diagnose`. A `result_table` collects the trials and gives the findings.
+"""

@@ -1,4 +1,4 @@
-"""Checks every op's values and memory, sharing the time between them."""
+"""Searches every op, sharing the time between them, and sums up each search."""
 
 import contextlib
 import dataclasses
@@ -7,57 +7,110 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 
 from harness.cases.case import ORDINARY, Case
+from harness.checks.numerics.execute import WorkerGroup
+from harness.checks.numerics.result_table import Example
 from harness.checks.numerics.search import OpSearch, OutOfTime
-from harness.checks.numerics.trial import Trials
-from harness.report.model import Finding, finding_id
+from harness.report.model import Finding, Kind, State, Status, finding_id
+
+
+@dataclass(frozen=True)
+class OpResult:
+    """What the search of one op came to."""
+
+    op: str
+    findings: tuple[Finding, ...]
+    examples: dict[str, Example]
+    """What each finding rests on, by its id."""
+    ran: frozenset[str]
+    unvisited: int
+    short_pass: bool
+    largest: Case | None
+    emulated: bool
+    kept_eager: bool
+    flaky: bool
 
 
 def search_all(
-    searches: Sequence[OpSearch], saved: Sequence[Case], deadline: float, progress: Callable[[str], None]
+    lanes: dict[WorkerGroup, list[OpSearch]],
+    saved: Sequence[Case],
+    deadline: float,
+    progress: Callable[[str], None],
 ) -> None:
     """Searches that share workers take turns on one thread; those with workers of their own run at once."""
-    planned = sum(search.unvisited for search in searches)
-    lanes: dict[Trials, list[OpSearch]] = {}
-    for search in searches:
-        search.deadline = deadline
-        lanes.setdefault(search.trials, []).append(search)
+    searches = [search for lane in lanes.values() for search in lane]
+    planned = sum(len(search.unvisited) for search in searches)
     threads = ThreadPoolExecutor(max(len(lanes), 1))
     try:
-        running = {
-            threads.submit(_take_turns, lane, saved, math.isfinite(deadline)) for lane in lanes.values()
-        }
+        running = {threads.submit(_take_turns, lane, saved, deadline) for lane in lanes.values()}
         while running:
-            progress(f"numerics: {planned - sum(s.unvisited for s in searches)} of {planned} input classes")
+            visited = planned - sum(len(search.unvisited) for search in searches)
+            progress(f"numerics: {visited} of {planned} input classes")
             done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
             for lane in done:
                 lane.result()
     except BaseException:
-        for trials in lanes:
-            trials.crew.cancel()
+        for group in lanes:
+            group.cancel()
         raise
     finally:
         threads.shutdown()
 
 
-def _take_turns(searches: list[OpSearch], saved: Sequence[Case], endless: bool) -> None:
+def _take_turns(searches: list[OpSearch], saved: Sequence[Case], deadline: float) -> None:
     """A class at a time, so that a deadline costs each op its last classes instead of some ops all."""
-    running = [search.steps(endless) for search in searches]
+    for search in searches:
+        search.deadline = deadline
+    running = [search.steps(endless=math.isfinite(deadline)) for search in searches]
     with contextlib.suppress(OutOfTime):
         for search, case in itertools.product(searches, saved):
             if case.op == search.op.name:
                 search.replay(case)
-        while running and time.monotonic() < searches[0].deadline:
+        while running and time.monotonic() < deadline:
             running = [steps for steps in running if next(steps, "finished") != "finished"]
 
 
-def findings_of(search: OpSearch) -> list[Finding]:
+def summarise(search: OpSearch) -> OpResult:
+    found = search.table.findings()
+    findings = [finding for finding, _ in found] + _never_visited(search)
+    return OpResult(
+        search.op.name,
+        tuple(_unless_it_never_returned(findings)),
+        examples={finding.id: example for finding, example in found},
+        ran=frozenset(search.ran),
+        unvisited=len(search.unvisited),
+        short_pass=search.impact is not None,
+        largest=search.largest,
+        emulated=search.emulated,
+        kept_eager=search.kept_eager,
+        flaky=search.table.flaky,
+    )
+
+
+def _never_visited(search: OpSearch) -> list[Finding]:
+    """Only for the op's own classes: the engine's may not even apply to it."""
+    reason = "not run: the op hung twice" if search.gave_up else "not run: the run ended first"
+    begun = {input_class for input_class, _ in search.table.cells}
+    findings = []
+    for input_class in search.unvisited:
+        if input_class not in begun and input_class.factors.keys() <= {"kind", "form"}:
+            where = (search.op.name, "forward", input_class.name)
+            findings.append(
+                Finding(finding_id(Kind.NUMERICS, *where), Kind.NUMERICS, *where, Status.NOT_CHECKED, reason)
+            )
+    return findings
+
+
+def _unless_it_never_returned(findings: list[Finding]) -> list[Finding]:
     """An op that never returned in any release was not checked, though each class alone has its excuse."""
-    found = search.findings()
-    ordinary = next((f for f in found if f.id == finding_id("numerics", f.op, "forward", ORDINARY)), None)
-    if any(f.cases for f in found) or not ordinary or ordinary.status in ("regressed", "same"):
-        return found
-    if ordinary.new is None or ordinary.new.state in ("gap", "unsupported"):
-        return found
-    return [dataclasses.replace(ordinary, status="not-checked", expected_gap=False)]
+    if any(finding.cases for finding in findings):
+        return findings
+    for finding in findings:
+        if finding.id != finding_id(Kind.NUMERICS, finding.op, "forward", ORDINARY):
+            continue
+        is_absent = finding.new is None or finding.new.state in (State.GAP, State.UNSUPPORTED)
+        if finding.status not in (Status.REGRESSED, Status.SAME) and not is_absent:
+            return [dataclasses.replace(finding, status=Status.NOT_CHECKED, expected_gap=False)]
+    return findings

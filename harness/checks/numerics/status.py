@@ -1,95 +1,95 @@
-"""From what each release did on one case to a status, and the sentence that says so."""
+"""The status table: from what each release did on one case to a status."""
 
-import math
+from collections.abc import Sequence
 
-from harness.checks.numerics.judge import Judgement, worst
-from harness.report.model import Status
+from harness.checks.numerics.judgement import Judgement
+from harness.report.model import State, Status
 
 MARGIN = 4.0
 """A search finds the edge of any tolerance, so crossing it only counts with errors this far apart."""
-MUCH_WORSE = 16.0
 
-_DECLINES = ("refused", "unsupported")
-_FAILS = ("raised", "crashed", "hung")
-_UNJUDGED = ("gap", "skipped")
+DECLINES = (State.REFUSED, State.UNSUPPORTED)
+UNJUDGED = (State.GAP, State.SKIPPED)
 
 
 def status(old: Judgement | None, new: Judgement, same_values: bool) -> Status:
     """`old` is None when one release is checked alone: then anything wrong is `regressed`."""
+    if new.state in UNJUDGED:
+        return Status.NOT_CHECKED
     if old is None:
-        return (
-            "same"
-            if new.state == "right"
-            else "not-checked"
-            if new.state in _DECLINES + _UNJUDGED
-            else "regressed"
-        )
-    if new.state in _UNJUDGED:
-        return "not-checked"
-    if old.state in _UNJUDGED:
-        # Only the old side's forward pass stood in the way, so the new backward pass stands alone.
-        return "regressed" if old.state == "skipped" and new.state == "wrong" else "not-checked"
-    if old.state == "right":
-        if new.state == "right":
-            return "same" if same_values else "changed"
-        return "changed" if new.state == "wrong" and new.excess < MARGIN * old.excess else "regressed"
-    if new.state == "right":
-        if old.state == "unsupported" or (old.state == "wrong" and old.excess < MARGIN * new.excess):
-            return "changed"
-        return "fixed"
-    if old.state in _DECLINES:
-        if new.state in _DECLINES:
-            return "not-checked"
-        return "changed" if new.state == "raised" else "regressed"
-    if new.state in _DECLINES:
-        return "changed"
-    return "regressed" if old.state == "raised" and new.state == "wrong" else "pre-existing"
+        return _alone(new)
+    if old.state in UNJUDGED:
+        # If only the old side's forward pass stood in the way, the new backward pass stands alone.
+        if old.state is State.SKIPPED and new.state is State.WRONG:
+            return Status.REGRESSED
+        return Status.NOT_CHECKED
+    if old.state is State.RIGHT:
+        return _was_right(old, new, same_values)
+    if new.state is State.RIGHT:
+        return _now_right(old, new)
+    return _neither_right(old, new)
+
+
+def _alone(new: Judgement) -> Status:
+    if new.state is State.RIGHT:
+        return Status.SAME
+    if new.state in DECLINES:
+        return Status.NOT_CHECKED
+    return Status.REGRESSED
+
+
+def _was_right(old: Judgement, new: Judgement, same_values: bool) -> Status:
+    if new.state is State.RIGHT:
+        return Status.SAME if same_values else Status.CHANGED
+    if new.state is State.WRONG and new.excess < MARGIN * old.excess:
+        return Status.CHANGED
+    return Status.REGRESSED
+
+
+def _now_right(old: Judgement, new: Judgement) -> Status:
+    if old.state is State.UNSUPPORTED:
+        return Status.CHANGED
+    if old.state is State.WRONG and old.excess < MARGIN * new.excess:
+        return Status.CHANGED
+    return Status.FIXED
+
+
+def _neither_right(old: Judgement, new: Judgement) -> Status:
+    if old.state in DECLINES:
+        if new.state in DECLINES:
+            return Status.NOT_CHECKED
+        return Status.CHANGED if new.state is State.RAISED else Status.REGRESSED
+    if new.state in DECLINES:
+        return Status.CHANGED
+    if old.state is State.RAISED and new.state is State.WRONG:
+        return Status.REGRESSED  # An error at least told its caller.
+    return Status.PRE_EXISTING
 
 
 def less_accurate(old: Judgement | None, new: Judgement) -> bool:
     """Right in both, with an error that grew far more than another order of additions makes it."""
-    return (
-        old is not None and old.state == new.state == "right" and new.roundings > 8 * max(old.roundings, 0.5)
-    )
+    if old is None or not old.state is new.state is State.RIGHT:
+        return False
+    return new.roundings > 8 * max(old.roundings, 0.5) and new.excess > 1 / 16
 
 
-def most_telling(sides: list[list[Judgement]]) -> list[Judgement]:
+def worst(outputs: Sequence[Judgement]) -> Judgement:
+    """The first that is wrong, or else the least accurate."""
+    for judgement in outputs:
+        if judgement.state is State.WRONG:
+            return judgement
+    return max(outputs, key=lambda judgement: judgement.roundings)
+
+
+def most_telling(sides: Sequence[Sequence[Judgement]]) -> list[Judgement]:
     """One judgement for each side. A newly wrong output must not hide behind one that was wrong before."""
-    if len(sides) == 2 and len(sides[0]) == len(sides[1]) > 1:
+    if len(sides) == 2 and len(sides[0]) == len(sides[1]):
         pairs = list(zip(*sides, strict=True))
-        broke = [pair for pair in pairs if status(pair[0], pair[1], False) == "regressed"]
-        if not broke and all(side.state == "right" for pair in pairs for side in pair):
-            broke = [pair for pair in pairs if less_accurate(*pair)]
-        if broke:
-            return list(broke[0])
+        for old, new in pairs:
+            if status(old, new, same_values=False) is Status.REGRESSED:
+                return [old, new]
+        if all(old.state is new.state is State.RIGHT for old, new in pairs):
+            for old, new in pairs:
+                if less_accurate(old, new):
+                    return [old, new]
     return [worst(side) for side in sides]
-
-
-def _did(judgement: Judgement) -> str:
-    if judgement.state == "right":
-        return f"relative error {judgement.error:.2g}" if judgement.error else judgement.message or "exact"
-    verbs = {"refused": "refuses: ", "raised": "raises ", "crashed": "crashes: ", "hung": "hangs: "}
-    return verbs.get(judgement.state, "") + (
-        judgement.message or "its forward pass did not return a usable result"
-    )
-
-
-def summary(found: Status, old: Judgement | None, new: Judgement) -> str:
-    if found == "not-checked":
-        unjudged = old if old is not None and old.state in _UNJUDGED and new.state not in _UNJUDGED else new
-        return _did(unjudged)
-    if old is None:
-        return "right" if found == "same" else _did(new)
-    if found == "same":
-        return "right, with the same values"
-    if found == "pre-existing":
-        if old.error and new.error and MUCH_WORSE * old.error < new.error < math.inf:
-            return f"{_did(new)}, much worse than before ({old.error:.2g})"
-        return f"{_did(new)} in both" if _did(old) == _did(new) else f"{_did(new)} (before: {_did(old)})"
-    if old.state == new.state == "right":
-        nearer = "nearer the oracle" if new.roundings < old.roundings else "further from the oracle"
-        change = "markedly less accurate" if less_accurate(old, new) else nearer
-        change = "equally accurate" if new.roundings == old.roundings else change
-        return f"other bits, {change}: {_did(new)} (before: {_did(old)})"
-    now = (new.message or "right") if new.state == "right" else _did(new)
-    return f"{now} (before: {_did(old)})"

@@ -9,29 +9,38 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness.cases.case import Case
-from harness.checks.performance import card
+from harness.checks.performance import gpu
 from harness.checks.performance.statistics import CONFIDENCE, LEAST_ROUNDS, Estimate, Round, paired
+from harness.report.model import State, Status
 from harness.targets.release import Release
-from harness.worker.process import Pool, Worker, WorkerDied
+from harness.worker import messages
+from harness.worker.outcome import Failure
+from harness.worker.process import Pool, Reply, Worker, WorkerFailed
+from harness.worker.wire import Packed
 
 SIDES = ("old", "new", "control")
 MOST_ROUNDS = {"cpu": 12, "cuda": 6}
 # Sampling goes on while the remaining rounds could settle an answer with this share of the noise seen so far.
 # A loaded CPU may calm down. A GPU's noise lies between its processes, and stays.
-_HOPE = {"cpu": 0.5, "cuda": 1.0}
+_NOISE_TO_HOPE_FOR = {"cpu": 0.5, "cuda": 1.0}
 _SAMPLE_SECONDS = 0.0005  # Long beside the clock's resolution, short beside a scheduler's time slice.
-# A shorter call on a GPU is rehearsed before each sample, as the other workers leave the core's caches cold.
+# A shorter call on a GPU is warmed up before each sample, as the other workers leave the core's caches cold.
 _SHORT_SECONDS = 0.001
 # For one round: the fewest samples of each side, the most, and the seconds after which the fewest do.
 _SAMPLES = {"time": (15, 200, 0.7), "wall_time": (8, 20, 0.2), "device_time": (6, 6, 0.0)}
 _WAIT = 600.0  # A first call may compile and tune for minutes.
 
 
+@dataclass(frozen=True)
+class SideFailure:
+    side: str
+    failure: Failure
+
+
 @dataclass
-class Timed:
+class Benchmark:
     """One aspect of one workload, and everything measured about it."""
 
     case: Case
@@ -40,85 +49,92 @@ class Timed:
     thresholds: dict[str, float]
     clocks: set[str] = field(default_factory=lambda: set(_SAMPLES))
     """The timings that are wanted, where they apply. Counts are always taken."""
-    profiles: list[dict[str, Any]] = field(default_factory=list)
+    profiles: list[messages.Profile] = field(default_factory=list)
     """What the old and the new release said about their first call."""
     rounds: dict[str, list[Round]] = field(default_factory=dict)
     estimates: dict[str, Estimate] = field(default_factory=dict)
     undecided: set[str] = field(default_factory=set)
-    failure: tuple[str, str, str] | None = None
-    """The side, the state and the message."""
+    failed: SideFailure | None = None
     loops: int = 0
 
 
 class _Failed(Exception):
-    pass
+    def __init__(self, side: str, failure: Failure) -> None:
+        self.failed = SideFailure(side, failure)
 
 
 class Sampler:
     def __init__(self, pool: Pool, old: Release, new: Release, seed: int, cold_start: bool = False) -> None:
-        self.pool, self.releases, self.cold_start = pool, (old, new, old), cold_start
+        self.pool = pool
+        self.releases = (old, new, old)
+        self.cold_start = cold_start
         self.deadline = math.inf
-        self.card = ""
+        self.gpu = ""
         """The GPU's UUID, to watch it for disturbances."""
         self.notices: list[str] = []
         self.ceilings: dict[str, float] = {}
         self._chance = random.Random(seed)
         self._workers: list[Worker] = []
-        self._caches: str | None = None
+        self._compile_caches = ""
 
-    def measure(self, everything: Sequence[Timed], progress: Callable[[str], None]) -> None:
+    def measure(self, benchmarks: Sequence[Benchmark], progress: Callable[[str], None]) -> None:
         """Add rounds until every answer is clear."""
         most = MOST_ROUNDS[self.pool.device]
-        self._watch_card(0)
+        self._watch_gpu(0)
         with tempfile.TemporaryDirectory() as caches:
-            self._caches = caches if self.cold_start else None
+            if self.cold_start:
+                self._compile_caches = caches
             for number in range(1, most + 1):
-                pending = [t for t in everything if not t.failure and (number == 1 or t.undecided)]
+                pending = [each for each in benchmarks if not each.failed and (number == 1 or each.undecided)]
                 if not pending or time.monotonic() > self.deadline:
                     break
-                progress(f"timing: round {number}, {len(pending)} of {len(everything)} workloads still open")
+                progress(f"timing: round {number}, {len(pending)} of {len(benchmarks)} workloads still open")
                 self.round(pending, restart=number > 1)
                 # Every comparison, and every look at it, spends a share of the run's error rate.
-                comparisons = sum(len(timed.rounds) for timed in everything)
+                comparisons = sum(len(benchmark.rounds) for benchmark in benchmarks)
                 alpha = (1 - CONFIDENCE) / max(comparisons, 1) / (most - LEAST_ROUNDS + 1)
-                for timed in pending:
-                    _decide(timed, alpha, most, _HOPE[self.pool.device])
+                for benchmark in pending:
+                    _decide(benchmark, alpha, most, _NOISE_TO_HOPE_FOR[self.pool.device])
 
-    def round(self, pending: Sequence[Timed], restart: bool = False) -> None:
+    def round(self, pending: Sequence[Benchmark], restart: bool = False) -> None:
         with self._fresh_workers(restart):
             # The profiler slows every later launch in its process, so wall times come first.
-            for clock, stage in ((False, self._host_stage), (True, self._device_stage)):
-                if self.pool.device == "cuda" and (
-                    not clock or any("device_time" in t.undecided for t in pending)
-                ):
-                    with contextlib.suppress(_Failed):
-                        self._ask_all("warm", clock=clock)
-                for timed in pending:
-                    self._attempt(stage, timed)
-            if self.card and not self.ceilings:
+            self._start_cuda(profiler=False)
+            for benchmark in pending:
+                self._attempt(self._sample_host, benchmark)
+            if any("device_time" in benchmark.undecided for benchmark in pending):
+                self._start_cuda(profiler=True)
+            for benchmark in pending:
+                self._attempt(self._sample_device, benchmark)
+            if self.gpu and not self.ceilings:
                 with contextlib.suppress(_Failed):
-                    self.ceilings = self._ask(0, "ceilings")
-            self._watch_card(len(SIDES))
+                    self.ceilings = self._ask(0, messages.MeasureCeilings(), messages.Ceilings).rates
+            self._watch_gpu(len(SIDES))
 
-    def _watch_card(self, own_processes: int) -> None:
-        if self.card:
-            self.notices += [n for n in card.disturbances(self.card, own_processes) if n not in self.notices]
+    def _start_cuda(self, profiler: bool) -> None:
+        if self.pool.device == "cuda":
+            with contextlib.suppress(_Failed):
+                self._ask_all(messages.StartCuda(profiler), messages.Done)
+
+    def _watch_gpu(self, own_processes: int) -> None:
+        if self.gpu:
+            seen = gpu.disturbances(self.gpu, own_processes)
+            self.notices += [notice for notice in seen if notice not in self.notices]
 
     @contextlib.contextmanager
     def _fresh_workers(self, restart: bool) -> Iterator[None]:
         # One core for all three: whatever else runs there then slows each of them alike.
-        core = (
-            self._chance.choice(sorted(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else None
-        )
-        self._workers = [
-            self.pool.worker(
-                release,
+        core = None
+        if hasattr(os, "sched_getaffinity"):
+            core = self._chance.choice(sorted(os.sched_getaffinity(0)))
+        self._workers = []
+        for cache_name, release in zip(("old", "new", "old"), self.releases, strict=True):
+            options = messages.Options(
                 core=core,
-                scatter=self._chance.randrange(1, 2**32),
-                compile_cache=self._caches and os.path.join(self._caches, "new" if side == "new" else "old"),
+                heap_seed=self._chance.randrange(1, 2**32),
+                compile_cache=self._compile_caches and os.path.join(self._compile_caches, cache_name),
             )
-            for side, release in zip(SIDES, self.releases, strict=True)
-        ]
+            self._workers.append(self.pool.worker(release, options))
         launchers = {self.pool.launcher(release) for release in self.releases}
         if len(launchers) > 1 and restart:  # A shared launcher's luck cancels out; that of two does not.
             for launcher in launchers:
@@ -133,93 +149,99 @@ class Sampler:
             for worker in self._workers:
                 worker.stop()
 
-    def _ask(self, side: int, request: str, **arguments: Any) -> Any:
-        self._workers[side].send(request, **arguments)
-        return self._reply(side)
+    def _ask(self, side: int, request: messages.Request, kind: type[Reply]) -> Reply:
+        self._workers[side].send(request)
+        return self._reply(side, kind)
 
-    def _ask_all(self, request: str, **arguments: Any) -> list[Any]:
+    def _ask_all(self, request: messages.Request, kind: type[Reply]) -> list[Reply]:
         """For set-up only: nothing is measured while workers run at once."""
         for worker in self._workers:
-            worker.send(request, **arguments)
-        return [self._reply(side) for side in range(len(SIDES))]
+            worker.send(request)
+        return [self._reply(side, kind) for side in range(len(SIDES))]
 
-    def _reply(self, side: int) -> Any:
+    def _reply(self, side: int, kind: type[Reply]) -> Reply:
         try:
-            reply = self._workers[side].receive(_WAIT)
-        except WorkerDied as death:
-            reply = {"failed": (death.state, f"the process {death}")}
-        if "failed" in reply:
+            return self._workers[side].receive(kind, _WAIT)
+        except WorkerFailed as failed:
             for worker in self._workers:  # They may hold memory, a running profiler or an unread reply.
                 worker.stop()
-            raise _Failed(SIDES[side], *reply["failed"])
-        return reply
+            raise _Failed(SIDES[side], failed.failure) from None
 
-    def _attempt(self, stage: Callable[[Timed], None], timed: Timed) -> None:
-        if timed.failure or time.monotonic() > self.deadline:
+    def _attempt(self, sample: Callable[[Benchmark], None], benchmark: Benchmark) -> None:
+        if benchmark.failed or time.monotonic() > self.deadline:
             return
         try:
-            stage(timed)
-            self._ask_all("unload")
-        except _Failed as failed:
-            timed.failure = failed.args
+            sample(benchmark)
+            self._ask_all(messages.Unload(), messages.Done)
+        except _Failed as error:
+            benchmark.failed = error.failed
 
-    def _load(self, timed: Timed, sides: Sequence[int] = ()) -> None:
-        workload = {"case": timed.case.to_json(), "aspect": timed.aspect}
+    def _load(self, benchmark: Benchmark, sides: Sequence[int] = ()) -> None:
+        request = messages.Load(Packed(benchmark.case), benchmark.aspect)
         # An autotuner measures too, so it must have the device to itself.
-        if not sides and not any(profile["tunes"] for profile in timed.profiles):
-            self._ask_all("load", **workload)
+        if not sides and not any(profile.tunes for profile in benchmark.profiles):
+            self._ask_all(request, messages.Done)
             return
         for side in sides or self._order():
-            self._ask(side, "load", **workload)
+            self._ask(side, request, messages.Done)
 
-    def _host_stage(self, timed: Timed) -> None:
-        if not timed.profiles:
-            self._load(timed, [0, 1])
-            timed.profiles = [self._ask(side, "profile") for side in (0, 1)]
-            if not any(profile["interpreted"] for profile in timed.profiles):
-                on_device = any(profile["uses_device"] for profile in timed.profiles)
-                timed.undecided = timed.clocks & ({"wall_time", "device_time"} if on_device else {"time"})
-            if not timed.undecided - {"device_time"}:
-                return
-            self._load(timed, [2])
-        elif timed.undecided - {"device_time"}:
-            self._load(timed)
+    def _profile(self, benchmark: Benchmark) -> None:
+        """Take the counts, and decide which clocks apply."""
+        self._load(benchmark, [0, 1])
+        benchmark.profiles = [self._ask(side, messages.Count(), messages.Profile) for side in (0, 1)]
+        if any(profile.emulated for profile in benchmark.profiles):
+            return  # Its time here says nothing about a GPU's.
+        if any(profile.uses_device for profile in benchmark.profiles):
+            benchmark.undecided = benchmark.clocks & {"wall_time", "device_time"}
         else:
+            benchmark.undecided = benchmark.clocks & {"time"}
+
+    def _sample_host(self, benchmark: Benchmark) -> None:
+        first_round = not benchmark.profiles
+        if first_round:
+            self._profile(benchmark)
+        host_clocks = benchmark.undecided - {"device_time"}
+        if not host_clocks:
             return
-        (metric,) = timed.undecided - {"device_time"}
+        self._load(benchmark, [2] if first_round else [])
+        (metric,) = host_clocks
         on_device = metric == "wall_time"
+        sides = range(len(SIDES))
 
-        def sample(side: int, loops: int, rehearse: bool = False) -> float:
-            return self._ask(side, "wall", loops=loops, on_device=on_device, rehearse=rehearse)["seconds"]
+        def sample(side: int, loops: int, warm_up: bool = False) -> float:
+            return self._ask(side, messages.TimeWall(loops, on_device, warm_up), messages.Seconds).seconds
 
-        # Two calls to warm up, which also size the samples. A loop on the device would warm its cache.
-        quickest = [min(sample(side, 1), sample(side, 1)) for side in range(len(SIDES))]
-        timed.loops = timed.loops or (1 if on_device else math.ceil(_SAMPLE_SECONDS / max(*quickest, 1e-7)))
-        rehearse = on_device and min(quickest) < _SHORT_SECONDS
-        for side in () if on_device else range(len(SIDES)):
-            sample(side, timed.loops)
+        # Two calls to warm up, which also size the samples.
+        quickest = [min(sample(side, 1), sample(side, 1)) for side in sides]
+        if on_device:
+            benchmark.loops = 1  # A loop on the device would warm its cache.
+        else:
+            benchmark.loops = benchmark.loops or math.ceil(_SAMPLE_SECONDS / max(*quickest, 1e-7))
+            for side in sides:
+                sample(side, benchmark.loops)
+        warm_up = on_device and min(quickest) < _SHORT_SECONDS
         samples: list[list[float]] = [[] for _ in SIDES]
-        precision = timed.thresholds[metric] / 3
+        precision = benchmark.thresholds[metric] / 3
         for side in self._interleaved(metric, lambda: Round(*samples).standard_error() < precision):
-            samples[side].append(sample(side, timed.loops, rehearse))
-        timed.rounds.setdefault(metric, []).append(Round(*samples))
+            samples[side].append(sample(side, benchmark.loops, warm_up))
+        benchmark.rounds.setdefault(metric, []).append(Round(*samples))
 
-    def _device_stage(self, timed: Timed) -> None:
-        if "device_time" not in timed.undecided:
+    def _sample_device(self, benchmark: Benchmark) -> None:
+        if "device_time" not in benchmark.undecided:
             return
-        self._load(timed)
-        self._ask_all("start_clock")
-        self._ask_all("tick")  # To warm up.
-        ticks = 0
-        for side in self._interleaved("device_time", lambda: True):
-            self._ask(side, "tick")
-            ticks += side == 0
-        calls = [reply["calls"][1:] for reply in self._ask_all("stop_clock")]
-        if any(len(each) != ticks for each in calls):
-            raise _Failed("old", "raised", "the profiler lost track of the GPU's kernels")
-        for profile, each in zip(timed.profiles, calls, strict=False):
-            profile["counts"]["launches"] = statistics.median_low(map(len, each))
-        timed.rounds.setdefault("device_time", []).append(Round(*([sum(c) for c in each] for each in calls)))
+        self._load(benchmark)
+        self._ask_all(messages.StartClock(), messages.Done)
+        self._ask_all(messages.Tick(), messages.Done)  # To warm up.
+        order = list(self._interleaved("device_time", lambda: True))
+        for side in order:
+            self._ask(side, messages.Tick(), messages.Done)
+        calls = [reply.calls[1:] for reply in self._ask_all(messages.StopClock(), messages.DeviceTimes)]
+        if any(len(side) != order.count(0) for side in calls):
+            raise _Failed("old", Failure(State.RAISED, "the profiler lost track of the GPU's kernels"))
+        for profile, side_calls in zip(benchmark.profiles, calls, strict=False):
+            profile.counts["launches"] = statistics.median_low(map(len, side_calls))
+        totals = [[sum(launches) for launches in side_calls] for side_calls in calls]
+        benchmark.rounds.setdefault("device_time", []).append(Round(*totals))
 
     def _order(self) -> list[int]:
         return self._chance.sample(range(len(SIDES)), len(SIDES))
@@ -233,18 +255,21 @@ class Sampler:
             yield from self._order()
 
 
-def _decide(timed: Timed, alpha: float, most: int, hope: float) -> None:
-    for metric in list(timed.undecided):
-        if len(rounds := timed.rounds.get(metric, [])) < LEAST_ROUNDS:
+def _decide(benchmark: Benchmark, alpha: float, most: int, noise_share: float) -> None:
+    for metric in list(benchmark.undecided):
+        rounds = benchmark.rounds.get(metric, [])
+        if len(rounds) < LEAST_ROUNDS:
             continue
-        timed.estimates[metric] = estimate = paired(rounds, alpha)
-        threshold, limit = timed.thresholds[metric], math.log1p(timed.thresholds[metric])
+        estimate = paired(rounds, alpha)
+        benchmark.estimates[metric] = estimate
+        threshold = benchmark.thresholds[metric]
+        limit = math.log1p(threshold)
         # Give up if the remaining rounds could not settle it, or only whether a small gain counts.
-        at_best = Estimate(estimate.centre, paired(rounds, alpha, as_if=most).half_width * hope)
-        hopeless = at_best.half_width > limit and at_best.verdict(threshold) == "inconclusive"
+        at_best = Estimate(estimate.centre, paired(rounds, alpha, as_if=most).half_width * noise_share)
+        hopeless = at_best.half_width > limit and at_best.verdict(threshold) is Status.INCONCLUSIVE
         harmless = (
             -limit < estimate.centre < 0
             and estimate.half_width < limit < at_best.half_width - estimate.centre
         )
-        if estimate.verdict(threshold) != "inconclusive" or hopeless or harmless:
-            timed.undecided.remove(metric)
+        if estimate.verdict(threshold) is not Status.INCONCLUSIVE or hopeless or harmless:
+            benchmark.undecided.remove(metric)

@@ -10,7 +10,7 @@ from harness.checks.performance.statistics import CONFIDENCE, Estimate, t_quanti
 from harness.config import Config
 from harness.errors import UsageError
 from harness.files import read_json
-from harness.report.model import Finding, finding_id
+from harness.report.model import Finding, Kind, Status, finding_id
 
 UNPAIRED = (
     "These samples were not paired: the two files come from separate runs, so a change in the machine's "
@@ -59,10 +59,10 @@ def compare_saved(old_file: Path, new_file: Path, config: Config) -> list[Findin
             summary = f"it is only in the {'old' if name in old else 'new'} file"
             found.append(
                 Finding(
-                    finding_id("performance", *where),
-                    "performance",
+                    finding_id(Kind.PERFORMANCE, *where),
+                    Kind.PERFORMANCE,
                     *where,
-                    "not-checked",
+                    Status.NOT_CHECKED,
                     summary,
                     expected_gap=name in new,
                 )

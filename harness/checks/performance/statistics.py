@@ -50,8 +50,10 @@ class Estimate:
         """A change is an estimate past the threshold whose whole interval is past half of it."""
         limit = math.log1p(threshold)
         if abs(self.centre) > limit and abs(self.centre) - self.half_width > limit / 2:
-            return "regressed" if self.centre > 0 else "improved"
-        return "same" if abs(self.centre) + self.half_width <= limit else "inconclusive"
+            return Status.REGRESSED if self.centre > 0 else Status.IMPROVED
+        if abs(self.centre) + self.half_width <= limit:
+            return Status.SAME
+        return Status.INCONCLUSIVE
 
 
 def _log_ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:

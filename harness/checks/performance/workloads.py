@@ -15,9 +15,11 @@ from harness.suite.op import ASPECTS, Op, Workload
 from harness.suite.tensors import Data
 
 
-def workloads(op: Op, suites: Suites, config: Config, device: str) -> Iterator[tuple[str, str, Case]]:
+def workloads(
+    op: Op, suites: Suites, config: Config, device: str, label: str = ""
+) -> Iterator[tuple[str, str, Case]]:
     """Each workload's name, aspect and case. A user's workload replaces the op's of the same name."""
-    own = [_checked(op, workload) for name, workload in config.workloads if name == op.name]
+    own = [_checked(op, workload) for name, workload in config.workloads if name == (label or op.name)]
     for workload in {workload.name: workload for workload in (*op.workloads, *own)}.values():
         if workload.large and device != "cuda":
             continue

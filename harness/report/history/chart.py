@@ -5,10 +5,10 @@ from pathlib import Path
 
 from harness.files import sole_writer, write_all
 from harness.report import metrics, store
+from harness.report.formatting import where
 from harness.report.history import record, tracks
 from harness.report.history.record import History
 from harness.report.html import template
-from harness.report.words import where
 
 PAGE, PICTURE = "history.html", "history.svg"
 _COLUMN, _ROW, _LETTER = 20, 26, 6.8

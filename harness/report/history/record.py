@@ -6,17 +6,24 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Literal
 
 from harness.errors import UsageError
 from harness.report import store
-from harness.report.model import MIXED, Evidence, Finding, Report, Run
+from harness.report.model import MIXED, Evidence, Finding, Kind, Report, Run, State, Status
 
 SCHEMA = 1
 TRAFFIC = "bytes moved"
-_WRONG = ("wrong", "raised", "crashed", "hung")
-Presence = Literal["checked", "absent", "not-checked"]
+_WRONG = (State.WRONG, State.RAISED, State.CRASHED, State.HUNG)
+
+
+class Presence(StrEnum):
+    """Whether a release has an op, and whether it could be checked."""
+
+    CHECKED = "checked"
+    ABSENT = "absent"
+    NOT_CHECKED = "not-checked"
 
 
 @dataclass(frozen=True)
@@ -84,36 +91,42 @@ def step_of(report: Report, old: str, new: str, ops: Sequence[str]) -> Step:
 
 
 def _change(findings: list[Finding], unchanged: bool) -> Change:
-    results = [finding for finding in findings if finding.kind in ("numerics", "memory")]
+    results = [finding for finding in findings if finding.kind in (Kind.NUMERICS, Kind.MEMORY)]
     ordinary = next((f for f in results if (f.aspect, f.input_class) == ("forward", "ordinary")), None)
-    whole = ordinary is not None and all(f.expected_gap for f in results if f.status == "not-checked")
+    whole = ordinary is not None and all(f.expected_gap for f in results if f.status is Status.NOT_CHECKED)
 
     def presence(side: Evidence | None) -> Presence:
-        state = side.state if side else "right"
-        return (
-            "absent" if state == "unsupported" else "checked" if whole and state != "gap" else "not-checked"
-        )
+        state = side.state if side else State.RIGHT
+        if state is State.UNSUPPORTED:
+            return Presence.ABSENT
+        if whole and state is not State.GAP:
+            return Presence.CHECKED
+        return Presence.NOT_CHECKED
 
     def places(chosen: list[Finding]) -> list[Place]:
         return list(dict.fromkeys(Place(finding.aspect, finding.input_class) for finding in chosen))
 
     # At the edge of a tolerance a release is `wrong` and the finding only `changed`, which is no bug.
     telling = [
-        f for f in results if f.status != "changed" or (f.new and f.new.state not in ("right", "wrong"))
+        f
+        for f in results
+        if f.status is not Status.CHANGED or (f.new and f.new.state not in (State.RIGHT, State.WRONG))
     ]
     # Neither release returning is `not-checked` in a comparison, and a bug of each in a history.
     old = [f for f in telling if f.old and f.old.state in _WRONG]
     new = [
         f
         for f in telling
-        if f.new and (f.new.state in _WRONG or (f.status, f.new.state) == ("regressed", "refused"))
+        if f.new and (f.new.state in _WRONG or (f.status, f.new.state) == (Status.REGRESSED, State.REFUSED))
     ]
     return Change(
         presence(ordinary.old if ordinary else None),
         presence(ordinary.new if ordinary else None),
         places(old),
         places(new),
-        places([f for f in results if f.status == "not-checked" and f.new and f.new.state == "refused"]),
+        places(
+            [f for f in results if f.status is Status.NOT_CHECKED and f.new and f.new.state is State.REFUSED]
+        ),
         unchanged,
         _costs(findings),
     )
@@ -124,7 +137,7 @@ def _costs(findings: list[Finding]) -> dict[str, float]:
     costs = {}
     for metric in ("device_time", "time"):
         if ratios := [
-            m.ratio if s in ("regressed", "improved") else 1
+            m.ratio if s in (Status.REGRESSED, Status.IMPROVED) else 1
             for s, m in measured
             if m.metric == metric and m.ratio
         ]:

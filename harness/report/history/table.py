@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from harness.report import metrics
+from harness.report.formatting import printable
 from harness.report.history import tracks
-from harness.report.history.record import History
+from harness.report.history.record import History, Presence
 from harness.report.history.tracks import Cell
-from harness.report.words import printable
 
 _LEGEND = ". right  X a bug came  x still wrong  o fixed  ? not checked  (blank) no such op"
 _COSTS = "+ costs more than in the release before  - costs less"
@@ -19,9 +19,9 @@ _COSTS = "+ costs more than in the release before  - costs less"
 def _sign(cell: Cell) -> tuple[str, str]:
     if cell.bugs:
         return ("X", "bold red") if cell.came else ("x", "red")
-    if cell.presence == "checked":
+    if cell.presence is Presence.CHECKED:
         return ("o", "bold green") if cell.went else (".", "")
-    return (" ", "") if cell.presence == "absent" else ("?", "yellow")
+    return (" ", "") if cell.presence is Presence.ABSENT else ("?", "yellow")
 
 
 def render(history: History, console: Console, everything: bool = False) -> None:

@@ -4,9 +4,9 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from harness.report.formatting import counted, listed, where
 from harness.report.history.record import History, Place, Presence
 from harness.report.model import MIXED
-from harness.report.words import counted, listed, where
 
 _NOTICEABLE = 1.02
 
@@ -15,7 +15,7 @@ _NOTICEABLE = 1.02
 class Cell:
     """One op in one release."""
 
-    presence: Presence = "not-checked"
+    presence: Presence = Presence.NOT_CHECKED
     bugs: set[Place] = field(default_factory=set)
     came: bool = False
     went: bool = False
@@ -41,11 +41,15 @@ class Track:
 
     @property
     def is_absent(self) -> bool:
-        return {cell.presence for cell in self.cells.values()} - {"not-checked"} == {"absent"}
+        return {cell.presence for cell in self.cells.values()} - {Presence.NOT_CHECKED} == {Presence.ABSENT}
 
     def bugs(self, most: int) -> list[str]:
         """Each stretch of releases that have a bug, in words."""
-        names = [name for name, cell in self.cells.items() if cell.presence != "not-checked" or cell.bugs]
+        names = [
+            name
+            for name, cell in self.cells.items()
+            if cell.presence is not Presence.NOT_CHECKED or cell.bugs
+        ]
         stretches: dict[tuple[int, int, str], list[str]] = defaultdict(list)
         for place in sorted({place for cell in self.cells.values() for place in cell.bugs}, key=str):
             wrong = [place in self.cells[name].bugs for name in names]
@@ -71,10 +75,13 @@ def _track(history: History, op: str) -> Track:
     cells = defaultdict[str, Cell](Cell, {name: Cell() for name in history.releases})
     changes = [(cells[step.old], cells[step.new], step.ops[op]) for step in history.steps if op in step.ops]
     for old, new, change in changes:
-        old.presence, new.presence = old.presence if old.presence != "not-checked" else change.old, change.new
+        old.presence, new.presence = (
+            old.presence if old.presence is not Presence.NOT_CHECKED else change.old,
+            change.new,
+        )
         old.bugs |= set(change.old_bugs)
         kept = old.bugs if change.unchanged else old.bugs & set(change.refused)
-        new.bugs |= set(change.new_bugs) | kept if change.new != "absent" else set()
+        new.bugs |= set(change.new_bugs) | kept if change.new is not Presence.ABSENT else set()
     for old, new, change in reversed(changes):
         old.bugs |= new.bugs if change.unchanged else set()
     for cell in cells.values():  # Which mixtures come up is luck, and they add nothing to a plainer class.
@@ -84,7 +91,7 @@ def _track(history: History, op: str) -> Track:
     metric = max(measured, key=lambda name: (measured[name], name != "time"), default="")
     for old, new, change in changes:
         new.came = _has_more(new, old)
-        new.went = _has_more(old, new) and new.presence == "checked"
+        new.went = _has_more(old, new) and new.presence is Presence.CHECKED
         # Nothing relates the costs on the two sides of an unmeasured step, so the line starts again.
         if metric in change.costs or (metric and change.unchanged):
             old.cost, new.step = old.cost or 1.0, change.costs.get(metric, 1.0)
@@ -113,9 +120,11 @@ def conclusion(history: History, found: list[Track]) -> str:
     faults = {}
     for name in history.releases:
         cells = [
-            track.cells[name] for track in found if history.named or track.cells[name].presence != "absent"
+            track.cells[name]
+            for track in found
+            if history.named or track.cells[name].presence is not Presence.ABSENT
         ]
-        if cells and all(cell.presence == "checked" for cell in cells):
+        if cells and all(cell.presence is Presence.CHECKED for cell in cells):
             faults[name] = sum(bool(cell.bugs) for cell in cells)
     if not faults:
         return f"No release could be checked for {which}."

@@ -11,10 +11,10 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, mangle_type
 
+from harness.worker.call_trace import TRACE
 from harness.worker.interpreter import arithmetic, host, libdevice, memory, shortcuts
 from harness.worker.interpreter.source import runnable
 from harness.worker.outcome import Gap
-from harness.worker.watch import WATCH
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
@@ -44,7 +44,7 @@ def _method(tensor: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _inline(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-    WATCH.ran.add((kernel.fn.__code__.co_filename, kernel.fn.__qualname__))
+    TRACE.ran.add((kernel.fn.__code__.co_filename, kernel.fn.__qualname__))
     return runnable(kernel.fn)(*args, **kwargs)
 
 
@@ -83,9 +83,9 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
         value if parameter.is_constexpr else _argument(name, parameter.name, value, parameter.annotation_type)
         for parameter, value in zip(kernel.params, bound.arguments.values(), strict=True)
     ]
-    WATCH.interpreted = True
-    WATCH.launches += 0 not in sizes
-    WATCH.ran.add((kernel.fn.__code__.co_filename, kernel.fn.__qualname__))
+    TRACE.emulated = True
+    TRACE.launches += 0 not in sizes
+    TRACE.ran.add((kernel.fn.__code__.co_filename, kernel.fn.__qualname__))
     builder, function, profiler = interpreter.interpreter_builder, runnable(kernel.fn), sys.getprofile()
     builder.set_grid_dim(*sizes)
     sys.setprofile(None)  # It would be called for every step that the interpreter takes.

@@ -9,8 +9,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from harness.worker.outcome import READS_OUTSIDE, WRITES_OUTSIDE
-from harness.worker.watch import WATCH
+from harness.report.model import Fault
+from harness.worker.call_trace import TRACE
 
 
 def pointer(name: str, kernel: str, tensor: Any, element: Any) -> Any:
@@ -23,7 +23,7 @@ def pointer(name: str, kernel: str, tensor: Any, element: Any) -> Any:
     )
 
 
-def _allowed(pointers: Any, mask: Any, fault: str) -> tuple[Any, Any, int]:
+def _allowed(pointers: Any, mask: Any, fault: Fault) -> tuple[Any, Any, int]:
     """The mask without the lanes that stray, those lanes (or None), and the bytes that the rest move."""
     width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
     active = np.asarray(mask.data, dtype=bool)  # A block pointer's mask is a bare array.
@@ -34,7 +34,7 @@ def _allowed(pointers: Any, mask: Any, fault: str) -> tuple[Any, Any, int]:
         # Unsigned, so an address below the start wraps around to a huge offset.
         outside = (pointers.data - np.uint64(start) >= max(size - width + 1, 0)) & active
         if outside.any():
-            WATCH.faults.setdefault(fault, f"outside {name}")
+            TRACE.faults.setdefault(fault, f"outside {name}")
             stray, active = outside, active & ~outside
     return TensorHandle(active, tl.int1), stray, int(np.count_nonzero(active)) * width
 
@@ -43,22 +43,22 @@ def install() -> None:
     stock = dict(vars(InterpreterBuilder))
 
     def load(self: Any, pointers: Any, mask: Any, *rest: Any, **named: Any) -> Any:
-        mask, stray, moved = _allowed(pointers, mask, READS_OUTSIDE)
-        WATCH.loaded += moved
+        mask, stray, moved = _allowed(pointers, mask, Fault.READS_OUTSIDE)
+        TRACE.loaded += moved
         loaded = stock["create_masked_load"](self, pointers, mask, *rest, **named)
         if stray is not None:  # A GPU would read garbage, so it must not look like a masked zero.
             loaded.data[stray] = np.nan if loaded.data.dtype.kind == "f" else 0x7B
         return loaded
 
     def store(self: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        mask, _, moved = _allowed(pointers, mask, WRITES_OUTSIDE)
-        WATCH.stored += moved
+        mask, _, moved = _allowed(pointers, mask, Fault.WRITES_OUTSIDE)
+        TRACE.stored += moved
         return stock["create_masked_store"](self, pointers, value, mask, *rest)
 
     def atomic(self: Any, operation: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        mask, _, moved = _allowed(pointers, mask, WRITES_OUTSIDE)
-        WATCH.loaded += moved
-        WATCH.stored += moved
+        mask, _, moved = _allowed(pointers, mask, Fault.WRITES_OUTSIDE)
+        TRACE.loaded += moved
+        TRACE.stored += moved
         return stock["create_atomic_rmw"](self, operation, pointers, value, mask, *rest)
 
     def bitcast(self: Any, source: Any, target: Any) -> Any:

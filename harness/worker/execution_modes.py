@@ -7,8 +7,8 @@ import torch
 
 from harness.cases import modes
 from harness.cases.tensors import Tensors
+from harness.worker.call_trace import TRACE
 from harness.worker.outcome import Gap
-from harness.worker.watch import WATCH
 
 Prepare = Callable[[], Callable[[], Any]]
 _DELAY_CYCLES = 50_000_000
@@ -33,7 +33,7 @@ def compiled(prepare: Prepare, _: Tensors, device: str) -> Any:
     try:
         result = torch.compile(lambda: prepare()(), backend=backend)()
     except Exception as error:
-        if device == "cpu" and (WATCH.interpreted or "triton" in str(error).lower()):
+        if device == "cpu" and (TRACE.emulated or "triton" in str(error).lower()):
             raise Gap("torch.compile cannot trace its Triton kernels here; run on a GPU") from error
         raise
     if not graphs:
@@ -57,7 +57,9 @@ def _hidden(inputs: Tensors) -> Callable[[], None]:
 
 def graphed(prepare: Prepare, inputs: Tensors, _: str) -> Any:
     """Captured on other values, so that whatever escaped the graph shows in the replay."""
-    reveal, call, graph = _hidden(inputs), prepare(), torch.cuda.CUDAGraph()
+    reveal = _hidden(inputs)
+    call = prepare()
+    graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
         call()  # Compiling and tuning cannot be captured.
         with torch.cuda.graph(graph):
@@ -70,7 +72,8 @@ def graphed(prepare: Prepare, inputs: Tensors, _: str) -> Any:
 
 def on_side_stream(prepare: Prepare, inputs: Tensors, _: str) -> Any:
     """The inputs arrive late on that stream, so a kernel launched on another one reads the wrong ones."""
-    reveal, stream = _hidden(inputs), torch.cuda.Stream()
+    reveal = _hidden(inputs)
+    stream = torch.cuda.Stream()
     prepare()()  # Compiling would outlast the delay.
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):

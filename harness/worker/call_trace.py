@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass, field
 
+from harness.report.model import Fault
+
 
 @dataclass
-class Watch:
+class CallTrace:
     config: int | None = None
     """The autotune configuration to force; None leaves the choice to the autotuner."""
     configs: int = 1
-    interpreted: bool = False
+    emulated: bool = False
     kept_eager: bool = False
     ran: set[tuple[str, str]] = field(default_factory=set)
-    faults: dict[str, str] = field(default_factory=dict)
+    faults: dict[Fault, str] = field(default_factory=dict)
     launches: int = 0
     allocations: int = 0
     loaded: int = 0
     stored: int = 0
 
     def reset(self, config: int | None = None) -> None:
-        vars(self).update(vars(Watch(config)))
+        vars(self).update(vars(CallTrace(config)))
 
 
-WATCH = Watch()
+TRACE = CallTrace()

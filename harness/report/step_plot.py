@@ -4,22 +4,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.report.model import Finding, Step
+from harness.report.model import Finding, State, Step
 
 _LEAST, _MOST = -12, 2
 """Powers of ten. An exact result is drawn at the bottom, and one that is not finite at the top."""
 
 
 @dataclass(frozen=True)
-class Course:
+class StepPlot:
     lines: dict[str, list[tuple[float, float]]]
     ticks: list[tuple[float, str]]
     steps: list[tuple[float, int]]
 
 
-def of(findings: Sequence[Finding]) -> Course | None:
+def of(findings: Sequence[Finding]) -> StepPlot | None:
     """The longest program among these that goes wrong."""
-    wrong = [f for f in findings if any(s and s.state == "wrong" and s.steps for s in (f.old, f.new))]
+    wrong = [f for f in findings if any(s and s.state is State.WRONG and s.steps for s in (f.old, f.new))]
     if not wrong:
         return None
     finding = max(wrong, key=lambda f: max(len(side.steps) for side in (f.old, f.new) if side))
@@ -28,7 +28,7 @@ def of(findings: Sequence[Finding]) -> Course | None:
     values = {name: [_error(step) for step in steps] for name, steps in sides.items()}
     values["tolerance"] = [step.tolerance or 0.0 for step in longest]
     xs = [round(36 + 200 * (index + 0.5) / len(longest), 1) for index in range(len(longest))]
-    return Course(
+    return StepPlot(
         {name: list(zip(xs, map(_height, each), strict=False)) for name, each in values.items()},
         [(_height(10.0**power), f"1e{power}" if power else "1") for power in range(_LEAST, _MOST, 3)],
         list(zip(xs, range(1, len(xs) + 1), strict=True))[:: -(-len(xs) // 12)],
@@ -36,7 +36,7 @@ def of(findings: Sequence[Finding]) -> Course | None:
 
 
 def _error(step: Step) -> float:
-    return step.error if step.error is not None else math.inf if step.state == "wrong" else 0.0
+    return step.error if step.error is not None else math.inf if step.state is State.WRONG else 0.0
 
 
 def _height(error: float) -> float:

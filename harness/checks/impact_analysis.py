@@ -32,7 +32,7 @@ class _Statement:
     """An import of another library, whose name means that only in this file."""
 
 
-class Reach:
+class Impact:
     def __init__(self, reached: Collection[tuple[str, str]], changed: bool) -> None:
         self._reached, self._changed = reached, changed
 
@@ -43,13 +43,13 @@ class Reach:
         return not self._changed or (bool(ran) and not touched)
 
 
-def reach(old: Release, new: Release) -> Reach | None:
+def analyse_impact(old: Release, new: Release) -> Impact | None:
     """None if the change could reach anything."""
     if (old.package, old.module, old.dependencies) != (new.package, new.module, new.dependencies):
         return None
     differing = [name for name, _, _ in differing_files(old, new) if not is_packaging(name)]
     if not differing:
-        return Reach((), changed=False)
+        return Impact((), changed=False)
     sides = [{name: path for name, path in r.files().items() if name.endswith(".py")} for r in (old, new)]
     size = sum(path.stat().st_size for path in sides[1].values())
     if size > MOST_BYTES or not all(name.endswith(".py") for name in differing):
@@ -77,7 +77,7 @@ def reach(old: Release, new: Release) -> Reach | None:
         ):
             return None
     places = {(each.file, name) for each in reached for name in each.binds}
-    return Reach(places | {(each.file, "<lambda>") for each in reached}, bool(changed))
+    return Impact(places | {(each.file, "<lambda>") for each in reached}, bool(changed))
 
 
 def _differences(old: Sequence[_Statement], new: Sequence[_Statement]) -> list[_Statement]:

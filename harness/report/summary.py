@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from harness.report import metrics
-from harness.report.model import Finding, Report
-from harness.report.words import counted, listed
+from harness.report.formatting import counted, listed
+from harness.report.model import Finding, Kind, Report, Status, Verdict
 
 
 def subject(report: Report) -> str:
@@ -36,36 +36,36 @@ def answer(report: Report) -> str:
             if f.kind in kinds and f.status == status and not f.waived and timed in (None, is_time(f))
         }
 
-    results, speed = ("numerics", "memory"), ("performance",)
-    slower, faster = ops(speed, "regressed", True), ops(speed, "improved", True)
+    results, speed = (Kind.NUMERICS, Kind.MEMORY), (Kind.PERFORMANCE,)
+    slower, faster = ops(speed, Status.REGRESSED, True), ops(speed, Status.IMPROVED, True)
     parts = [
         (
-            ops(results, "regressed"),
+            ops(results, Status.REGRESSED),
             *(("is wrong", "are wrong") if is_alone(report) else ("regressed", "regressed")),
         ),
         (slower, "got slower", "got slower"),
-        (ops(speed, "regressed") - slower, "does more work", "do more work"),
-        (ops(results, "fixed"), "was fixed", "were fixed"),
-        (ops(results, "pre-existing"), "has old bugs", "have old bugs"),
+        (ops(speed, Status.REGRESSED) - slower, "does more work", "do more work"),
+        (ops(results, Status.FIXED), "was fixed", "were fixed"),
+        (ops(results, Status.PRE_EXISTING), "has old bugs", "have old bugs"),
         (faster, "got faster", "got faster"),
-        (ops(speed, "improved") - faster, "does less work", "do less work"),
+        (ops(speed, Status.IMPROVED) - faster, "does less work", "do less work"),
     ]
     said = [
         f"{counted(len(names), 'op')} {one if len(names) == 1 else many}"
         for names, one, many in parts
         if names
     ]
-    if breaks := ops(("api",), "regressed"):
+    if breaks := ops((Kind.API,), Status.REGRESSED):
         said.insert(bool(parts[0][0]), counted(len(breaks), "API break"))
     if waived := sum(bool(f.waived) for f in report.findings):
         said.append(f"{counted(waived, 'regression')} waived")
-    if report.verdict == "incomplete":
+    if report.verdict is Verdict.INCOMPLETE:
         checked = any(f.cases or f.measurement for f in report.findings)
         said.insert(0, "incomplete" if checked else "nothing could be checked")
     elif report.unfinished:
         said.append("and the run is incomplete")
-    elif report.verdict == "clean":
-        unchecked = report.run.checks and not any(f.kind != "api" for f in report.findings)
+    elif report.verdict is Verdict.CLEAN:
+        unchecked = report.run.checks and not any(f.kind is not Kind.API for f in report.findings)
         said.insert(
             0,
             "nothing is wrong"
@@ -83,7 +83,7 @@ def headline(report: Report) -> str:
 
 def footer(report: Report) -> str:
     run = report.run
-    cases = sum(f.cases for f in report.findings if f.kind == "numerics" and f.id.count(".") == 3)
+    cases = sum(f.cases for f in report.findings if f.kind is Kind.NUMERICS and f.id.count(".") == 3)
     libraries = [
         f"{name} {version}"
         for side in (report.old, report.new)

@@ -1,0 +1,1 @@
+"""Correct rewrites of common ops, none of which may raise an alarm."""

@@ -1,0 +1,97 @@
+"""Draws the cases of one op, repeatably."""
+
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
+
+from hypothesis.strategies import SearchStrategy
+
+from harness.cases import magnitudes, search
+from harness.cases.case import Case, InputClass
+from harness.cases.tensors import seed_for
+from harness.checks.numerics import classes
+from harness.suite.loading import Suites, suite_mistake
+from harness.suite.op import Args, Op
+
+_MISSES = 16
+"""Draws that a class may leave unchanged, as transposing does a vector, before it is dropped."""
+_POOL = 32
+"""Draws for each case: Hypothesis starts with its smallest examples, and repeats itself."""
+
+
+class CaseSource:
+    def __init__(self, suites: Suites, op: Op, seed: int, cases: int) -> None:
+        self.suites = suites
+        self.op = op
+        self.seed = seed
+        self.cases = cases
+        self._pools: dict[str, list[Args]] = {}
+
+    def case(self, input_class: InputClass, args: Args, config: int = 0, magnitude: int = 0) -> Case:
+        return classes.make_case(self.op, input_class, args, self.seed, config, magnitude)
+
+    def pool(self, input_class: InputClass) -> list[Args]:
+        """The arguments that classes with the same strategy take their cases from, the simplest first."""
+        kind = input_class.kind
+        if kind not in self._pools:
+            self._pools[kind] = self._draw(
+                classes.strategy(self.op, input_class), kind, self._pool_size(kind)
+            )
+        return self._pools[kind]
+
+    def candidates(self, input_class: InputClass, wanted: int) -> Iterator[Case]:
+        """More than are wanted, since the class may not apply to some."""
+        simplest, *rest = self.pool(input_class)
+        random.Random(self._seed(input_class.name)).shuffle(rest)
+        # The simplest case is an edge of its own, and too plain to stand for a layout or a dtype.
+        if wanted > 1 and (input_class.is_ordinary or input_class.kind):
+            ordered = [simplest, *rest]
+        else:
+            ordered = [*rest, simplest]
+        for args in ordered[: wanted + _MISSES]:
+            yield self.case(input_class, args)
+
+    def across_magnitudes(self, input_class: InputClass) -> Iterator[Case]:
+        """For a class that draws its magnitude: cases across the range of each dtype."""
+        drawn = []
+        for dtype in self.op.dtypes:
+            chosen: list[int] = []
+            for batch in range(math.ceil(self.cases / 2)):
+                chosen += magnitudes.draw(
+                    input_class.values, dtype, self._seed(f"{input_class.name} {dtype} {batch}")
+                )
+            # The default of 2 cases takes one magnitude from each band.
+            share = self.cases / (2 * math.ceil(self.cases / 2))
+            factor = "" if dtype == self.op.dtypes[0] else dtype
+            drawn += [(factor, magnitude) for magnitude in chosen[: math.ceil(share * len(chosen))]]
+        candidates = itertools.cycle(self.candidates(input_class, len(drawn)))
+        for (dtype, magnitude), candidate in zip(drawn, candidates, strict=False):
+            yield self.case(
+                dataclasses.replace(input_class, dtype=dtype), candidate.args, magnitude=magnitude
+            )
+
+    def mixtures(self, form: str, batch: int, count: int) -> list[Case]:
+        drawn = self._draw(classes.mixtures(self.op, form), f"mix {form} {batch}", 3 * count)
+        return [self.case(each["class"], each["args"]) for each in drawn[-count:]]
+
+    def shrink(self, input_class: InputClass, fails: Callable[[Args], bool]) -> None:
+        """Offer `fails` the pool's arguments until it accepts some, and then ever smaller ones."""
+        kind = input_class.kind
+        search.shrink(classes.strategy(self.op, input_class), self._seed(kind), self._pool_size(kind), fails)
+
+    def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:
+        try:
+            drawn = search.draw(strategy, self._seed(name), count)
+            if drawn and "class" not in drawn[0]:
+                self.case(InputClass(), dict(drawn[0])).to_json()  # Raises unless it is plain data.
+        except Exception as error:
+            raise suite_mistake(error, self.suites.paths) from error
+        return drawn
+
+    def _pool_size(self, kind: str) -> int:
+        return self.cases * (_POOL // 4 if kind else _POOL)
+
+    def _seed(self, name: str) -> int:
+        return seed_for(self.seed, f"{self.op.name}/{name}")

@@ -1,0 +1,149 @@
+"""The second step of a trial: the releases run the case, for as long as is reasonable."""
+
+import re
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from harness.cases.case import Case
+from harness.cases.tensors import Tensors
+from harness.checks.compiled import build
+from harness.checks.numerics.outcome_cache import OutcomeCache
+from harness.checks.numerics.sources import Evaluation, evaluation_of
+from harness.report.model import State
+from harness.worker.messages import ForwardRan, Options, Ran, RunRequest
+from harness.worker.outcome import Failure, Outcome, PassResult
+from harness.worker.process import Worker, WorkerFailed
+from harness.worker.wire import Packed
+
+# A hang is a wait of this many times the slowest call so far. A GPU's first call also compiles.
+_PATIENCE = 30
+_LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
+_FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
+_INSIDE_KERNEL = re.compile(r"KernelError: (?P<how>in (?P<kernel>\w+): .*)")
+_ARCHITECTURE = 90
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+
+
+class Executor(Protocol):
+    """Runs cases on the old and the new release, which are sides 0 and 1, or on one release alone."""
+
+    @property
+    def sides(self) -> Sequence[int]: ...
+
+    @property
+    def device(self) -> str: ...
+
+    def run(self, sides: Sequence[int], request: RunRequest, reuse: bool = False) -> list[Outcome]:
+        """With `reuse`, an outcome that an earlier run cached will do for the old release."""
+
+
+@dataclass(frozen=True)
+class ReleaseSource:
+    """A release in the place of an oracle."""
+
+    executor: Executor
+    side: int
+
+    def widened(self, dtype: torch.dtype) -> torch.dtype:
+        return _WIDER.get(dtype, dtype)
+
+    def evaluate(
+        self, case: Case, inputs: Tensors, upstream: Tensors | None, draw: int = 0
+    ) -> Evaluation | None:
+        (outcome,) = self.executor.run([self.side], RunRequest(Packed(case), inputs, upstream, draw=draw))
+        if outcome.forward.state is not State.RETURNED:
+            return None
+        return evaluation_of(outcome, case)
+
+
+class WorkerGroup:
+    """An `Executor` on worker processes."""
+
+    def __init__(self, workers: Sequence[Worker], caches: Sequence[OutcomeCache | None] = ()) -> None:
+        self.workers = workers
+        self.sides = range(len(workers))
+        self.device = workers[0].pool.device
+        self._caches = {side: cache for side, cache in enumerate(caches) if cache}
+        self._slowest: dict[str, float] = {}
+        self._compiles: dict[tuple[Worker, str, str], bool] = {}
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        """From another thread: make the case in progress end now, without an outcome."""
+        self._cancelled = True
+        for worker in self.workers:
+            worker.hang_up()
+
+    def run(self, sides: Sequence[int], request: RunRequest, reuse: bool = False) -> list[Outcome]:
+        case = request.case.case()
+        outcomes: dict[int, Outcome] = {}
+        if reuse and len(sides) == 2 and 0 in self._caches:
+            cached = self._caches[0].load(case, request.poison)
+            if cached:
+                outcomes[0] = cached
+        to_run = [side for side in sides if side not in outcomes]
+        fresh = self._run([self.workers[side] for side in to_run], request, case)
+        for side, outcome in zip(to_run, fresh, strict=True):
+            outcomes[side] = outcome
+            if reuse and side in self._caches:
+                self._caches[side].store(case, request.poison, outcome)
+        return [outcomes[side] for side in sides]
+
+    def _run(self, workers: Sequence[Worker], request: RunRequest, case: Case) -> list[Outcome]:
+        """The workers run at once."""
+        if self._cancelled:
+            raise CancelledError
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.send(request)
+        started = time.monotonic()
+        outcomes = [self._outcome(workers[0], case.op)]
+        if not outcomes[0].died:  # Only the first is timed: the second one's time includes the wait for it.
+            self._slowest[case.op] = max(self._slowest.get(case.op, 0.0), time.monotonic() - started)
+        outcomes += [self._outcome(worker, case.op) for worker in workers[1:]]
+        if self._cancelled:
+            raise CancelledError
+        for worker, outcome in zip(workers, outcomes, strict=True):
+            for result in (outcome.forward, outcome.backward):
+                self._acquit(worker, case, result)
+        return outcomes
+
+    def _acquit(self, worker: Worker, case: Case, result: PassResult) -> None:
+        """An error inside a kernel that compiles for a GPU is the interpreter's, not the release's."""
+        failed = _INSIDE_KERNEL.match(result.failure.message) if result.failure else None
+        if not failed:
+            return
+        key = (worker, case.op, failed[0])
+        if key not in self._compiles:
+            compiler = worker.pool.worker(worker.release, Options(compile_for=_ARCHITECTURE))
+            kernel = build([compiler], case)[0].kernels.get(failed["kernel"])
+            compiler.stop()
+            self._compiles[key] = kernel is not None and not kernel.problem
+        if self._compiles[key]:
+            message = f"Triton's interpreter fails {failed['how']}. The kernel compiles; run on a GPU"
+            result.state = State.GAP
+            result.failure = Failure(State.GAP, message)
+
+    def _outcome(self, worker: Worker, op: str) -> Outcome:
+        wait = _FIRST_WAIT[self.device]
+        if op in self._slowest:
+            wait = max(_LEAST_WAIT[self.device], _PATIENCE * self._slowest[op])
+        forward = None
+        try:
+            reply = worker.next_message(wait)
+            if isinstance(reply, ForwardRan):
+                forward = reply.outcome
+                reply = worker.next_message(wait)
+        except WorkerFailed as failed:
+            if forward is None:
+                return Outcome(forward=PassResult.failed(failed.failure))
+            forward.backward = PassResult.failed(failed.failure)
+            return forward
+        assert isinstance(reply, Ran)
+        return reply.outcome

@@ -1,0 +1,121 @@
+"""A release's outcomes, kept on disk so that the next run against it need not produce them again."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import sys
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import torch
+
+from harness.cases.case import Case
+from harness.suite.loading import BUILT_IN, HARNESS
+from harness.targets import cache
+from harness.worker import wire
+from harness.worker.messages import Poison
+from harness.worker.outcome import Outcome
+from harness.worker.process import Worker
+
+MOST_RELEASES = 4
+MOST_BYTES = 512 * 2**20
+"""For one release."""
+
+
+class OutcomeCache:
+    """Each op's first reusable outcome is produced afresh instead, as a check on the rest."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.reused = 0
+        self._trusted: dict[str, bool] = {}
+        self._earlier = {file: file.stat().st_size for file in folder.iterdir()}
+        self._room = MOST_BYTES - sum(self._earlier.values())
+
+    def load(self, case: Case, poison: Poison) -> Outcome | None:
+        if not self._trusted.get(case.op):
+            return None
+        data = self._read(case, poison)
+        if not data:
+            return None
+        self.reused += 1
+        return wire.unpack(data, Outcome)
+
+    def store(self, case: Case, poison: Poison, outcome: Outcome) -> None:
+        """What the machine's load may have caused is not kept."""
+        failures = (outcome.forward.failure, outcome.backward.failure)
+        if outcome.died or any(failure and failure.out_of_memory for failure in failures):
+            return
+        data = wire.pack(outcome)
+        earlier = self._read(case, poison)
+        if earlier and case.op not in self._trusted:
+            self._trusted[case.op] = _comparable(earlier) == _comparable(data)
+            if not self._trusted[case.op]:
+                for doubtful in self.folder.glob(f"{_digest(case.op)}*"):
+                    doubtful.unlink(missing_ok=True)
+        if earlier != data and len(data) < self._room:
+            self._room -= len(data)
+            with contextlib.suppress(OSError):
+                self._path(case, poison).write_bytes(zlib.crc32(data).to_bytes(4) + data)
+
+    def _path(self, case: Case, poison: Poison) -> Path:
+        return self.folder / (_digest(case.op) + _digest(f"{case.key} {poison}"))
+
+    def _read(self, case: Case, poison: Poison) -> bytes:
+        """The checksum rules out a file that was cut short, or that another run is writing."""
+        path = self._path(case, poison)
+        if path not in self._earlier:
+            return b""
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return b""
+        checksum, data = content[:4], content[4:]
+        return data if zlib.crc32(data).to_bytes(4) == checksum else b""
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _comparable(data: bytes) -> bytes:
+    """Without the list of what ran, since a process's first call also imports and fills caches."""
+    return wire.pack(msgspec.structs.replace(wire.unpack(data, Outcome), ran=[]))
+
+
+def _code_digest(suites: Sequence[Path]) -> str:
+    """Of the harness and of every suite module that was imported, its helpers included."""
+    files = {file for root in (HARNESS, BUILT_IN) for file in root.rglob("*.py")}
+    for suite in suites:
+        files.update(suite.rglob("*.py") if suite.is_dir() else suite.parent.glob("*.py"))
+    for name, module in list(sys.modules.items()):
+        if name.startswith("_suite_") and getattr(module, "__file__", None):
+            files.add(Path(str(module.__file__)))
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        with contextlib.suppress(FileNotFoundError):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def cache_for(worker: Worker, suites: Sequence[Path]) -> OutcomeCache | None:
+    """Only on the CPU, whose results repeat to the bit, and for a cached release, which cannot change."""
+    release = worker.release
+    if worker.pool.device != "cpu" or not release.root.is_relative_to(cache.cache_root()):
+        return None
+    installed = sorted(entry.name for folder in sys.path for entry in Path(folder).glob("*-info"))
+    machine = (sys.version, platform.machine(), torch.backends.cpu.get_cpu_capability())
+    where = (release.root, release.dependencies, worker.facts.libraries, installed, machine)
+    folder = cache.location("outcomes", f"{release.package}-{release.version}", where, _code_digest(suites))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        others = sorted((path for path in folder.parent.iterdir() if path.is_dir()), key=os.path.getmtime)
+        for stale in others[:-MOST_RELEASES]:
+            cache.remove(stale)
+        return OutcomeCache(folder)
+    except OSError:  # A cache that cannot be written to only makes the run slower.
+        return None

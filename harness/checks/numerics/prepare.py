@@ -1,0 +1,87 @@
+"""The first step of a trial: a case's tensors and, where the op has an oracle, its reference."""
+
+import inspect
+from dataclasses import dataclass
+
+from harness.cases import magnitudes, modes
+from harness.cases.case import Case, specs
+from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
+from harness.checks.numerics.reference import Reference, from_oracle
+from harness.checks.numerics.sources import Oracle
+from harness.suite.loading import Suites, suite_mistake
+from harness.suite.op import ASPECTS, Op
+from harness.suite.tensors import Floats
+from harness.worker.messages import RunRequest
+from harness.worker.wire import Packed
+
+
+@dataclass(frozen=True)
+class Prepared:
+    op: Op
+    case: Case
+    request: RunRequest
+    aspects: tuple[str, ...]
+    """Those that this case is there to judge."""
+    oracle: Oracle | None
+    reference: Reference | None
+    """None without an oracle, or while the oracle waits for a package's defaults."""
+
+    @property
+    def is_invalid(self) -> bool:
+        """Whether the right outcome is an error."""
+        return self.case.input_class.kind in self.op.refuses
+
+
+def prepare(suites: Suites, case: Case) -> Prepared | None:
+    """None if the case's class changes nothing about these arguments, as transposing a vector does not."""
+    op = suites.ops[case.op]
+    if not applies(op, case):
+        return None
+    try:
+        inputs = input_values(case)
+    except Exception as error:
+        raise suite_mistake(error, suites.paths) from error
+    is_invalid = case.input_class.kind in op.refuses
+    oracle = Oracle(op, suites) if op.oracle else None
+    reference = None
+    if oracle and not is_invalid and is_complete(op, case):
+        reference = from_oracle(op, case, inputs, oracle)
+
+    upstream: Tensors | None = reference.upstream if reference else None
+    aspects: tuple[str, ...] = ASPECTS
+    if is_invalid or case.input_class.mode == modes.GRAPHED or not magnitudes.has_gradients(case):
+        aspects = ("forward",)
+        upstream = {}
+    elif case.input_class.gradient and not input_layouts(op, case):
+        # Without an oracle the outputs' shapes are unknown, and are taken to be like the inputs'.
+        if not gradient_layouts(case, inputs if upstream is None else upstream):
+            return None
+        aspects = ("backward",)
+    return Prepared(op, case, RunRequest(Packed(case), inputs, upstream), aspects, oracle, reference)
+
+
+def applies(op: Op, case: Case) -> bool:
+    chosen = case.input_class
+    floats = [spec for spec in specs(case.args).values() if isinstance(spec, Floats)]
+    if chosen.inputs and not input_layouts(op, case):
+        return False
+    if chosen.gradient and not any(spec.grad for spec in floats) and not input_layouts(op, case):
+        return False
+    if chosen.values and not any(spec.extremes for spec in floats):
+        return False
+    return not chosen.dtype or any(spec.dtype is None for spec in floats)
+
+
+def is_complete(op: Op, case: Case) -> bool:
+    """Whether the oracle can be called without waiting for a package's defaults."""
+    assert op.oracle
+    try:
+        signature = inspect.signature(op.oracle)
+        given = signature.bind_partial(**case.args).arguments
+    except (TypeError, ValueError):  # Calling it names the mistake, if it is one.
+        return True
+    optional = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return all(
+        name in given or each.default is not each.empty or each.kind in optional
+        for name, each in signature.parameters.items()
+    )

@@ -1,0 +1,161 @@
+"""What one op's trials showed, by input class and topic, and the findings that follow."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from harness.cases.case import Case, InputClass, describe, specs
+from harness.checks.numerics import summaries
+from harness.checks.numerics.judgement import Result, Topic, values_of
+from harness.checks.numerics.trial import Trial
+from harness.report.model import PLAIN_ERROR, Finding, State, Status, finding_id
+from harness.suite.op import Op
+from harness.suite.tensors import Data
+
+BUGS = (Status.REGRESSED, Status.FIXED, Status.PRE_EXISTING)
+_BY_WEIGHT = (*BUGS, Status.CHANGED, Status.SAME, Status.NOT_CHECKED)
+_PLAIN_EXCESS = 16.0
+
+
+@dataclass(frozen=True)
+class Example:
+    trial: Trial
+    topic: Topic
+
+    @property
+    def result(self) -> Result:
+        return self.trial.results[self.topic]
+
+    @property
+    def error(self) -> float:
+        """Infinite for anything but wrong values."""
+        error = self.result.culprit.error
+        return math.inf if error is None else error
+
+
+@dataclass
+class Cell:
+    """All that was seen for one topic in one input class."""
+
+    cases: int = 0
+    statuses: Counter[Status] = field(default_factory=Counter)
+    worst: dict[Status, Example] = field(default_factory=dict)
+    shown: dict[Status, Example] = field(default_factory=dict)
+    """The smallest case that shows each status plainly."""
+
+    def offer(self, example: Example) -> None:
+        status = example.result.status
+        self.worst[status] = max(self.worst.get(status, example), example, key=lambda each: each.error)
+        self.shown[status] = min(self.shown.get(status, example), example, key=self._preference)
+
+    def is_plain(self, example: Example) -> bool:
+        """Whether it shows a bug about as clearly as the worst case does, or beyond any doubt."""
+        if example.result.status not in BUGS or example.result.culprit.state is not State.WRONG:
+            return True
+        worst = self.worst[example.result.status]
+        large = example.error >= min(worst.error / 4, PLAIN_ERROR)
+        clear = example.result.culprit.excess >= min(worst.result.culprit.excess / 4, _PLAIN_EXCESS)
+        return large and clear
+
+    def _preference(self, example: Example) -> tuple[bool, bool, bool, int, int]:
+        """Lower is better: one with a warning, with more than other bits, that is plain, and then small."""
+        result, case = example.result, example.trial.case
+        return not result.warning, result.only_bits, not self.is_plain(example), size(case), len(case.key)
+
+
+class ResultTable:
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.cells: dict[tuple[InputClass, Topic], Cell] = {}
+        self.flaky = False
+        """Whether any wrong result varied by itself. One case can fail twice alike by chance."""
+        self._jittery: set[tuple[str, Topic]] = set()
+
+    def record(self, trial: Trial) -> None:
+        for topic in trial.results:
+            self.file(trial.case.input_class, topic, trial)
+
+    def file(self, input_class: InputClass, topic: Topic, trial: Trial) -> None:
+        cell = self.cells.setdefault((input_class, topic), Cell())
+        result = trial.results[topic]
+        if result.non_vacuous and result.status is not Status.NOT_CHECKED:
+            cell.cases += 1
+        cell.statuses[result.status] += 1
+        cell.offer(Example(trial, topic))
+        self.flaky |= trial.flaky
+        if result.jitters and result.status is Status.SAME:
+            self._jittery.add((input_class.form, topic))
+
+    def explained(self, mixed: InputClass, topic: Topic, status: Status) -> bool:
+        """Whether this class, or one that it includes, already shows the same thing."""
+        return any(
+            seen == topic and cell.statuses[status] and simpler.factors.items() <= mixed.factors.items()
+            for (simpler, seen), cell in self.cells.items()
+        )
+
+    def unusable(self, form: str) -> bool:
+        """Whether no release can run the op here at all; then no other class is worth trying."""
+        cell = self.cells.get((InputClass(form=form), values_of("forward")))
+        if cell is None:
+            return False
+        sides = [side for example in cell.shown.values() for side in example.result.sides]
+        return all(side.state in (State.UNSUPPORTED, State.GAP) for side in sides)
+
+    def findings(self) -> list[tuple[Finding, Example]]:
+        """Each with the case that it rests on."""
+        found = []
+        for (input_class, _), cell in self.cells.items():
+            for place, status in enumerate(_reported(cell)):
+                found.append(
+                    (self._finding(input_class, cell, status, is_second=place > 0), cell.shown[status])
+                )
+        return found
+
+    def _finding(self, input_class: InputClass, cell: Cell, status: Status, is_second: bool) -> Finding:
+        example = cell.shown[status]
+        topic, case, result = example.topic, example.trial.case, example.result
+        # Atomics often repeat their order by chance, so one case that did not speaks for all.
+        if (input_class.form, topic) in self._jittery:
+            result = result.given_jitter()
+        summary = result.summary
+        worst = cell.worst[status]
+        if status in BUGS and worst.error > 4 * example.error:
+            summary = f"{worst.result.summary}; in the smallest case, {summaries.describe(result.culprit)}"
+        status = result.status
+        is_invalid = input_class.kind in self.op.refuses
+        if status is Status.SAME and not cell.cases and not is_invalid and not topic.detail:
+            summary += "; an all-zero result would pass too, so it counts as no coverage"
+        was_right = result.old is not None and result.old.state is State.RIGHT
+        if input_class == InputClass() and was_right and result.new.state is State.GAP:
+            status = Status.REGRESSED
+            summary = f"it was checked before, and no longer can be: {summary}"
+
+        where = (self.op.name, topic.aspect, input_class.name)
+        has_case = status not in (Status.SAME, Status.NOT_CHECKED)
+        has_evidence = status is not Status.SAME
+        return Finding(
+            finding_id(topic.kind, *where, topic.detail, status if is_second else ""),
+            topic.kind,
+            *where,
+            status,
+            summary,
+            cases=cell.cases,
+            case=case.to_json() if has_case else None,
+            case_text=describe(case) if has_case else "",
+            old=result.old.evidence() if has_evidence and result.old else None,
+            new=result.new.evidence() if has_evidence else None,
+            expected_gap=status is Status.NOT_CHECKED,
+            warning=result.warning,
+        )
+
+
+def _reported(cell: Cell) -> list[Status]:
+    """An old bug stays visible beside a new one. Otherwise the weightiest status speaks for the class."""
+    lasting: list[Status] = [
+        status for status in (Status.REGRESSED, Status.PRE_EXISTING) if status in cell.shown
+    ]
+    return lasting or [next(status for status in _BY_WEIGHT if status in cell.shown)]
+
+
+def size(case: Case) -> int:
+    return sum(math.prod(spec.shape) for spec in specs(case.args).values() if not isinstance(spec, Data))

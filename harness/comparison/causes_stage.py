@@ -1,0 +1,47 @@
+"""The stage that finds the hunks behind the findings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.checks.performance import findings as performance
+from harness.comparison.plan import Plan
+from harness.comparison.stage import Context, Interrupted, Results
+from harness.explain.causes import Investigation
+from harness.explain.experiments import Subject
+from harness.report.model import Status
+
+_SPEED_CHANGES = (Status.REGRESSED, Status.IMPROVED)
+
+
+def find_causes(context: Context, results: Results) -> Results:
+    if not (results.paired and results.share_source and context.plan.request.explain):
+        return results
+    subjects = list(_subjects(context.plan, results))
+    if not subjects:
+        return results
+    old, new = results.releases
+    investigation = Investigation(context.plan.suites, context.pool, old, new, context.deadline)
+    try:
+        investigation.explain(subjects, context.progress)
+    except KeyboardInterrupt:
+        raise Interrupted(replace(results, causes=investigation.causes)) from None
+    return replace(results, causes=investigation.causes)
+
+
+def _subjects(plan: Plan, results: Results) -> Iterator[Subject]:
+    for search in results.searches:
+        for finding in search.findings:
+            if finding.status not in (Status.REGRESSED, Status.FIXED):
+                continue
+            example = search.examples[finding.id]
+            if not example.trial.hung:  # Each experiment would wait for it again.
+                yield Subject(finding, example.trial.ran, topic=example.topic, flaky=search.flaky)
+        for finding in results.compiled:
+            if finding.op == search.op and finding.status in _SPEED_CHANGES and search.largest:
+                architecture = int(plan.request.architecture.removeprefix("sm_"))
+                yield Subject(finding, search.ran, compiled=(search.largest, architecture))
+    for benchmark in results.benchmarks:
+        ran = frozenset(name for profile in benchmark.profiles for name in profile.ran)
+        for finding in performance.findings(benchmark, {}, tf32=False):
+            if finding.status in _SPEED_CHANGES and finding.measurement:
+                yield Subject(finding, ran, benchmark=benchmark)

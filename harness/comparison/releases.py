@@ -1,0 +1,113 @@
+"""The stages that get the releases ready, and those that compare them without running an op."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from harness.checks.api.diff import changed_at_import, diff_api
+from harness.checks.api.surface import read_surface
+from harness.checks.own_tests import compare_tests
+from harness.checks.source import diff_source
+from harness.comparison.plan import Plan
+from harness.comparison.stage import Context, Results
+from harness.errors import BrokenRelease
+from harness.report.model import Status, Target
+from harness.targets import excerpt
+from harness.targets.install import install_target
+from harness.targets.spec import Origin
+
+_CHECKED_ALONE = "{}\nThe new release was checked alone, against the oracles."
+
+
+def install(plan: Plan, progress: Callable[[str], None]) -> Results:
+    targets = []
+    releases = []
+    notices: list[str] = []
+    for spec, side, package in zip(plan.specs, plan.request.sides, plan.packages, strict=True):
+        version = spec.wanted.removeprefix("==")
+        progress(f"installing {package} {version}".strip())
+        try:
+            release = install_target(spec, plan.suites, plan.request.index, side.pins)
+        except BrokenRelease as broken:
+            label = Path(spec.place).name if spec.place and spec.kind is not Origin.GIT else version
+            targets.append(Target(package, label, broken=str(broken)))
+            continue
+        targets.append(Target(package, release.label, release.version))
+        releases.append(release)
+        notices += release.notices
+    notices += [_CHECKED_ALONE.format(target.broken) for target in targets[:-1] if target.broken]
+    if targets[-1].broken:
+        releases = []
+    return Results(tuple(targets), tuple(releases), notices=tuple(notices))
+
+
+def compare_source(context: Context, results: Results) -> Results:
+    plan = context.plan
+    if plan.ops or plan.request.pytest:
+        for release in results.releases:
+            context.pool.launcher(release)  # It imports torch meanwhile.
+    if len(set(plan.packages)) > 1 and not plan.ops:
+        reason = "Two different packages share no source or names, and no op was run."
+        return replace(results, unfinished=(*results.unfinished, reason))
+    if not results.share_source:
+        return results
+    context.progress("comparing source")
+    if "source" in plan.checks:
+        results = replace(results, source=diff_source(*results.releases))
+    if "api" in plan.checks:
+        findings = diff_api(*map(read_surface, results.releases))
+        results = replace(results, findings=(*results.findings, *findings))
+    return results
+
+
+def import_releases(context: Context, results: Results) -> Results:
+    """Each in a worker of its own."""
+    plan = context.plan
+    if not plan.ops and not plan.request.pytest:
+        return results
+    context.progress("starting workers")
+    started = [context.pool.worker(release) for release in results.releases]
+    for worker in started:
+        worker.start()
+    targets = list(results.targets)
+    workers = []
+    notices = list(results.notices)
+    for index, worker in enumerate(started, len(targets) - len(started)):
+        try:
+            worker.ready()
+        except BrokenRelease as broken:
+            targets[index] = replace(targets[index], broken=str(broken))
+            if index < len(targets) - 1:
+                notices.append(_CHECKED_ALONE.format(broken))
+            continue
+        shims = worker.facts.shims
+        if excerpt.is_wanted(plan.suites.package(worker.release.package)):
+            shims = [f"only {worker.release.module} is taken from the release, and nothing is built", *shims]
+        targets[index] = replace(targets[index], libraries=worker.facts.libraries, shims=shims)
+        workers.append(worker)
+    if targets[-1].broken:
+        workers = []
+    findings = list(results.findings)
+    if len(workers) == 2:
+        old, new = workers
+        findings += changed_at_import(new.release.module, old.facts.settings, new.facts.settings)
+    return replace(
+        results,
+        targets=tuple(targets),
+        workers=tuple(workers),
+        findings=tuple(findings),
+        notices=tuple(notices),
+    )
+
+
+def run_own_tests(context: Context, results: Results) -> Results:
+    path = context.plan.request.pytest
+    if path is None or not results.workers:
+        return results
+    context.progress("running the package's tests")
+    findings = compare_tests(results.workers, path)
+    results = replace(results, findings=(*results.findings, *findings))
+    if any(finding.cases or finding.status is Status.REGRESSED for finding in findings):
+        return results
+    reason = f"No test in {path.name} passed with either release, so they checked nothing."
+    return replace(results, unfinished=(*results.unfinished, reason))

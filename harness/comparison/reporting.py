@@ -1,0 +1,103 @@
+"""From a comparison's results to its report, and the files that go beside it."""
+
+import datetime
+import importlib.util
+import platform
+from dataclasses import replace
+
+import torch
+
+import harness
+from harness.checks.numerics.result_table import BUGS
+from harness.checks.performance import findings as performance
+from harness.comparison.plan import Plan
+from harness.comparison.stage import Results
+from harness.explain.reproducer import reproducer
+from harness.report import pytest_benchmark, store
+from harness.report.model import SCHEMA, Finding, Report, Run, Status, Verdict
+from harness.verdict import concluded
+from harness.worker.interpreter import REPAIRS
+
+
+def describe_run(plan: Plan) -> Run:
+    """As it is about to start."""
+    request = plan.request
+    return Run(
+        harness=harness.__version__,
+        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        python=platform.python_version(),
+        platform=f"{platform.system()} {platform.machine()}",
+        device=plan.device,
+        device_name=torch.cuda.get_device_name() if plan.device == "cuda" else "the CPU",
+        seed=request.seed,
+        cases=request.cases,
+        budget=request.budget,
+        checks=list(plan.checks),
+        ops=[plan.labels[op.name] for op in plan.ops],
+        shard=list(request.shard or ()),
+    )
+
+
+def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[str, str]]:
+    """The report, and the texts of the files beside it by their paths."""
+    files = {}
+    findings = []
+    for found in _all_findings(plan, results):
+        finding = _labelled(replace(found, cause=results.causes.get(found.id, found.cause)), plan)
+        script = _reproducer(plan, results, found.op, finding)
+        if script:
+            name = finding.id.replace(".", "_").replace("-", "_")[:200]
+            finding = replace(finding, reproducer=f"{store.REPRODUCERS}/{name}.py")
+            files[finding.reproducer] = script
+        findings.append(finding)
+
+    targets = results.targets
+    if _was_emulated(results):
+        repairs = [f"Triton's interpreter: {repair}" for repair in REPAIRS]
+        targets = tuple(replace(target, shims=[*target.shims, *repairs]) for target in targets)
+    report = Report(
+        SCHEMA,
+        plan.package,
+        Verdict.INCOMPLETE,
+        findings,
+        new=targets[-1],
+        old=targets[0] if len(targets) == 2 else None,
+        run=replace(run, ceilings=results.ceilings, reused=results.reused),
+        source=results.source,
+        uncovered=list(results.uncovered),
+        notices=[*plan.notices, *results.notices],
+        unfinished=list(results.unfinished),
+        unchanged=[plan.labels[op] for op in results.unchanged],
+    )
+    report = concluded(report, plan.request.config)
+    if any(finding.measurement and finding.measurement.samples for finding in findings):
+        files |= {f"benchmark-{side}.json": pytest_benchmark.render(report, side) for side in ("old", "new")}
+    return report, files
+
+
+def _all_findings(plan: Plan, results: Results) -> list[Finding]:
+    findings = [finding for search in results.searches for finding in search.findings]
+    for benchmark in results.benchmarks:
+        findings += performance.findings(benchmark, results.ceilings, plan.suites.ops[benchmark.case.op].tf32)
+    return performance.in_light_of_results([*findings, *results.findings, *results.compiled])
+
+
+def _labelled(finding: Finding, plan: Plan) -> Finding:
+    """Without the op's family, where the package has only one op of that name."""
+    label = plan.labels.get(finding.op, finding.op)
+    return replace(finding, op=label, id=finding.id.replace(f".{finding.op}.", f".{label}.", 1))
+
+
+def _was_emulated(results: Results) -> bool:
+    profiles = [profile for benchmark in results.benchmarks for profile in benchmark.profiles]
+    return any(search.emulated for search in results.searches) or any(each.emulated for each in profiles)
+
+
+def _reproducer(plan: Plan, results: Results, op: str, finding: Finding) -> str | None:
+    if finding.status not in BUGS or not finding.case:
+        return None
+    release = results.releases[0 if finding.status is Status.FIXED else -1]
+    # A script from a GPU run must also work for a reader who has none.
+    emulated = any(search.emulated for search in results.searches if search.op == op)
+    triton = emulated or (plan.device == "cuda" and importlib.util.find_spec("triton") is not None)
+    return reproducer(plan.suites, release, finding, triton)

@@ -1,0 +1,85 @@
+"""The stages that compile and time the ops."""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from harness.checks.compiled import compare_compiled
+from harness.checks.performance.sampling import Benchmark, Sampler
+from harness.checks.performance.workloads import workloads
+from harness.comparison.stage import Context, Interrupted, Results
+from harness.report.model import Finding
+from harness.worker.messages import Options
+
+# Of what is left of a budget. The later stages get the rest.
+_COMPILING_SHARE = 0.55
+_TIMING_SHARE = 0.85
+
+
+def compile_kernels(context: Context, results: Results) -> Results:
+    """Without a GPU: the kernels of each op's largest case, unless the change cannot reach the op."""
+    plan = context.plan
+    architecture = plan.request.architecture
+    cases = [search.largest for search in results.searches if search.largest and not search.short_pass]
+    if not cases or not architecture:
+        return results
+    # Two packages have no kernel in common to compare.
+    workers = results.workers if results.paired and results.share_source else results.workers[-1:]
+    old, new = (workers[side].facts.libraries.get("triton") for side in (0, -1))
+    if old != new:
+        notice = (
+            f"Triton differs ({old} against {new}) and there is no GPU here. The kernels were compiled "
+            "and run on the CPU; the run-time behaviour of the compiled kernels was not checked."
+        )
+        results = replace(results, notices=(*results.notices, notice))
+
+    deadline = context.share_of_budget(_COMPILING_SHARE if results.paired else 1.0)
+    options = Options(compile_for=int(architecture.removeprefix("sm_")))
+    compilers = [context.pool.worker(worker.release, options) for worker in workers]
+    findings: list[Finding] = []
+    try:
+        for case in cases:
+            if time.monotonic() > deadline:
+                reason = f"Not every kernel was compiled for {architecture}. Raise --budget."
+                results = replace(results, unfinished=(*results.unfinished, reason))
+                break
+            context.progress(f"compiling for {architecture}: {case.op}")
+            threshold = plan.request.config.thresholds_of(plan.labels[case.op])["spills"]
+            found = compare_compiled(compilers, case, architecture, threshold)
+            findings += [finding for finding in found if finding.kind in plan.request.checks]
+    except KeyboardInterrupt:
+        raise Interrupted(replace(results, compiled=tuple(findings))) from None
+    for compiler in compilers:
+        compiler.stop()
+    return replace(results, compiled=tuple(findings))
+
+
+def time_workloads(context: Context, results: Results) -> Results:
+    plan = context.plan
+    if not results.paired or "performance" not in plan.checks:
+        return results
+    for worker in results.workers:
+        worker.stop()  # Timing has the machine to itself.
+    config = plan.request.config
+    benchmarks = []
+    for op in plan.ops:
+        if op.name not in results.unchanged:
+            label = plan.labels[op.name]
+            for name, aspect, case in workloads(op, plan.suites, config, plan.device, label):
+                benchmarks.append(Benchmark(case, name, aspect, config.thresholds_of(label)))
+    old, new = results.releases
+    sampler = Sampler(context.pool, old, new, plan.request.seed, plan.request.cold_start)
+    sampler.deadline = context.share_of_budget(_TIMING_SHARE)
+    if plan.device == "cuda":
+        sampler.gpu = f"GPU-{torch.cuda.get_device_properties().uuid}"
+
+    def measured() -> Results:
+        notices = (*results.notices, *sampler.notices)
+        return replace(results, benchmarks=tuple(benchmarks), ceilings=sampler.ceilings, notices=notices)
+
+    try:
+        sampler.measure(benchmarks, context.progress)
+    except KeyboardInterrupt:
+        raise Interrupted(measured()) from None
+    return measured()

@@ -1,0 +1,75 @@
+"""What a stage of a comparison is given, and what it gives back."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from harness.checks.numerics.run import OpResult
+from harness.checks.performance.sampling import Benchmark
+from harness.comparison.plan import Plan
+from harness.report.model import Cause, Finding, Source, Target
+from harness.targets.release import Release
+from harness.worker.process import Pool, Worker
+
+
+@dataclass(frozen=True)
+class Context:
+    """What stays the same from stage to stage."""
+
+    plan: Plan
+    pool: Pool
+    progress: Callable[[str], None]
+    deadline: float
+
+    def share_of_budget(self, share: float) -> float:
+        """The deadline of a stage that may take this share of the time that is left."""
+        now = time.monotonic()
+        return now + share * (self.deadline - now)
+
+
+@dataclass(frozen=True)
+class Results:
+    """What the stages so far have found. A stage returns a copy with its own part filled in."""
+
+    targets: tuple[Target, ...]
+    releases: tuple[Release, ...] = ()
+    """Those that installed; none if the new one did not."""
+    workers: tuple[Worker, ...] = ()
+    """Of the releases that import; none if the new one does not."""
+    source: Source | None = None
+    searches: tuple[OpResult, ...] = ()
+    reused: int = 0
+    uncovered: tuple[str, ...] = ()
+    compiled: tuple[Finding, ...] = ()
+    benchmarks: tuple[Benchmark, ...] = ()
+    ceilings: dict[str, float] = field(default_factory=dict)
+    causes: dict[str, list[Cause]] = field(default_factory=dict)
+    """By finding id."""
+    findings: tuple[Finding, ...] = ()
+    """Those of the API and of the package's own tests."""
+    notices: tuple[str, ...] = ()
+    unfinished: tuple[str, ...] = ()
+
+    @property
+    def share_source(self) -> bool:
+        """Whether there are two releases of one package."""
+        return len(self.releases) == 2 and self.targets[0].package == self.targets[1].package
+
+    @property
+    def paired(self) -> bool:
+        return len(self.workers) == 2
+
+    @property
+    def unchanged(self) -> list[str]:
+        """The ops that got a short pass."""
+        return [each.op for each in self.searches if each.short_pass and each.ran and not each.unvisited]
+
+
+Stage = Callable[[Context, Results], Results]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Raised by a stage that was interrupted and has something to show."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results

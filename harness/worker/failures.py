@@ -1,0 +1,95 @@
+"""Whose doing an exception is: the release's, this machine's, or a suite's."""
+
+import dis
+import importlib.util
+import traceback
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import torch
+
+from harness.report.model import State
+from harness.suite.binding import Unsupported
+from harness.suite.loading import suite_mistake
+from harness.worker.outcome import Failure, Gap
+
+if TYPE_CHECKING:
+    from harness.worker.session import Session
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+NO_TRITON = "it needs Triton, which is not installed here; run on Linux with `pip install triton`"
+_REFUSALS = (ValueError, TypeError, NotImplementedError, AssertionError, RuntimeError)
+# torch and Triton tell these errors apart only by their text.
+_NEEDS_CUDA = (
+    "not compiled with CUDA",
+    "No CUDA GPUs",
+    "no NVIDIA driver",
+    "active drivers",
+    "from the 'CPU' backend",
+    "'torch.cpu' has no attribute",  # From `getattr(torch, device_type)`.
+)
+_OTHER_GAPS = {
+    "storage that is not resizable": "it resizes a storage that has the harness's guard bands",
+    "InvalidCxxCompiler": "its torch.compile needs a C++ compiler, and there is none here",
+}
+
+
+def lacks_triton(error: BaseException) -> bool:
+    return not HAS_TRITON and isinstance(error, ModuleNotFoundError) and error.name == "triton"
+
+
+def sendable(text: str) -> str:
+    """A lone surrogate, as from a file name that is not UTF-8, cannot be encoded."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def import_failure(error: BaseException) -> Failure:
+    name = type(error).__name__
+    return Failure(State.RAISED, sendable(f"{name}: {error}"[:500]), name)
+
+
+def classify(error: BaseException, session: "Session") -> Failure:
+    """A suite's own mistake is raised, since it is not an outcome."""
+    name = type(error).__name__
+    if isinstance(error, Unsupported):
+        return Failure(State.UNSUPPORTED, sendable(str(error)))
+    if isinstance(error, Gap):
+        return Failure(State.GAP, sendable(str(error)))
+    if lacks_triton(error):
+        return Failure(State.GAP, NO_TRITON)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return Failure(State.RAISED, f"{name}: out of memory", name, out_of_memory=True)
+
+    message = _one_line(error)
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    module = frame.f_globals.get("__name__", "")
+    needs_cuda = module.startswith("torch.cuda") or any(sign in message for sign in _NEEDS_CUDA)
+    if session.device == "cpu" and needs_cuda:
+        return Failure(State.GAP, f"it asks for a GPU ({message}); run on one, or declare a shim")
+    if session.owns(frame.f_code.co_filename):
+        if _is_at_raise(frame) and isinstance(error, _REFUSALS):
+            return Failure(State.REFUSED, message, name)
+        return Failure(State.RAISED, message, name)
+    # Anything else in a binding, such as a TypeError, can be a break in the release's API.
+    if isinstance(error, NameError) and module.startswith("_suite_"):
+        raise suite_mistake(error, session.suites.paths)
+    for sign, reason in _OTHER_GAPS.items():
+        if sign in message:
+            return Failure(State.GAP, reason)
+    return Failure(State.RAISED, message, name, out_of_memory="out of memory" in message)
+
+
+def _is_at_raise(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("RAISE_VARARGS", "RERAISE")
+
+
+def _one_line(error: BaseException) -> str:
+    first, *rest = f"{type(error).__name__}: {error}".strip().removesuffix(":").split("\n")
+    # Compilers open with a position or a listing, and give their reason last or as the cause.
+    if first.endswith(":"):
+        cause = error.__cause__ or getattr(error, "inner_exception", None)
+        if cause:
+            first += f" {cause!r}"
+        elif rest:
+            first += f" {rest[-1].strip()}"
+    return sendable(first[:300])

@@ -1,0 +1,219 @@
+"""Everything that the main process and a worker say to each other.
+
+A worker gets one `Setup` and answers `Ready`. It then answers each request with the reply that the request
+names, or with `Failed`. `Mistake` can come at any time.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from harness.cases.tensors import Tensors
+from harness.worker.outcome import Failure, Outcome
+from harness.worker.wire import Packed
+
+
+class Message(Struct, tag=True):
+    pass
+
+
+class Options(Struct, frozen=True):
+    """How a worker differs from the usual one."""
+
+    gpu: str = ""
+    """The UUID of the GPU to use, if not the first."""
+    core: int | None = None
+    """The core to stay on while it is measured."""
+    heap_seed: int = 0
+    compile_cache: str = ""
+    compile_for: int = 0
+    """Compile kernels for this architecture and run none."""
+
+
+class Setup(Message):
+    package: str
+    device: str
+    root: str
+    module: str
+    on_path: bool
+    focus: tuple[str, ...]
+    options: Options
+
+
+class Ready(Message):
+    libraries: dict[str, str]
+    shims: list[str]
+    settings: list[str]
+    """The global settings of torch's that the import changed."""
+    slow_imports: tuple[str, ...]
+
+
+class Failed(Message):
+    """The release did not import, or a request raised. The worker cannot be used again."""
+
+    failure: Failure
+
+
+class Mistake(Message):
+    """In a suite, and so no outcome."""
+
+    message: str
+
+
+class Done(Message):
+    pass
+
+
+class Poison(NamedTuple):
+    """Which of the two poisons fills fresh memory, and which the guard bands."""
+
+    fresh: int = 0
+    outside: int = 0
+
+
+class RunRequest(Message):
+    """Answered by `Ran`, after a `ForwardRan` if there is a backward pass."""
+
+    case: Packed
+    inputs: Tensors
+    upstream: Tensors | None
+    """None where the outputs' shapes are not known yet: the worker then draws the gradients."""
+    poison: Poison = Poison()
+    draw: int = 0
+    """Added to the seed of torch's generator."""
+
+
+class ForwardRan(Message):
+    """So that a crash in the backward pass does not take the forward one along."""
+
+    outcome: Outcome
+
+
+class Ran(Message):
+    outcome: Outcome
+    needs_restart: bool
+
+
+class Compile(Message):
+    """Answered by `Compiled`."""
+
+    case: Packed
+
+
+class KernelBuild(Struct):
+    resources: dict[str, int] = {}
+    error: str = ""
+    unfit: str = ""
+    """Why the last configuration that was tried needs more than the GPU has."""
+
+    @property
+    def problem(self) -> str:
+        return self.error or self.unfit
+
+
+class Compiled(Message):
+    kernels: dict[str, KernelBuild]
+    stopped: str = ""
+    """Why the call may not have reached all of its kernels."""
+
+
+class RunTests(Message):
+    """Answered by a `TestEvent` as each test starts and ends, then by `Done`."""
+
+    path: str
+    skip: list[str]
+
+
+class TestState(StrEnum):
+    STARTED = "started"
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    MISSING = "did not run"
+
+
+class TestEvent(Message):
+    test: str
+    state: TestState
+    message: str = ""
+
+
+class Load(Message):
+    """Hold this workload ready. Answered by `Done`, as is every request that names no other reply."""
+
+    case: Packed
+    aspect: str
+
+
+class Unload(Message):
+    pass
+
+
+class Count(Message):
+    """Answered by `Profile`."""
+
+
+class Profile(Message):
+    """Everything about a workload's call that is not a sampled time."""
+
+    counts: dict[str, float]
+    emulated: bool
+    tunes: bool
+    uses_device: bool
+    ran: list[str]
+    first_call: float
+    least_work: tuple[float, float]
+
+
+class TimeWall(Message):
+    """Answered by `Seconds`."""
+
+    loops: int
+    on_device: bool
+    warm_up: bool = False
+
+
+class Seconds(Message):
+    seconds: float
+
+
+class StartCuda(Message):
+    """Start CUDA, or its profiler. Each takes a second or more, which workers can spend at once."""
+
+    profiler: bool
+
+
+class StartClock(Message):
+    pass
+
+
+class Tick(Message):
+    """One call under the device's clock."""
+
+
+class StopClock(Message):
+    """Answered by `DeviceTimes`."""
+
+
+class DeviceTimes(Message):
+    calls: list[list[float]]
+    """For each call, the seconds of each thing that it launched."""
+
+
+class MeasureCeilings(Message):
+    """Answered by `Ceilings`."""
+
+
+class Ceilings(Message):
+    rates: dict[str, float]
+
+
+Request = (
+    RunRequest | Compile | RunTests | Load | Unload | Count | TimeWall | StartCuda | StartClock | Tick
+    | StopClock | MeasureCeilings
+)  # fmt: skip
+Reply = (
+    Ready | Failed | Mistake | Done | ForwardRan | Ran | Compiled | TestEvent | Profile | Seconds
+    | DeviceTimes | Ceilings
+)  # fmt: skip

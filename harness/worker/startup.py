@@ -1,0 +1,90 @@
+"""Turns a fresh worker into one that holds a release."""
+
+import functools
+import os
+import random
+import sys
+from pathlib import Path
+
+import numpy
+import torch
+
+from harness.suite.binding import Shim, Unsupported
+from harness.suite.loading import BUILT_IN, Suites, suite_mistake
+from harness.worker import importing, settings
+from harness.worker.failures import HAS_TRITON, NO_TRITON, lacks_triton
+from harness.worker.messages import Options, Ready, Setup
+from harness.worker.session import Session
+
+_SLOW_IMPORTS = ("torch._dynamo",)
+
+
+def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
+    root = Path(setup.root)
+    on_cpu = setup.device == "cpu"
+    _apply_options(setup.options, on_cpu)
+    package = suites.package(setup.package)
+    shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
+    not_yet_imported = [name for name in _SLOW_IMPORTS if name not in sys.modules]
+    importing.prefer(root, setup.module, setup.on_path, [BUILT_IN.name, *suites.declared_targets])
+    usual_settings = settings.snapshot()
+    gap = ""
+    try:
+        _apply_shims([shim for shim in shims if shim.before_import], suites)
+        importing.import_proven(root, setup.module, setup.focus)
+        _apply_shims([shim for shim in shims if not shim.before_import], suites)
+    except ModuleNotFoundError as error:
+        if not lacks_triton(error):
+            raise
+        gap = NO_TRITON
+    libraries = {"torch": str(torch.__version__), "numpy": numpy.__version__}
+    if HAS_TRITON:
+        libraries["triton"] = sys.modules["triton"].__version__
+    ready = Ready(
+        libraries,
+        shims=[shim.reason for shim in shims],
+        settings=settings.changes(usual_settings),
+        slow_imports=tuple(name for name in not_yet_imported if name in sys.modules),
+    )
+    return Session(suites, package, root, setup.module, setup.device, gap), ready
+
+
+def _apply_options(options: Options, on_cpu: bool) -> None:
+    if options.gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
+    if options.heap_seed:
+        _scatter_heap(options.heap_seed)
+    if options.compile_cache:
+        os.environ["TRITON_CACHE_DIR"] = options.compile_cache
+    if HAS_TRITON:
+        from harness.worker import autotuning, compiling
+        from harness.worker.interpreter import launch
+
+        autotuning.install(interpreted=on_cpu)
+        if options.compile_for:
+            compiling.install(options.compile_for)
+        elif on_cpu:
+            launch.install()
+
+
+def _apply_shims(shims: list[Shim], suites: Suites) -> None:
+    for shim in shims:
+        try:
+            shim.apply()
+        except Unsupported:
+            continue  # This release has nothing for the shim to change.
+        except ImportError:
+            raise
+        except Exception as error:
+            raise suite_mistake(error, suites.paths) from error
+
+
+@functools.cache  # Keeps the blocks alive.
+def _scatter_heap(seed: int) -> list[bytes]:
+    """Forked workers would lay out their objects alike, and repeat the same luck in every round."""
+    chance = random.Random(seed)
+    blocks = []
+    for _ in range(chance.randrange(200, 600)):
+        most = 2 ** chance.randrange(4, 16)
+        blocks.append(bytes(chance.randrange(most)))
+    return chance.sample(blocks, len(blocks) // 2)
