@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from harness.choices import CHECKS
 from harness.config import Config
+from harness.device import cards
 from harness.errors import UsageError
 from harness.suite.loading import Suites
 from harness.targets.index import Index
@@ -41,8 +42,11 @@ class Request:
     shard: tuple[int, int] | None = None
     jobs: int | None = None
     pytest: Path | None = None
-    architecture: str = "sm_90"
-    """What kernels are compiled for without a GPU; empty to compile none."""
+    architecture: str = cards.DEFAULT
+    """The card that the CPU device answers as."""
+    machine_code: bool = True
+    """Whether kernels that ran on the CPU device are also compiled for that card."""
+    reproducers: bool = True
     notices: Sequence[str] = ()
     deep: bool = False
     cold_start: bool = False

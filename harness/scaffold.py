@@ -32,17 +32,11 @@ An op without an oracle is compared old against new. Give it one, a line or two 
 `oracle=lambda x, y: x + y`, and it is checked for being right as well.
 """
 
-{torch}from harness import Binding, Op, Workload, lookup
+from harness import Binding, Op, Workload, lookup
 from harness.strategies import alike, same_shape, shapes
 
 binding = Binding("{package}", module="{module}")
 '''
-_SHIM = """
-
-@binding.shim("CPU tensors answer True to is_cuda")
-def accept_cpu_tensors():
-    torch.Tensor.is_cuda = property(lambda _: True)
-"""
 _OP = """
 
 {name}_op = Op(
@@ -140,6 +134,8 @@ def _probe(
             index=index,
             out=Path(scratch),
             explain=False,
+            machine_code=False,
+            reproducers=False,
         )
         report = compare(make_plan(request), progress).report
     if report.new.broken:
@@ -161,13 +157,7 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
             f"This project already has {SUITE} or [tool.harness]. Edit them, or remove them to start again."
         )
     release = Installer(load_suites().package(package), index).install(spec)
-    checks_device = any(
-        b"is_cuda" in path.read_bytes() for name, path in release.files().items() if name.endswith(".py")
-    )
-    text = (
-        _HEAD.format(package=package, module=release.module, torch="import torch\n\n" * checks_device)
-        + _SHIM * checks_device
-    )
+    text = _HEAD.format(package=package, module=release.module)
     functions = _functions(release)
     candidates = [function for function in functions.values() if function][:_MOST_FUNCTIONS]
     working = _probe(text, candidates, package, index, progress)

@@ -4,4 +4,4 @@ from pathlib import Path
 
 from harness import Binding
 
-binding = Binding("impl", module="impl", folder=Path(__file__).resolve().parents[1])
+binding = Binding("impl", module="impl", on_host=True, folder=Path(__file__).resolve().parents[1])

@@ -10,9 +10,9 @@ import sys
 import torch
 import triton
 import triton.language as tl
+from harness.worker.interpreter import launch
 
 from harness.worker import compiling
-from harness.worker.interpreter import launch
 
 MODE = sys.argv[1]
 if MODE == "cpu":

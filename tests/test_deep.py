@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from harness.checks.numerics.plan import make_case
 
 import impl
 from harness.cases import modes

@@ -70,7 +70,7 @@ class Bench:
     def _differences(self, copy: Path, ops: Sequence[str], longer: int = 1) -> list[Finding]:
         sides = [Side(str(self.original)), Side(str(copy))]
         request = Request(sides, package=self.release.package, ops=ops, checks=["numerics"], device="cpu")
-        request = dataclasses.replace(request, jobs=self.jobs, out=copy / "report")
+        request = dataclasses.replace(request, jobs=self.jobs, reproducers=False, out=copy / "report")
         if longer > 1:
             request = dataclasses.replace(request, seed=1, cases=longer * request.cases, explain=False)
         comparison = compare(make_plan(request), pool=self.pool)

@@ -1,10 +1,9 @@
-"""What running without a GPU cannot show: whether each kernel compiles and fits, and what it uses."""
+"""What the CPU device does not show: whether each kernel compiles to machine code, and what that uses."""
 
 from collections.abc import Iterator, Sequence
 
 from harness.cases.case import Case
 from harness.checks.performance.findings import count_status, measured_finding
-from harness.errors import BrokenRelease
 from harness.report.model import Finding, Kind, Measurement, State, Status, finding_id
 from harness.worker.messages import Compile, Compiled, KernelBuild
 from harness.worker.process import Worker, WorkerFailed
@@ -16,13 +15,9 @@ _ALL_KERNELS = "its kernels"
 
 def build(workers: Sequence[Worker], case: Case) -> list[Compiled]:
     """The workers compile at once."""
-    unimportable = {}
     for worker in workers:
-        try:
-            worker.send(Compile(Packed(case)))
-        except BrokenRelease as error:  # It takes the compiler's target for a GPU, and then finds none.
-            unimportable[worker] = Compiled({}, str(error))
-    return [unimportable.get(worker) or _reply(worker) for worker in workers]
+        worker.send(Compile(Packed(case)))
+    return [_reply(worker) for worker in workers]
 
 
 def _reply(worker: Worker) -> Compiled:
@@ -30,7 +25,7 @@ def _reply(worker: Worker) -> Compiled:
         return worker.receive(Compiled, _WAIT)
     except WorkerFailed as failed:
         if failed.failure.state in (State.CRASHED, State.HUNG):
-            return Compiled({_ALL_KERNELS: KernelBuild(error=f"while compiling, {failed}")})
+            return Compiled({_ALL_KERNELS: KernelBuild(problem=f"while compiling, {failed}")})
         return Compiled({}, str(failed))
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import harness
 from harness.cases.modes import OPT_IN
-from harness.choices import CHECKS, SHARED_MEMORY
+from harness.choices import CHECKS
+from harness.device import cards
 
 FORMATS = ("terminal", "json", "markdown", "junit", "html", "annotations")
 _TARGETS = (
@@ -59,7 +60,18 @@ def _selection(command: argparse.ArgumentParser) -> None:
     )
     add("--op", metavar="GLOB", action="append", default=[], help="only these ops (repeatable)")
     add("--device", choices=("auto", "cpu", "cuda"), type=str.lower, default="auto")
+    _architecture(command)
     _sources(command)
+
+
+def _architecture(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--architecture",
+        choices=list(cards.CARDS),
+        type=str.lower,
+        default=cards.DEFAULT,
+        help="the card that the CPU answers as, without a GPU (default: %(default)s)",
+    )
 
 
 def _sources(command: argparse.ArgumentParser) -> None:
@@ -82,12 +94,6 @@ def _search(command: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same cases (default: 0)")
     add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
     add("--budget", metavar="SECONDS", type=_seconds, help="search until this deadline")
-    add(
-        "--architecture",
-        choices=[f"sm_{number}" for number in SHARED_MEMORY],
-        default="sm_90",
-        help="without a GPU, compile kernels for this",
-    )
     add("--modes", metavar="MODES", type=_modes, default=[], help=f"also call ops under {','.join(OPT_IN)}")
     add("--deep", action="store_true", help="on a GPU, also run one case past 2^31 elements for each op")
     add(
@@ -165,6 +171,26 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "running:check", "check one target against the oracles")
     check.add_argument("target", metavar="TARGET")
     _search(check)
+
+    run = command(
+        "run", "programs:run", "run a program that was written for a GPU on the CPU, with checks", None
+    )
+    run.add_argument("--target", metavar="TARGET", help="import this release of a package")
+    run.add_argument("--package", metavar="NAME", help="the distribution (default: from the target)")
+    run.add_argument(
+        "--with",
+        dest="pins",
+        metavar="PIN",
+        action="append",
+        default=[],
+        help="a further dependency of TARGET",
+    )
+    _architecture(run)
+    _sources(run)
+    run.add_argument(
+        "-m", dest="module", metavar="MODULE", nargs=argparse.REMAINDER, help="in place of SCRIPT"
+    )
+    run.add_argument("command", metavar="SCRIPT [ARG ...]", nargs=argparse.REMAINDER)
 
     report = command("report", "reading:report", "show a saved report", None)
     report.add_argument(

@@ -97,7 +97,7 @@ def bisect(options: argparse.Namespace) -> int:
     request = request_from(options, [Side(options.good), Side(options.bad)])
     ends = make_plan(request)
     steps = bisection.between(ends.specs[0], ends.specs[1], request)
-    with Pool(ends.suites.paths, ends.device) as pool:
+    with Pool(ends.suites.paths, ends.device, request.architecture) as pool:
         found = bisection.bisect(
             request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
         )

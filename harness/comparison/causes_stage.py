@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.checks.performance import findings as performance
-from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.explain.causes import Investigation
 from harness.explain.experiments import Subject
@@ -16,7 +15,7 @@ _SPEED_CHANGES = (Status.REGRESSED, Status.IMPROVED)
 def find_causes(context: Context, results: Results) -> Results:
     if not (results.paired and results.share_source and context.plan.request.explain):
         return results
-    subjects = list(_subjects(context.plan, results))
+    subjects = list(_subjects(results))
     if not subjects:
         return results
     old, new = results.releases
@@ -28,7 +27,7 @@ def find_causes(context: Context, results: Results) -> Results:
     return replace(results, causes=investigation.causes)
 
 
-def _subjects(plan: Plan, results: Results) -> Iterator[Subject]:
+def _subjects(results: Results) -> Iterator[Subject]:
     for search in results.searches:
         for finding in search.findings:
             if finding.status not in (Status.REGRESSED, Status.FIXED):
@@ -38,8 +37,7 @@ def _subjects(plan: Plan, results: Results) -> Iterator[Subject]:
                 yield Subject(finding, example.trial.ran, topic=example.topic, flaky=search.flaky)
         for finding in results.compiled:
             if finding.op == search.op and finding.status in _SPEED_CHANGES and search.largest:
-                architecture = int(plan.request.architecture.removeprefix("sm_"))
-                yield Subject(finding, search.ran, compiled=(search.largest, architecture))
+                yield Subject(finding, search.ran, compiled=search.largest)
     for benchmark in results.benchmarks:
         ran = frozenset(name for profile in benchmark.profiles for name in profile.ran)
         for finding in performance.findings(benchmark, {}, tf32=False):

@@ -62,7 +62,7 @@ def check_numerics(context: Context, results: Results) -> Results:
             search.go_deep()
     except KeyboardInterrupt:
         raise Interrupted(_with_searches(plan, results, searches, caches)) from None
-    for group in groups:
+    for group in groups[1:]:
         for worker in group.workers:
             worker.stop()
     return _with_uncovered(plan, _with_searches(plan, results, searches, caches))
@@ -74,7 +74,7 @@ def _may_save_work(request: Request) -> bool:
 
 def _deadline(context: Context, results: Results) -> float:
     if not results.paired and context.plan.device == "cuda":
-        return context.deadline  # No stage follows.
+        return context.deadline  # No long stage follows.
     if "performance" in context.plan.checks:
         return context.share_of_budget(_SHARE_BEFORE_TIMING)
     return context.share_of_budget(_SHARE_WITHOUT_TIMING)

@@ -38,6 +38,8 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
     notices += [_CHECKED_ALONE.format(target.broken) for target in targets[:-1] if target.broken]
     if targets[-1].broken:
         releases = []
+    if len(set(plan.packages)) == 1 and any(release.wants_cuda for release in releases):
+        releases = [replace(release, wants_cuda=True) for release in releases]  # Both sides get the same.
     return Results(tuple(targets), tuple(releases), notices=tuple(notices))
 
 

@@ -1,22 +1,19 @@
 """From a comparison's results to its report, and the files that go beside it."""
 
 import datetime
-import importlib.util
 import platform
 from dataclasses import replace
 
 import torch
 
 import harness
-from harness.checks.numerics.result_table import BUGS
 from harness.checks.performance import findings as performance
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Results
-from harness.explain.reproducer import reproducer
+from harness.device.cards import CARDS
 from harness.report import pytest_benchmark, store
-from harness.report.model import SCHEMA, Finding, Report, Run, Status, Verdict
+from harness.report.model import SCHEMA, Finding, Report, Run, Verdict
 from harness.verdict import concluded
-from harness.worker.interpreter import REPAIRS
 
 
 def describe_run(plan: Plan) -> Run:
@@ -44,7 +41,7 @@ def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[s
     findings = []
     for found in _all_findings(plan, results):
         finding = _labelled(replace(found, cause=results.causes.get(found.id, found.cause)), plan)
-        script = _reproducer(plan, results, found.op, finding)
+        script = results.scripts.get(found.id)
         if script:
             name = finding.id.replace(".", "_").replace("-", "_")[:200]
             finding = replace(finding, reproducer=f"{store.REPRODUCERS}/{name}.py")
@@ -53,8 +50,8 @@ def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[s
 
     targets = results.targets
     if _was_emulated(results):
-        repairs = [f"Triton's interpreter: {repair}" for repair in REPAIRS]
-        targets = tuple(replace(target, shims=[*target.shims, *repairs]) for target in targets)
+        architecture = plan.request.architecture
+        run = replace(run, card=f"{CARDS[architecture].name} ({architecture})")
     report = Report(
         SCHEMA,
         plan.package,
@@ -91,13 +88,3 @@ def _labelled(finding: Finding, plan: Plan) -> Finding:
 def _was_emulated(results: Results) -> bool:
     profiles = [profile for benchmark in results.benchmarks for profile in benchmark.profiles]
     return any(search.emulated for search in results.searches) or any(each.emulated for each in profiles)
-
-
-def _reproducer(plan: Plan, results: Results, op: str, finding: Finding) -> str | None:
-    if finding.status not in BUGS or not finding.case:
-        return None
-    release = results.releases[0 if finding.status is Status.FIXED else -1]
-    # A script from a GPU run must also work for a reader who has none.
-    emulated = any(search.emulated for search in results.searches if search.op == op)
-    triton = emulated or (plan.device == "cuda" and importlib.util.find_spec("triton") is not None)
-    return reproducer(plan.suites, release, finding, triton)

@@ -14,6 +14,7 @@ from harness.comparison.numerics_stage import check_numerics
 from harness.comparison.plan import Plan
 from harness.comparison.releases import compare_source, import_releases, install, run_own_tests
 from harness.comparison.reporting import build_report, describe_run
+from harness.comparison.reproducers_stage import write_reproducers
 from harness.comparison.speed_stages import compile_kernels, time_workloads
 from harness.comparison.stage import Context, Interrupted, Stage
 from harness.report import store
@@ -25,6 +26,7 @@ STAGES: dict[str, Stage] = {
     "import": import_releases,
     "tests": run_own_tests,
     "numerics": check_numerics,
+    "reproducers": write_reproducers,
     "compile": compile_kernels,
     "timing": time_workloads,
     "causes": find_causes,
@@ -60,7 +62,11 @@ def compare(
     deadline = time.monotonic() + budget - min(_MARGIN_SECONDS, budget / 10)
     interrupted = False
     try:
-        with contextlib.nullcontext(pool) if pool else Pool(plan.suites.paths, plan.device) as in_use:
+        with (
+            contextlib.nullcontext(pool)
+            if pool
+            else Pool(plan.suites.paths, plan.device, plan.request.architecture) as in_use
+        ):
             context = Context(plan, in_use, progress, deadline)
             for name, stage in STAGES.items():
                 with _timed(seconds, name):

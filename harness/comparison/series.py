@@ -48,7 +48,7 @@ class Series:
         share, shares = self.history.run.shard or (1, 1)
         pairs = len(names) - 1
         try:
-            with Pool(self.ends.suites.paths, self.ends.device) as pool:
+            with Pool(self.ends.suites.paths, self.ends.device, self.request.architecture) as pool:
                 for index in range(1 + pairs * (share - 1) // shares, 1 + pairs * share // shares):
                     self._step(names[:index], names[index], pool)
         except KeyboardInterrupt:
@@ -88,7 +88,7 @@ class Series:
             package=self.history.package,
             out=self.folder / store.default_folder("", [old, new]).name,
             explain=False,
-            architecture="",
+            machine_code=False,
             short_pass=not first,
         )
         comparison = compare(make_plan(request), lambda text: self.progress(f"{old} -> {new}: {text}"), pool)

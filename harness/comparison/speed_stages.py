@@ -10,7 +10,6 @@ from harness.checks.performance.sampling import Benchmark, Sampler
 from harness.checks.performance.workloads import workloads
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.report.model import Finding
-from harness.worker.messages import Options
 
 # Of what is left of a budget. The later stages get the rest.
 _COMPILING_SHARE = 0.55
@@ -22,7 +21,7 @@ def compile_kernels(context: Context, results: Results) -> Results:
     plan = context.plan
     architecture = plan.request.architecture
     cases = [search.largest for search in results.searches if search.largest and not search.short_pass]
-    if not cases or not architecture:
+    if not cases or not plan.request.machine_code:
         return results
     # Two packages have no kernel in common to compare.
     workers = results.workers if results.paired and results.share_source else results.workers[-1:]
@@ -35,8 +34,6 @@ def compile_kernels(context: Context, results: Results) -> Results:
         results = replace(results, notices=(*results.notices, notice))
 
     deadline = context.share_of_budget(_COMPILING_SHARE if results.paired else 1.0)
-    options = Options(compile_for=int(architecture.removeprefix("sm_")))
-    compilers = [context.pool.worker(worker.release, options) for worker in workers]
     findings: list[Finding] = []
     try:
         for case in cases:
@@ -46,12 +43,10 @@ def compile_kernels(context: Context, results: Results) -> Results:
                 break
             context.progress(f"compiling for {architecture}: {case.op}")
             threshold = plan.request.config.thresholds_of(plan.labels[case.op])["spills"]
-            found = compare_compiled(compilers, case, architecture, threshold)
+            found = compare_compiled(workers, case, architecture, threshold)
             findings += [finding for finding in found if finding.kind in plan.request.checks]
     except KeyboardInterrupt:
         raise Interrupted(replace(results, compiled=tuple(findings))) from None
-    for compiler in compilers:
-        compiler.stop()
     return replace(results, compiled=tuple(findings))
 
 

@@ -45,6 +45,8 @@ class Results:
     ceilings: dict[str, float] = field(default_factory=dict)
     causes: dict[str, list[Cause]] = field(default_factory=dict)
     """By finding id."""
+    scripts: dict[str, str] = field(default_factory=dict)
+    """Reproducers, by finding id."""
     findings: tuple[Finding, ...] = ()
     """Those of the API and of the package's own tests."""
     notices: tuple[str, ...] = ()

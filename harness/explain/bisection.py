@@ -57,7 +57,11 @@ def bisect(
     """Each step is compared with the good target, and is bad if it has a regression that the bad one has."""
 
     def against(target: str) -> Report:
-        return compare(dataclasses.replace(request, sides=[request.sides[0], Side(target)], explain=False))
+        return compare(
+            dataclasses.replace(
+                request, sides=[request.sides[0], Side(target)], explain=False, reproducers=False
+            )
+        )
 
     def regressions(report: Report) -> set[str]:
         return {

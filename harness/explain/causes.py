@@ -149,7 +149,7 @@ class Investigation:
                     self._old.stop()
                     return speed_undone(self.pool, self._old.release, copy.release, subjects)
                 return [
-                    build_undone(self.pool, copy.release, subject)
+                    build_undone(copy, subject)
                     if subject.compiled
                     else results_undone(self.suites, self._old, copy, subject)
                     for subject in subjects

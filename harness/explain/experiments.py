@@ -15,7 +15,6 @@ from harness.checks.performance.statistics import Round
 from harness.report.model import Finding, Measurement, State, Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
-from harness.worker.messages import Options
 from harness.worker.process import Pool, Worker
 
 _RUNS_IF_FLAKY = 16
@@ -32,8 +31,8 @@ class Subject:
     ran: frozenset[str]
     topic: Topic | None = None
     benchmark: Benchmark | None = None
-    compiled: tuple[Case, int] | None = None
-    """The case whose kernels were compiled, and for which architecture."""
+    compiled: Case | None = None
+    """The case whose kernels were compiled."""
     flaky: bool = False
 
 
@@ -79,15 +78,10 @@ def _conduct(side: Judgement) -> tuple[State, str]:
     return side.state, ""
 
 
-def build_undone(pool: Pool, copy: Release, subject: Subject) -> bool:
+def build_undone(copy: Worker, subject: Subject) -> bool:
     """The op's kernels compile and fit again, or this one's figure is nearer the old release's."""
     assert subject.compiled
-    case, architecture = subject.compiled
-    compiler = pool.worker(copy, Options(compile_for=architecture))
-    try:
-        kernels = build([compiler], case)[0].kernels
-    finally:
-        compiler.stop()
+    kernels = build([copy], subject.compiled)[0].kernels
     if not kernels or any(kernel.problem for kernel in kernels.values()):
         return False
     measured = subject.finding.measurement

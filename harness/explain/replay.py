@@ -57,7 +57,7 @@ def replay_finding(report: Report, name: str, request: Request) -> tuple[Status,
     if case.op not in suites.labels([spec.package or ""]):
         raise UsageError(f"No suite binds {spec.package} to the op {case.op!r}. Add one with --suite.")
     release = install_target(spec, suites, request.index)
-    with Pool(suites.paths, resolve_device(request.device)) as pool:
+    with Pool(suites.paths, resolve_device(request.device), request.architecture) as pool:
         trial = run_trial(suites, WorkerGroup([pool.worker(release)]), case, repeat=True)
 
     results = [result for topic, result in trial.results.items() if topic.aspect == finding.aspect]

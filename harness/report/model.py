@@ -59,6 +59,8 @@ class Fault(StrEnum):
     READS_UNINITIALISED = "reads uninitialised memory"
     OVERWRITES = "overwrites its input"
     CHANGES_SETTINGS = "changes torch's global settings"
+    RACE = "has a race"
+    FALSE_HINT = "gives the compiler a false hint"
     FLAKY = "varies from run to run"
 
     @property
@@ -231,6 +233,8 @@ class Run:
     """The card's measured bytes a second, and operations a second by dtype."""
     reused: int = 0
     """How many of the old release's outcomes came from an earlier run."""
+    card: str = ""
+    """The GPU that the CPU answered as, if any kernel ran without one."""
     stages: dict[str, float] = field(default_factory=dict)
     """The seconds that each stage took, in order."""
 

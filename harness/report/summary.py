@@ -81,6 +81,11 @@ def headline(report: Report) -> str:
     return f"{subject(report)}: {answer(report)}"
 
 
+def runner(report: Report) -> str:
+    """What runs a reproducer on the machine that made the report."""
+    return "harness run" if report.run.card else "python"
+
+
 def footer(report: Report) -> str:
     run = report.run
     cases = sum(f.cases for f in report.findings if f.kind is Kind.NUMERICS and f.id.count(".") == 3)
@@ -99,6 +104,8 @@ def footer(report: Report) -> str:
         else []
     )
     parts += [listed(name for name in libraries if not name.startswith("numpy"))]
+    if run.card:
+        parts.append(f"kernels ran as on {run.card}")
     if run.reused:
         parts.append(f"{counted(run.reused, 'earlier outcome')} reused")
     if shims := {shim for side in (report.old, report.new) if side for shim in side.shims}:

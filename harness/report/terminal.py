@@ -39,7 +39,9 @@ def render(report: Report, console: Console, folder: Path, everything: bool = Fa
         for line in entry.lines:
             show(line, margin=_MARGIN + 2)
         if entry.script:
-            command = formatting.printable(f"reproduce: python {shlex.quote(str(folder / entry.script))}")
+            command = formatting.printable(
+                f"reproduce: {summary.runner(report)} {shlex.quote(str(folder / entry.script))}"
+            )
             console.print(Text(" " * (_MARGIN + 2) + command), soft_wrap=True)
         hunks = "\n".join(
             dict.fromkeys(cause.diff for f in entry.findings for cause in f.cause if cause.proven)

@@ -43,6 +43,10 @@ class Package:
         return next((binding.folder for binding in self.bindings if binding.folder), None)
 
     @property
+    def on_host(self) -> bool:
+        return any(binding.on_host for binding in self.bindings)
+
+    @property
     def module(self) -> str | None:
         return next((binding.module for binding in self.bindings if binding.module), None)
 

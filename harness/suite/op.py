@@ -36,7 +36,7 @@ class Workload:
     _: KW_ONLY
     dtype: str = "float32"
     large: bool = False
-    """Runs on a GPU only. The others must be small enough for Triton's interpreter."""
+    """Runs on a GPU only. The others must be small enough for the CPU device."""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ class Installer:
             label=label,
             dependencies=overlay(needs, self.index, pins),
             focus=tuple(self.package.focus),
+            wants_cuda=not self.package.on_host and release.mentions_cuda(),
             notices=(*release.notices, *map(without_credentials, unmet)),
         )
 

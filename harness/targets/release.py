@@ -1,10 +1,12 @@
 """An installed target."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 ORIGIN = ".origin.json"
 """In the root of a release from an index: which file it was installed from."""
+_CUDA = re.compile(rb"""(?:import|from) triton\b|\bis_cuda\b|\.cuda\b|["']cuda\b""")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Release:
     focus: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     """What a report's reader must know of it, such as that it was yanked."""
+    wants_cuda: bool = False
+    """Whether it is written for a GPU, and so gets the stand-in for `torch.cuda` where there is none."""
 
     def matters(self, file: str) -> bool:
         """Whether a file is in, or is a package above, one of the modules that the suite named."""
@@ -35,6 +39,10 @@ class Release:
     @property
     def title(self) -> str:
         return self.label if self.label == self.package else f"{self.package} {self.label}"
+
+    def mentions_cuda(self) -> bool:
+        sources = (path.read_bytes() for name, path in self.files().items() if name.endswith(".py"))
+        return any(map(_CUDA.search, sources))
 
     def files(self) -> dict[str, Path]:
         """Its own files, by their path under `root`."""

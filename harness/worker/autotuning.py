@@ -2,49 +2,66 @@
 
 from typing import Any
 
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import OutOfResources
+from triton.runtime.errors import OutOfResources, PTXASError
 
 from harness.cases.modes import TUNE
 from harness.worker.call_trace import TRACE
 
-_tuned_run = Autotuner.run
+_DROPPED = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+"""The autotuner passes over a configuration that raises one of these."""
+_TRIALS = 2
+_stock_run = Autotuner.run
 
 
-def install(interpreted: bool) -> None:
-    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if TRACE.config is None and not interpreted:
-            TRACE.configs = max(TRACE.configs, len(self.configs))
-            return _tuned_run(self, *args, **kwargs)
-        self.nargs = dict(zip(self.arg_names, args, strict=False))
-        candidates = self.prune_configs(kwargs) if len(self.configs) > 1 else self.configs
-        if interpreted:  # Warps and stages mean nothing to the interpreter.
-            candidates = list({repr(config.kwargs): config for config in candidates}.values())
-        candidates = candidates[::-1]  # Lists tend to end on the largest tile: the fewest programs.
-        TRACE.configs = max(TRACE.configs, len(candidates))
-        if TRACE.config == TUNE and len(self.configs) > 1:
-            _rehearse(self, candidates, args, kwargs)
-        first = max(TRACE.config or 0, 0) % len(candidates)
-        for config in candidates[first:] + candidates[:first]:
-            arguments = {**kwargs, **config.all_kwargs()}
-            if config.pre_hook is not None:
-                config.pre_hook({**self.nargs, **arguments})
-            self.best_config = config
+def install(emulated: bool) -> None:
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        if TRACE.config is None and not emulated:
+            TRACE.configs = max(TRACE.configs, len(tuner.configs))
+            return _stock_run(tuner, *args, **kwargs)
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        candidates = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        # Lists tend to end on the largest tile, which has the fewest programs.
+        choices = _alike_together(candidates[::-1]) if emulated else [[config] for config in candidates[::-1]]
+        TRACE.configs = max(TRACE.configs, len(choices))
+        if TRACE.config == TUNE and len(tuner.configs) > 1:
+            _tune(tuner, [alike[0] for alike in choices], args, kwargs)
+        first = max(TRACE.config or 0, 0) % len(choices)
+        *earlier, last = (config for alike in choices[first:] + choices[:first] for config in alike)
+        for config in earlier:
             try:
-                return self.fn.run(*args, **arguments)
-            except OutOfResources as error:  # The autotuner passes over these too.
-                unfit = error
-        raise unfit
+                return _launch(tuner, config, args, kwargs)
+            except _DROPPED:
+                continue
+        return _launch(tuner, last, args, kwargs)
 
     Autotuner.run = run
 
 
-def _rehearse(tuner: Any, candidates: list[Any], args: Any, kwargs: Any) -> None:
+def _alike_together(configs: list[Any]) -> list[list[Any]]:
+    """Warps and stages change no result on the CPU device. The fewest stages are the likeliest to fit."""
+    by_arguments: dict[str, list[Any]] = {}
+    for config in configs:
+        by_arguments.setdefault(repr(config.kwargs), []).append(config)
+    return [sorted(alike, key=lambda config: config.num_stages) for alike in by_arguments.values()]
+
+
+def _launch(tuner: Any, config: Any, args: Any, kwargs: Any) -> Any:
+    if config.pre_hook is not None:
+        config.pre_hook({**tuner.nargs, **kwargs, **config.all_kwargs()})
+    tuner.best_config = config
+    return tuner.fn.run(*args, **kwargs, **config.all_kwargs())  # An option that is given twice raises.
+
+
+def _tune(tuner: Any, candidates: list[Any], args: Any, kwargs: Any) -> None:
     """The side effects of tuning, which a kernel that accumulates must undo with `reset_to_zero`."""
-    vars(tuner)["do_bench"] = lambda call, **_: call()
+    ran = []
+    vars(tuner)["do_bench"] = lambda call, **_: ran.append(call()) or [1.0]  # type: ignore[func-returns-value]
     try:
-        for config in candidates[:2]:
-            tuner._bench(*args, config=config, **kwargs)
+        for config in candidates:
+            if len(ran) < _TRIALS:
+                tuner._bench(*args, config=config, **kwargs)
     finally:
         del vars(tuner)["do_bench"]
     tuner.pre_hook({**tuner.nargs, **kwargs, **candidates[0].all_kwargs()}, reset_only=True)

@@ -1,6 +1,7 @@
 """What one call did, as seen by the launch hooks. One call runs at a time, so there is one record."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from harness.report.model import Fault
 
@@ -14,6 +15,8 @@ class CallTrace:
     kept_eager: bool = False
     ran: set[tuple[str, str]] = field(default_factory=set)
     faults: dict[Fault, str] = field(default_factory=dict)
+    kernels: list[Any] = field(default_factory=list)
+    """Those that the CPU device ran."""
     launches: int = 0
     allocations: int = 0
     loaded: int = 0

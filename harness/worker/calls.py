@@ -83,7 +83,7 @@ def run_case(
     gradients = _place(upstream, gradient_layouts(case, upstream), guards, name)
     given += [_Given(name.format(key), each, "gradient" in op.overwrites) for key, each in gradients.items()]
     with _observed(session, outcome.backward, guards, given), session.form(case):
-        with guards.watching(), session.tracing():
+        with guards.watching(), _as_the_mode_needs(session, case), session.tracing():
             found = input_gradients(outputs, gradients, leaves)
         outcome.backward.tensors = _copies(found)
     _note_trace(session, outcome)
@@ -113,22 +113,28 @@ def _forward(session: Session, case: Case, passed: Tensors, values: Tensors, gua
     call_in_mode = execution_modes.CALLS.get(case.input_class.mode)
     if call_in_mode:
         # Without the hooks, under which torch.compile would do nothing and a capture would fail.
-        return call_in_mode(lambda: session.prepare(case, passed), passed, session.device)
-    with guards.watching(), session.tracing():
+        with _as_the_mode_needs(session, case):
+            return call_in_mode(lambda: session.prepare(case, passed), passed, session.device)
+    others = _other_values(session, case, values) if case.input_class.mode == modes.INTERLEAVED else None
+    with guards.watching(), session.as_on_a_gpu(), session.tracing():
         result = session.prepare(case, passed)()
-        if case.input_class.mode == modes.INTERLEAVED:
-            _call_again(session, case, values)
+        if others is not None:  # A second call, before the first one's results and saved state are used.
+            session.prepare(case, others)()
     return result
 
 
-def _call_again(session: Session, case: Case, inputs: Tensors) -> None:
-    """A second call on other values, before the first one's results and saved state are used."""
+def _as_the_mode_needs(session: Session, case: Case) -> contextlib.AbstractContextManager[Any]:
+    """torch.compile cannot trace through the stand-in for `torch.cuda`, and so gets tensors on the host."""
+    return contextlib.nullcontext() if case.input_class.mode == modes.COMPILED else session.as_on_a_gpu()
+
+
+def _other_values(session: Session, case: Case, inputs: Tensors) -> Tensors:
     others = {}
     for path, values in inputs.items():
         other = values.roll(1) * 0.5 if values.is_floating_point() else values.clone()
         others[path] = other.to(session.device)
     passed, _ = with_autograd(session, case, others)
-    session.prepare(case, passed)()
+    return passed
 
 
 class _NonLeaf(torch.autograd.Function):

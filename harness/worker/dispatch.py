@@ -48,8 +48,9 @@ class OperatorHook(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if operator.namespace == "aten":
-            self.before(operator, args)
-            return self.after(operator, args, kwargs, operator(*args, **kwargs))
+            with torch._C.DisableTorchFunction():  # The hook must see each tensor where it really is.
+                self.before(operator, args)
+                return self.after(operator, args, kwargs, operator(*args, **kwargs))
         if not isinstance(operator, torch._ops.OpOverload):
             return operator(*args, **kwargs)
         with self:

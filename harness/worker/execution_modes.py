@@ -14,8 +14,9 @@ Prepare = Callable[[], Callable[[], Any]]
 _DELAY_CYCLES = 50_000_000
 
 
-def autocast(prepare: Prepare, _: Tensors, device: str) -> Any:
-    with torch.autocast(device, torch.float16):
+def autocast(prepare: Prepare, inputs: Tensors, device: str) -> Any:
+    is_cuda = any(tensor.is_cuda for tensor in inputs.values())  # It may only seem so.
+    with torch.autocast("cuda" if is_cuda else device, torch.float16):
         return prepare()()
 
 
@@ -33,7 +34,9 @@ def compiled(prepare: Prepare, _: Tensors, device: str) -> Any:
     try:
         result = torch.compile(lambda: prepare()(), backend=backend)()
     except Exception as error:
-        if device == "cpu" and (TRACE.emulated or "triton" in str(error).lower()):
+        if device == "cpu" and (
+            TRACE.emulated or torch.cuda.is_available() or "triton" in str(error).lower()
+        ):
             raise Gap("torch.compile cannot trace its Triton kernels here; run on a GPU") from error
         raise
     if not graphs:

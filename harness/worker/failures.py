@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from harness.device.faults import CannotExecute
 from harness.report.model import State
 from harness.suite.binding import Unsupported
 from harness.suite.loading import suite_mistake
@@ -53,7 +54,7 @@ def classify(error: BaseException, session: "Session") -> Failure:
     name = type(error).__name__
     if isinstance(error, Unsupported):
         return Failure(State.UNSUPPORTED, sendable(str(error)))
-    if isinstance(error, Gap):
+    if isinstance(error, Gap | CannotExecute):
         return Failure(State.GAP, sendable(str(error)))
     if lacks_triton(error):
         return Failure(State.GAP, NO_TRITON)
@@ -88,8 +89,9 @@ def _one_line(error: BaseException) -> str:
     # Compilers open with a position or a listing, and give their reason last or as the cause.
     if first.endswith(":"):
         cause = error.__cause__ or getattr(error, "inner_exception", None)
-        if cause:
-            first += f" {cause!r}"
-        elif rest:
-            first += f" {rest[-1].strip()}"
+        while cause and cause.__cause__:
+            cause = cause.__cause__
+        said = [line.strip() for line in (str(cause).split("\n") if cause else rest) if line.strip(" ^")]
+        if said:
+            first += f" {said[-1]}"
     return sendable(first[:300])

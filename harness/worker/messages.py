@@ -27,13 +27,14 @@ class Options(Struct, frozen=True):
     """The core to stay on while it is measured."""
     heap_seed: int = 0
     compile_cache: str = ""
-    compile_for: int = 0
-    """Compile kernels for this architecture and run none."""
 
 
 class Setup(Message):
     package: str
     device: str
+    architecture: str
+    """The card that the CPU device answers as."""
+    stands_in_for_cuda: bool
     root: str
     module: str
     on_path: bool
@@ -103,19 +104,32 @@ class Compile(Message):
 
 class KernelBuild(Struct):
     resources: dict[str, int] = {}
-    error: str = ""
-    unfit: str = ""
-    """Why the last configuration that was tried needs more than the GPU has."""
-
-    @property
-    def problem(self) -> str:
-        return self.error or self.unfit
+    problem: str = ""
+    """Why it does not compile, or does not fit the card."""
 
 
 class Compiled(Message):
     kernels: dict[str, KernelBuild]
     stopped: str = ""
     """Why the call may not have reached all of its kernels."""
+
+
+class DescribeCall(Message):
+    """Answered by `DirectCall`."""
+
+    case: Packed
+
+
+class DirectCall(Message):
+    """The one call into the package that a binding makes for a case, if it is that simple."""
+
+    module: str = ""
+    source: str = ""
+    """An expression. The case's tensors are in the dictionary `inputs`."""
+    outputs: dict[str, str] = {}
+    """For each of the op's outputs, an expression in the call's `result`."""
+    upstream: dict[str, list[int]] = {}
+    """The shapes of the outputs that take a gradient."""
 
 
 class RunTests(Message):
@@ -211,9 +225,9 @@ class Ceilings(Message):
 
 Request = (
     RunRequest | Compile | RunTests | Load | Unload | Count | TimeWall | StartCuda | StartClock | Tick
-    | StopClock | MeasureCeilings
+    | StopClock | MeasureCeilings | DescribeCall
 )  # fmt: skip
 Reply = (
     Ready | Failed | Mistake | Done | ForwardRan | Ran | Compiled | TestEvent | Profile | Seconds
-    | DeviceTimes | Ceilings
+    | DeviceTimes | Ceilings | DirectCall
 )  # fmt: skip

@@ -17,6 +17,7 @@ from typing import IO, TypeVar
 
 import msgspec
 
+from harness.device import cards
 from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.report.model import State
 from harness.targets.release import Release
@@ -126,6 +127,8 @@ class Worker:
         setup = messages.Setup(
             release.package,
             self.pool.device,
+            self.pool.architecture,
+            release.wants_cuda,
             str(release.root),
             release.module,
             on_path=not release.in_place,
@@ -232,8 +235,9 @@ class Worker:
 class Pool(contextlib.ExitStack):
     """Owns the launchers: one for each distinct set of dependencies and of modules imported ahead."""
 
-    def __init__(self, suites: Sequence[Path], device: str) -> None:
+    def __init__(self, suites: Sequence[Path], device: str, architecture: str = cards.DEFAULT) -> None:
         super().__init__()
+        self.architecture = architecture
         self.device = device
         self.lock = threading.RLock()
         self._suites = suites

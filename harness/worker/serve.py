@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +16,11 @@ from harness.errors import UsageError
 from harness.report.model import State
 from harness.suite.loading import Suites, load_suites
 from harness.worker import gpu, memory_limit, messages, wire
+from harness.worker.call_trace import TRACE
 from harness.worker.calls import run_case
 from harness.worker.cpu_affinity import CpuAffinity
 from harness.worker.deep import run_deep
+from harness.worker.direct_call import describe_call
 from harness.worker.failures import HAS_TRITON, classify, import_failure
 from harness.worker.outcome import Outcome
 from harness.worker.session import Session
@@ -29,7 +32,9 @@ def preload(suites: Sequence[Path], device: str) -> Suites:
     """Runs once, in the launcher, so that no worker pays for it."""
     loaded = load_suites(suites)
     if HAS_TRITON:
-        import triton.runtime.interpreter
+        import triton
+
+        importlib.import_module("harness.worker.emulation")
 
         if device == "cuda":  # A hash of Triton's whole library, which each worker's first launch would take.
             getattr(triton.runtime.cache, "triton_key", str)()
@@ -85,7 +90,10 @@ class _Server:
             case messages.RunTests():
                 from harness.worker.own_tests import run_tests
 
-                run_tests(request, lambda event: wire.send(self.channel, event))
+                with self.session.as_on_a_gpu():
+                    run_tests(request, lambda event: wire.send(self.channel, event))
+            case messages.DescribeCall():
+                return describe_call(self.session, request.case.case())
             case messages.Load():
                 self._unload()
                 case = request.case.case()
@@ -127,15 +135,15 @@ class _Server:
         return messages.Ran(outcome, self.session.needs_restart())
 
     def _compile(self, request: messages.Compile) -> messages.Compiled:
-        from harness.worker.compiling import KERNELS
+        from harness.worker.emulation import build
 
-        KERNELS.clear()
         inputs = input_values(request.case.case())
         outcome = run_case(self.session, messages.RunRequest(request.case, inputs, None))
+        kernels = build(TRACE.kernels)
         for result in (outcome.forward, outcome.backward):
-            if result.failure and (result.state is State.GAP or not KERNELS):
-                return messages.Compiled(KERNELS, result.failure.message)
-        return messages.Compiled(KERNELS, "" if KERNELS else "it launched none")
+            if result.failure and (result.state is State.GAP or not kernels):
+                return messages.Compiled(kernels, result.failure.message)
+        return messages.Compiled(kernels, "" if kernels else "it launched none")
 
     def _unload(self) -> None:
         if not hasattr(self, "workload"):

@@ -28,6 +28,8 @@ class Session:
     device: str
     gap: str
     """Why nothing at all can run here, if so."""
+    as_on_a_gpu: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    """Inside it, the stand-in for `torch.cuda` is in effect, if this release gets one."""
 
     def prepare(self, case: Case, tensors: Tensors) -> Callable[[], Any]:
         """The call that a case stands for. A binding without a set-up stage has then made it once."""

@@ -12,10 +12,16 @@ def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any]
     return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
 
 
+def _matmul_precision() -> str:
+    """A program that saves `allow_tf32` and puts it back turns "none" into "ieee", which means the same."""
+    precision = torch.backends.cuda.matmul.fp32_precision
+    return "ieee" if precision == "none" else precision
+
+
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
     "the default dtype": (torch.get_default_dtype, torch.set_default_dtype),
     "the default device": (
-        torch.get_default_device,
+        lambda: torch.get_default_device(),  # The stand-in for `torch.cuda` has its own.
         lambda device: torch.set_default_device(None if device.type == "cpu" else device),
     ),
     "gradient recording": (torch.is_grad_enabled, torch.set_grad_enabled),
@@ -25,7 +31,10 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
         torch.use_deterministic_algorithms,
     ),
     "the number of threads": (torch.get_num_threads, torch.set_num_threads),
-    "the precision of float32 products": _attribute(torch.backends.cuda.matmul, "fp32_precision"),
+    "the precision of float32 products": (
+        _matmul_precision,
+        functools.partial(setattr, torch.backends.cuda.matmul, "fp32_precision"),
+    ),
     "cuDNN's benchmarking": _attribute(torch.backends.cudnn, "benchmark"),
 }
 

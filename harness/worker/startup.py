@@ -1,10 +1,13 @@
 """Turns a fresh worker into one that holds a release."""
 
+import contextlib
 import functools
 import os
 import random
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy
 import torch
@@ -22,7 +25,8 @@ _SLOW_IMPORTS = ("torch._dynamo",)
 def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     root = Path(setup.root)
     on_cpu = setup.device == "cpu"
-    _apply_options(setup.options, on_cpu)
+    _apply_options(setup.options)
+    as_on_a_gpu = _install_triton_hooks(setup)
     package = suites.package(setup.package)
     shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
     not_yet_imported = [name for name in _SLOW_IMPORTS if name not in sys.modules]
@@ -31,7 +35,8 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     gap = ""
     try:
         _apply_shims([shim for shim in shims if shim.before_import], suites)
-        importing.import_proven(root, setup.module, setup.focus)
+        with as_on_a_gpu():
+            importing.import_proven(root, setup.module, setup.focus)
         _apply_shims([shim for shim in shims if not shim.before_import], suites)
     except ModuleNotFoundError as error:
         if not lacks_triton(error):
@@ -40,31 +45,37 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     libraries = {"torch": str(torch.__version__), "numpy": numpy.__version__}
     if HAS_TRITON:
         libraries["triton"] = sys.modules["triton"].__version__
+    reasons = [shim.reason for shim in shims]
+    if as_on_a_gpu is not contextlib.nullcontext:
+        reasons.insert(0, "torch.cuda is stood in for: its tensors are on the CPU, and seem to be on a GPU")
     ready = Ready(
         libraries,
-        shims=[shim.reason for shim in shims],
+        shims=reasons,
         settings=settings.changes(usual_settings),
         slow_imports=tuple(name for name in not_yet_imported if name in sys.modules),
     )
-    return Session(suites, package, root, setup.module, setup.device, gap), ready
+    return Session(suites, package, root, setup.module, setup.device, gap, as_on_a_gpu), ready
 
 
-def _apply_options(options: Options, on_cpu: bool) -> None:
+def _apply_options(options: Options) -> None:
     if options.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
     if options.heap_seed:
         _scatter_heap(options.heap_seed)
     if options.compile_cache:
         os.environ["TRITON_CACHE_DIR"] = options.compile_cache
-    if HAS_TRITON:
-        from harness.worker import autotuning, compiling
-        from harness.worker.interpreter import launch
 
-        autotuning.install(interpreted=on_cpu)
-        if options.compile_for:
-            compiling.install(options.compile_for)
-        elif on_cpu:
-            launch.install()
+
+def _install_triton_hooks(setup: Setup) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+    """Returns the context in which the release's code is to run."""
+    if not HAS_TRITON:
+        return contextlib.nullcontext
+    from harness.worker import autotuning, emulation
+
+    autotuning.install(emulated=setup.device == "cpu")
+    if setup.device != "cpu":
+        return contextlib.nullcontext
+    return emulation.install(setup.architecture, setup.stands_in_for_cuda)
 
 
 def _apply_shims(shims: list[Shim], suites: Suites) -> None:

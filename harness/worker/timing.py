@@ -28,10 +28,16 @@ class LoadedWorkload:
         build = functools.partial(_forward if aspect == "forward" else _backward, session, case, inputs)
         session.synchronise()
         started = time.perf_counter()
-        # Interpreted kernels are only counted, and torch.compile cannot trace them.
-        with session.tracing() if session.device == "cpu" else contextlib.nullcontext():
+        # Kernels on the CPU device are only counted, and torch.compile cannot trace them.
+        with (
+            session.as_on_a_gpu(),
+            session.tracing() if session.device == "cpu" else contextlib.nullcontext(),
+        ):
             self.call, moved = build()
+        # Code that is timed as compiled gets tensors on the host, for the same reason.
+        self.as_on_a_gpu = session.as_on_a_gpu
         if TRACE.kept_eager and not TRACE.emulated:
+            self.as_on_a_gpu = contextlib.nullcontext
             self.call, moved = build()
         session.synchronise()
         self.first_call = time.perf_counter() - started
@@ -45,7 +51,7 @@ class LoadedWorkload:
     def profile(self) -> Profile:
         on_cuda = self.session.device == "cuda"
         TRACE.reset()
-        with Counter(self.session.device).watching(), self.session.tracing():
+        with Counter(self.session.device).watching(), self.as_on_a_gpu(), self.session.tracing():
             self.call()
         counts: dict[str, float]
         if on_cuda:
@@ -74,6 +80,10 @@ class LoadedWorkload:
 
     def wall(self, request: TimeWall) -> float:
         """Seconds for one call, from the host's first step to the device's last."""
+        with self.as_on_a_gpu():
+            return self._wall(request)
+
+    def _wall(self, request: TimeWall) -> float:
         call = self.call
         loops = request.loops
         on_device = request.on_device

@@ -1,8 +1,6 @@
 """How blksprs spells the ops that move blocks. Signatures decide, never version numbers."""
 
-import importlib
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -14,23 +12,6 @@ from harness import Binding, Unsupported, lookup
 Call = Callable[[], Any]
 
 binding = Binding("blksprs", default=True)
-
-
-@binding.shim('blksprs\'s "Tensors must be on GPU" check is lifted; the rest of its validation stays')
-def accept_cpu_tensors() -> None:
-    original = importlib.import_module("blksprs.utils.validation").validate_device
-
-    def validate_device(*tensors: Tensor) -> None:
-        try:
-            original(*tensors)
-        except ValueError as error:
-            if "must be on GPU" not in str(error):
-                raise
-
-    # Each module holds its own reference, from `from ... import validate_device`.
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "blksprs" and vars(module).get("validate_device") is original:
-            vars(module)["validate_device"] = validate_device
 
 
 def public(name: str, *modules: str) -> Any:

@@ -9,7 +9,11 @@ from harness import Binding, lookup
 
 # 1.0.11 names its headers by a relative path, which ninja resolves from another folder.
 binding = Binding(
-    "inplace-abn", module="inplace_abn", build_requires=["setuptools_scm"], build_includes=["include"]
+    "inplace-abn",
+    module="inplace_abn",
+    on_host=True,
+    build_requires=["setuptools_scm"],
+    build_includes=["include"],
 )
 
 

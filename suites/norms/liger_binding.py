@@ -5,10 +5,8 @@ The modules themselves cannot be imported without `transformers`, which many rel
 
 import inspect
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from harness import Binding, Unsupported, lookup
@@ -16,24 +14,6 @@ from harness import Binding, Unsupported, lookup
 Call = Callable[[], Any]
 
 binding = Binding("liger-kernel", module="liger_kernel")
-
-
-@binding.shim("the CPU reports one multiprocessor, which is what later releases assume for it")
-def one_multiprocessor() -> None:
-    stock = torch.cuda.get_device_properties
-
-    def properties(device: Any = None) -> Any:
-        on_cpu = isinstance(device, torch.device) and device.type == "cpu"
-        return SimpleNamespace(multi_processor_count=1) if on_cpu else stock(device)
-
-    torch.cuda.get_device_properties = properties
-
-
-@binding.shim("its search for an accelerator ends on `torch.hip`, which no torch has; it now finds none")
-def no_hip() -> None:
-    if "torch.hip" not in inspect.getsource(lookup("liger_kernel.utils.infer_device")):
-        raise Unsupported("this release does not look there")
-    vars(torch)["hip"] = SimpleNamespace(is_available=lambda: False)
 
 
 def form_options(function: Any, form: str) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from harness import Binding, Unsupported, lookup
 
 Call = Callable[[], Any]
 
-binding = Binding("torch", module="torch")
+binding = Binding("torch", module="torch", on_host=True)
 
 
 def rms_function(weight: Tensor | None, eps: float, form: str) -> Callable[[Tensor], Tensor]:

@@ -21,6 +21,7 @@ from .selection import MACHINES, SWITCHES
 binding = Binding(
     "fairseq",
     module="fairseq.optim",
+    on_host=True,
     source_only=True,
     focus=["fairseq.optim.adam", "fairseq.optim.fused_adam", "fairseq.optim.fairseq_optimizer"],
 )

@@ -8,7 +8,7 @@ from harness import Binding, lookup
 
 from .running import Call, run_program
 
-binding = Binding("pytorch-optimizer", module="pytorch_optimizer")
+binding = Binding("pytorch-optimizer", module="pytorch_optimizer", on_host=True)
 
 
 def adds_eps_first(kind: type) -> bool:

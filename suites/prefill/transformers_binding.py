@@ -14,6 +14,7 @@ from .tokens import PADDING, PLACEHOLDER, token_ids
 
 binding = Binding(
     "transformers",
+    on_host=True,
     focus=[
         "transformers.models.gemma3.modeling_gemma3",
         "transformers.models.gemma3.configuration_gemma3",

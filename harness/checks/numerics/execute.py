@@ -1,6 +1,5 @@
 """The second step of a trial: the releases run the case, for as long as is reasonable."""
 
-import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -11,12 +10,11 @@ import torch
 
 from harness.cases.case import Case
 from harness.cases.tensors import Tensors
-from harness.checks.compiled import build
 from harness.checks.numerics.outcome_cache import OutcomeCache
 from harness.checks.numerics.sources import Evaluation, evaluation_of
 from harness.report.model import State
-from harness.worker.messages import ForwardRan, Options, Ran, RunRequest
-from harness.worker.outcome import Failure, Outcome, PassResult
+from harness.worker.messages import ForwardRan, Ran, RunRequest
+from harness.worker.outcome import Outcome, PassResult
 from harness.worker.process import Worker, WorkerFailed
 from harness.worker.wire import Packed
 
@@ -24,8 +22,6 @@ from harness.worker.wire import Packed
 _PATIENCE = 30
 _LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
 _FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
-_INSIDE_KERNEL = re.compile(r"KernelError: (?P<how>in (?P<kernel>\w+): .*)")
-_ARCHITECTURE = 90
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
 
 
@@ -70,7 +66,6 @@ class WorkerGroup:
         self.device = workers[0].pool.device
         self._caches = {side: cache for side, cache in enumerate(caches) if cache}
         self._slowest: dict[str, float] = {}
-        self._compiles: dict[tuple[Worker, str, str], bool] = {}
         self._cancelled = False
 
     def cancel(self) -> None:
@@ -109,26 +104,7 @@ class WorkerGroup:
         outcomes += [self._outcome(worker, case.op) for worker in workers[1:]]
         if self._cancelled:
             raise CancelledError
-        for worker, outcome in zip(workers, outcomes, strict=True):
-            for result in (outcome.forward, outcome.backward):
-                self._acquit(worker, case, result)
         return outcomes
-
-    def _acquit(self, worker: Worker, case: Case, result: PassResult) -> None:
-        """An error inside a kernel that compiles for a GPU is the interpreter's, not the release's."""
-        failed = _INSIDE_KERNEL.match(result.failure.message) if result.failure else None
-        if not failed:
-            return
-        key = (worker, case.op, failed[0])
-        if key not in self._compiles:
-            compiler = worker.pool.worker(worker.release, Options(compile_for=_ARCHITECTURE))
-            kernel = build([compiler], case)[0].kernels.get(failed["kernel"])
-            compiler.stop()
-            self._compiles[key] = kernel is not None and not kernel.problem
-        if self._compiles[key]:
-            message = f"Triton's interpreter fails {failed['how']}. The kernel compiles; run on a GPU"
-            result.state = State.GAP
-            result.failure = Failure(State.GAP, message)
 
     def _outcome(self, worker: Worker, op: str) -> Outcome:
         wait = _FIRST_WAIT[self.device]

@@ -109,7 +109,10 @@ def cache_for(worker: Worker, suites: Sequence[Path]) -> OutcomeCache | None:
     installed = sorted(entry.name for folder in sys.path for entry in Path(folder).glob("*-info"))
     machine = (sys.version, platform.machine(), torch.backends.cpu.get_cpu_capability())
     where = (release.root, release.dependencies, worker.facts.libraries, installed, machine)
-    folder = cache.location("outcomes", f"{release.package}-{release.version}", where, _code_digest(suites))
+    device = (worker.pool.architecture, release.wants_cuda)
+    folder = cache.location(
+        "outcomes", f"{release.package}-{release.version}", where, device, _code_digest(suites)
+    )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         os.utime(folder)

@@ -1,0 +1,65 @@
+"""What the device reports, and whom it reports to."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from harness.device.kernel import Kernel
+
+
+class Line(NamedTuple):
+    """A line of a kernel's source."""
+
+    file: str
+    number: int
+
+
+class FaultKind(Enum):
+    STRAY_READ = auto()
+    STRAY_WRITE = auto()
+    UNINITIALISED = auto()
+    FALSE_HINT = auto()
+    RACE = auto()
+
+
+@dataclass(frozen=True)
+class DeviceFault:
+    """Something that a GPU would let pass in silence, or with a crash much later."""
+
+    kind: FaultKind
+    kernel: str
+    what: str
+    """The same whatever the sizes are, as in "outside `x`"."""
+    detail: str
+    lines: tuple[Line, ...]
+    """Where it happened. A race has two."""
+
+
+class CannotExecute(Exception):
+    """The kernel is fine as far as anyone knows, and holds an operation that the device lacks."""
+
+
+class KernelError(RuntimeError):
+    """The kernel would end with an error on a GPU, or never end."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The bytes that one launch moved."""
+
+    loaded: int
+    stored: int
+
+
+class Monitor:
+    """Is told what the device does. This one ignores it all."""
+
+    def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:
+        """`traffic` is None if the grid was empty or the launch failed."""
+
+    def fault(self, fault: DeviceFault) -> None:
+        pass
+
+    def cannot_execute(self, error: CannotExecute) -> None:
+        """Called before the error is raised, since a program may catch it."""

@@ -1,0 +1,205 @@
+"""What Triton gets in place of a compiled kernel."""
+
+import functools
+import math
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import triton
+from triton.compiler.compiler import compile as compile_for_gpu
+from triton.compiler.compiler import make_backend
+from triton.runtime import _allocation
+from triton.runtime.errors import OutOfResources
+
+from harness.device import frontend, ir
+from harness.device.cards import Card
+from harness.device.faults import CannotExecute, Monitor
+from harness.device.launch import Launch, checked_grid
+from harness.device.lowering import lower_kernel
+from harness.device.program import Program
+from harness.device.sources import Sources
+
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """What specialisations with the same IR share."""
+
+    program: Program
+    functions: list[int]
+    """Those of the kernel's sources that it runs."""
+    makes_descriptors: bool
+    dot_bytes: int
+    """Of its products' operands, which go through shared memory."""
+    tile_bytes: int
+
+
+@dataclass
+class Device:
+    card: Card
+    monitor: Monitor
+    _prepared: dict[str, _Prepared] = field(default_factory=dict)
+
+    def compile(self, source: Any, target: Any, options: dict[str, Any], **_: Any) -> "Kernel":
+        """Takes the place of `triton.compile` in a launch."""
+        parsed = make_backend(target).parse_options(dict(options))
+        sources = frontend.sources_of(source)
+        key = frontend.key_of(source, sources, parsed)
+        if key not in self._prepared or not sources.is_complete:
+            try:
+                if source.fn.is_gluon():
+                    raise CannotExecute("a Gluon kernel")
+                self._prepared[key] = _prepare(frontend.functions_of(source, sources, key, target, parsed))
+            except (CannotExecute, ir.UnreadableIR) as error:
+                raise self.refusal(source.name, error) from None
+        return Kernel(self, source, sources, target, parsed, self._prepared[key])
+
+    def refusal(self, kernel: str, error: Exception) -> CannotExecute:
+        refusal = CannotExecute(f"the CPU device cannot execute {error}, in {kernel}; run on a GPU")
+        self.monitor.cannot_execute(refusal)
+        return refusal
+
+
+def _prepare(functions: list[ir.Operation]) -> _Prepared:
+    operations = [operation for function in functions for operation in ir.walk(function.regions[0])]
+    operands = [kind for op in operations if op.name.startswith("tt.dot") for kind in op.operand_types[:2]]
+    tiles = [
+        kind
+        for op in operations
+        if op.name in ("tt.dot", "tt.trans", "tt.descriptor_load")
+        for kind in op.result_types
+    ]
+    return _Prepared(
+        lower_kernel(functions),
+        functions=sorted({0, *(index for operation in operations for index, _ in operation.sites)}),
+        makes_descriptors=any(operation.name == "tt.make_tensor_descriptor" for operation in operations),
+        dot_bytes=sum(map(_bytes, operands)),
+        tile_bytes=max(map(_bytes, tiles), default=0),
+    )
+
+
+def _bytes(kind: ir.Type) -> int:
+    bits = re.search(r"\d+", kind.element)
+    return math.prod(kind.shape) * (8 if kind.is_pointer or not bits else max(int(bits[0]) // 8, 1))
+
+
+class Kernel:
+    """It has the attributes that Triton and its users read. Those that need machine code compile it on demand."""
+
+    function = None
+    packed_metadata = None
+
+    def __init__(
+        self,
+        device: Device,
+        source: Any,
+        sources: Sources,
+        target: Any,
+        options: Any,
+        prepared: _Prepared,
+    ) -> None:
+        self.device = device
+        self.src = source
+        self.sources = sources
+        self.name = source.name
+        self.program = prepared.program
+        self._target = target
+        self._options = options
+        self._prepared = prepared
+
+    @property
+    def python_functions(self) -> list[Any]:
+        return [
+            self.sources.functions[index].fn
+            for index in self._prepared.functions
+            if index < len(self.sources.functions)
+        ]
+
+    @functools.cached_property
+    def for_gpu(self) -> Any:
+        """Triton's own compiled kernel, for this card. Making it takes a second or so, and no GPU."""
+        return compile_for_gpu(self.src, target=self._target, options=vars(self._options))
+
+    @functools.cached_property
+    def resources(self) -> dict[str, int]:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
+            binary.write(self.for_gpu.asm["cubin"])
+            binary.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", binary.name]
+            listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        usage = dict(re.findall(r"(\w+):(\d+)", listing))
+        return {
+            "registers": int(usage["REG"]),
+            "spills": int(usage["STACK"]),
+            "shared_memory": self.metadata.shared,
+        }
+
+    @property
+    def metadata(self) -> Any:
+        return self.for_gpu.metadata
+
+    @property
+    def asm(self) -> Any:
+        return self.for_gpu.asm
+
+    @property
+    def hash(self) -> str:
+        return self.for_gpu.hash
+
+    @property
+    def n_regs(self) -> int:
+        return self.resources["registers"]
+
+    @property
+    def n_spills(self) -> int:
+        return self.resources["spills"] // 4
+
+    def launch_metadata(self, *_: Any) -> None:
+        return None
+
+    def _init_handles(self) -> None:
+        """Raises if it does not fit the card."""
+        threads = 32 * self._options.num_warps
+        if threads > _MOST_THREADS:
+            raise OutOfResources(threads, _MOST_THREADS, "threads")
+        # Only the compiler knows the true figure, so it is asked where a generous estimate leaves doubt.
+        limit = self.device.card.shared_memory
+        estimate = self._prepared.dot_bytes * max(self._options.num_stages, 1) + self._prepared.tile_bytes
+        if estimate > limit and self.metadata.shared > limit:
+            raise OutOfResources(self.metadata.shared, limit, "shared memory")
+
+    def __getitem__(self, grid: Sequence[Any]) -> Callable[..., None]:
+        return lambda *arguments, stream=None: self.launch(grid[:3], arguments)
+
+    def run(self, *all_arguments: Any) -> None:
+        """As `JITFunction.run` calls it: the grid, six things that only a real launcher needs, the arguments."""
+        self.launch(all_arguments[:3], all_arguments[9:])
+
+    def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> None:
+        device = self.device
+        launch = None
+        traffic = None
+        profiler = sys.getprofile()
+        sys.setprofile(None)  # It would be called for every step that the device takes.
+        try:
+            self._init_handles()
+            launch = Launch(self, checked_grid(grid), device.card)
+            if self._prepared.makes_descriptors and device.card.capability >= 90:
+                _allocation._allocator.get()(128 * launch.programs, 128, None)  # Raises unless one was set.
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                moved = launch.run(arguments)
+            traffic = moved if launch.programs else None
+        except CannotExecute as error:
+            raise device.refusal(self.name, error) from None
+        finally:
+            for fault in launch.faults.values() if launch else ():
+                device.monitor.fault(fault)
+            device.monitor.launched(self, traffic)
+            sys.setprofile(profiler)

@@ -1,0 +1,173 @@
+"""One launch: the checks that a GPU's driver makes, the arguments as values, and the run itself."""
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from harness.device import numbers, scheduler
+from harness.device.cards import Card
+from harness.device.cuda import placement
+from harness.device.faults import DeviceFault, FaultKind, KernelError, Line, Traffic
+from harness.device.ir import Site
+from harness.device.memory import Memory
+from harness.device.races import AccessLog, Race
+from harness.device.values import Descriptor, Pointer
+
+if TYPE_CHECKING:
+    from harness.device.kernel import Kernel
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_BYTE = np.dtype(np.uint8)
+
+
+def checked_grid(grid: Sequence[Any]) -> tuple[int, ...]:
+    """Raises as Triton's launcher and CUDA do."""
+    sizes = tuple(map(operator.index, grid))
+    if any(abs(size) >= 2**31 for size in sizes):
+        raise OverflowError("signed integer is greater than maximum")
+    if math.prod(sizes) > 0 and any(
+        not 0 < size <= limit for size, limit in zip(sizes, _GRID_LIMITS, strict=True)
+    ):
+        raise KernelError(
+            f"Triton Error [CUDA]: invalid argument: the grid {sizes} is past the limits {_GRID_LIMITS}"
+        )
+    return sizes
+
+
+class Launch:
+    """What the operations of a running kernel can ask about, and report to."""
+
+    def __init__(self, kernel: "Kernel", grid: tuple[int, ...], card: Card, is_probe: bool = False) -> None:
+        self.kernel = kernel
+        self.grid = grid
+        self.card = card
+        self.is_probe = is_probe
+        """Whether this is the second run, with poison in masked lanes. It reports and prints nothing."""
+        self.programs = max(math.prod(grid), 0)
+        self.faults: dict[tuple[FaultKind, str], DeviceFault] = {}
+        self.log = AccessLog() if self.programs > 1 and not is_probe else None
+        self.memory = Memory(self.report, self.describe, self.log)
+
+    def coordinates(self, program: int) -> tuple[int, int, int]:
+        x, y, _ = self.grid
+        return program % x, program // x % y, program // (x * y)
+
+    def describe(self, program: int) -> str:
+        return f"program {self.coordinates(program)}"
+
+    def report(self, kind: FaultKind, what: str, detail: str, sites: tuple[Site | None, ...]) -> None:
+        if (kind, what) not in self.faults:
+            self.faults[kind, what] = DeviceFault(kind, self.kernel.name, what, detail, self.lines(sites))
+
+    def lines(self, sites: Sequence[Site | None]) -> tuple[Line, ...]:
+        return tuple(self.kernel.sources.line(site) for site in sites if site)
+
+    def error(self, message: str, site: Site | None) -> KernelError:
+        where = "".join(f", line {line.number}" for line in self.lines([site]))
+        return KernelError(f"{message} (in {self.kernel.name}{where})")
+
+    def run(self, arguments: Sequence[Any]) -> Traffic:
+        memory = self.memory
+        values = list(self._values(arguments))
+        if self.kernel.program.has_undefined_lanes:
+            memory.saved = {}
+        try:
+            with np.errstate(all="ignore"):
+                scheduler.run_grid(self.kernel.program, self, values)
+                if self.log:
+                    self.log.check()
+                    for race in self.log.races:
+                        self._report_race(race)
+                if memory.has_undefined_lanes and memory.saved and not self.faults:
+                    self._probe_undefined_lanes(values)
+        finally:
+            del self.memory  # It refers back to this object, and a cycle would keep the tensors alive.
+        return Traffic(memory.loaded, memory.stored)
+
+    def _report_race(self, race: Race) -> None:
+        earlier, later = race.earlier, race.later
+        detail = (
+            f"{self.describe(earlier.program)} {earlier.kind.value} element {race.element}, and "
+            f"{self.describe(later.program)} {later.kind.value} it, with nothing to order them"
+        )
+        self.report(FaultKind.RACE, f"on `{race.allocation.name}`", detail, (earlier.site, later.site))
+
+    def _probe_undefined_lanes(self, values: list[Any]) -> None:
+        """Runs the launch again from the same memory, with poison where a masked load has no `other`."""
+        assert self.memory.saved
+        results = {target: target.elements(_BYTE).copy() for target in self.memory.saved}
+        for target, before in self.memory.saved.items():
+            target.elements(_BYTE)[:] = before
+        probe = Launch(self.kernel, self.grid, self.card, is_probe=True)
+        probe.memory.poisons_undefined_lanes = True
+        probe.memory.saved = {}
+        try:
+            scheduler.run_grid(self.kernel.program, probe, values)
+            differs = any(
+                not np.array_equal(target.elements(_BYTE), result) for target, result in results.items()
+            )
+        except KernelError:
+            differs = True
+        finally:
+            for target, content in ((probe.memory.saved or {}) | results).items():
+                target.elements(_BYTE)[:] = content
+            del probe.memory
+        if differs:
+            detail = "its result depends on lanes that are masked off, which Triton leaves undefined"
+            self.report(
+                FaultKind.UNINITIALISED,
+                "from a masked load without `other`",
+                detail,
+                (self.memory.undefined_lanes,),
+            )
+
+    def _values(self, arguments: Sequence[Any]) -> Iterator[Any]:
+        """One for each argument of the kernel's function in the IR."""
+        signature = self.kernel.src.signature
+        for (name, kind), argument in zip(signature.items(), arguments, strict=True):
+            yield from self._flattened(name, kind, argument)
+
+    def _flattened(self, name: str, kind: Any, argument: Any) -> Iterator[Any]:
+        if kind == "constexpr":
+            return
+        if isinstance(kind, tuple):
+            for index, (inner, item) in enumerate(zip(kind, argument, strict=True)):
+                yield from self._flattened(f"{name}[{index}]", inner, item)
+        elif kind.startswith("*"):
+            yield self._pointer(name, argument)
+        elif kind.startswith("tensordesc"):
+            shape = tuple(np.array([size], np.int32) for size in argument.shape)
+            strides = tuple(np.array([stride], np.int64) for stride in argument.strides)
+            yield Descriptor(self._pointer(name, argument.base), shape, strides, argument.padding == "nan")
+            yield from (*shape, *strides)
+        else:
+            yield _scalar(kind, argument)
+
+    def _pointer(self, name: str, argument: Any) -> Pointer:
+        tensor = argument
+        while not isinstance(tensor, torch.Tensor) and hasattr(tensor, "base"):  # From `triton.reinterpret`.
+            tensor = tensor.base
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError("Pointer argument must be either uint64 or have data_ptr method")
+        if placement.is_on_host(tensor) and tensor.numel() and not placement.is_pinned(tensor):
+            raise ValueError(f"Pointer argument (`{name}`) cannot be accessed from Triton (cpu tensor?)")
+        itemsize = getattr(argument.dtype, "itemsize", tensor.itemsize)
+        allocation = self.memory.allocation(name, tensor.untyped_storage())
+        return Pointer(
+            allocation, np.array([tensor.storage_offset() * tensor.itemsize // itemsize]), itemsize
+        )
+
+
+def _scalar(kind: str, value: Any) -> numbers.Array:
+    """`kind` is as in Triton's signatures: `i32`, `u1`, `fp32`, `bf16`."""
+    if kind in ("i1", "u1"):
+        return np.array([bool(value)])
+    if kind[0] in "iu":
+        wrapped = operator.index(value) & (2 ** int(kind[1:]) - 1)
+        return np.array([wrapped], f"u{int(kind[1:]) // 8}").view(f"i{int(kind[1:]) // 8}")
+    with np.errstate(all="ignore"):
+        return numbers.rounder(kind.replace("fp", "f"))(np.array([float(value)]))

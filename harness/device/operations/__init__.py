@@ -1,0 +1,18 @@
+"""The IR's operations on values that have the programs as their first axis. Importing a module registers its own."""
+
+from harness.device.operations import (
+    accesses,
+    arithmetic,
+    conversions,
+    external,
+    grid,
+    products,
+    reductions,
+    shapes,
+)
+from harness.device.operations.registry import BUILDERS, NEEDS_LAUNCH, Context
+
+__all__ = [
+    "BUILDERS", "NEEDS_LAUNCH", "Context", "accesses", "arithmetic", "conversions", "external", "grid",
+    "products", "reductions", "shapes",
+]  # fmt: skip

@@ -1,0 +1,110 @@
+"""The source that both kinds of reproducer are made of: tensors, shims and checks of memory."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+from harness.cases.case import Case, specs
+from harness.cases.layouts import GRADIENT_LAYOUTS, Layout, alters
+from harness.cases.tensors import differentiable, input_layouts, input_values, seed_for
+from harness.cases.values import DRAWN, FIXED
+from harness.explain import standalone
+from harness.explain.inlining import Inliner
+from harness.report.model import Fault
+from harness.suite.loading import Package
+from harness.suite.op import Op
+from harness.suite.tensors import Data, Floats, TensorSpec
+
+REFUSAL = [
+    "try:",
+    "    {call}",
+    "except Exception:",
+    "    return",
+    'raise AssertionError("it accepted an invalid input")',
+]
+SEEN_BY_THE_DEVICE = (Fault.WRITES_OUTSIDE, Fault.RACE, Fault.FALSE_HINT)
+"""No assertion shows these. The script only makes the call, for the CPU device or a sanitizer to watch."""
+
+
+class Tensors:
+    """Writes a case's tensors. `convert` goes on the end of each float tensor's values."""
+
+    def __init__(self, op: Op, case: Case, inliner: Inliner, convert: str, padded: bool) -> None:
+        self.op = op
+        self.case = case
+        self.inliner = inliner
+        self.convert = convert
+        self.padded = padded
+        """Whether each is surrounded by the variable `fill`."""
+
+    def inputs(self) -> dict[str, str]:
+        layouts = input_layouts(self.op, self.case)
+        written = {}
+        for path, spec in specs(self.case.args).items():
+            code = self._placed(self._values(path, spec), layouts.get(path), isinstance(spec, Floats))
+            written[path] = code + ".requires_grad_()" if path in differentiable(self.case) else code
+        return written
+
+    def upstream(self, name: str, shape: list[int]) -> str:
+        seed = seed_for(self.case.seed, f"gradient of {name}")
+        code = f"{self.inliner.add(standalone.normal)}({shape}, seed={seed}).to(torch.{self.case.dtype}){self.convert}"
+        layout = GRADIENT_LAYOUTS.get(self.case.input_class.gradient)
+        return self._placed(code, layout if layout and alters(layout, shape) else None, is_float=True)
+
+    def _placed(self, code: str, layout: Layout | None, is_float: bool) -> str:
+        is_padded = is_float and self.padded
+        if layout:
+            code = (
+                f"{self.inliner.add(layout)}({code}, fill or 0)"
+                if is_padded
+                else f"{self.inliner.add(layout)}({code})"
+            )
+        return f"{self.inliner.add(standalone.padded)}({code}, fill)" if is_padded else code
+
+    def _values(self, path: str, spec: TensorSpec) -> str:
+        case = self.case
+        dtype = f"torch.{spec.dtype or case.dtype}"
+        if not isinstance(spec, Floats):
+            values = input_values(case)[path]
+            literal = str(values.tolist()).replace("nan", "torch.nan").replace("inf", "torch.inf")
+            code = f"torch.tensor({literal}, dtype={dtype})"
+            if not values.numel():
+                code += f".reshape({list(values.shape)})"
+            is_float = isinstance(spec, Data) and values.is_floating_point()
+            return code + (self.convert if is_float else ".to(DEVICE)")
+        code = f"{self.inliner.add(standalone.normal)}({list(spec.shape)}, seed={seed_for(case.seed, path)})"
+        value_class = case.input_class.values
+        if value_class in DRAWN and spec.extremes:
+            code = f"{self.inliner.add(DRAWN[value_class])}({code}, {dtype}, {case.magnitude})"
+        elif value_class and spec.extremes:
+            code = f"{self.inliner.add(FIXED[value_class])}({code}, {dtype})"
+        if spec.std != 1:
+            code += f".mul({spec.std})"
+        if spec.mean:
+            code += f".add({spec.mean})"
+        if spec.positive:
+            code += ".abs()"
+        return f"{code}.to({dtype}){self.convert}"
+
+
+def function(signature: str, lines: list[str]) -> str:
+    return f"def {signature}:\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def shim_lines(package: Package, module: str, case: Case, inliner: Inliner) -> list[str]:
+    """They import the package, with its shims before and after, and select the case's code path."""
+
+    def applied(shim_function: Callable[[], Any], cpu_only: bool) -> str:
+        call = f"{inliner.add(shim_function)}()"
+        return f'if DEVICE == "cpu":\n    {call}' if cpu_only else call
+
+    lines = [applied(shim.apply, shim.cpu_only) for shim in package.shims if shim.before_import]
+    if lines:
+        lines.append(f"import {module}")
+    else:
+        inliner.imports.add(f"import {module}")
+    lines += [applied(shim.apply, shim.cpu_only) for shim in package.shims if not shim.before_import]
+    form = package.forms(case.op).get(case.input_class.form)
+    if form:
+        lines += [f"form = {inliner.add(form)}()", "form.__enter__()"]
+    return lines

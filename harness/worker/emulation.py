@@ -1,0 +1,75 @@
+"""Without a GPU: puts the CPU device under the release, and notes what it reports in the call's trace."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from harness.device import driver
+from harness.device.cards import CARDS
+from harness.device.cuda import runtime
+from harness.device.faults import DeviceFault, FaultKind, Monitor, Traffic
+from harness.device.kernel import Kernel
+from harness.report.model import Fault
+from harness.worker.call_trace import TRACE
+from harness.worker.messages import KernelBuild
+
+_FAULTS = {
+    FaultKind.STRAY_READ: Fault.READS_OUTSIDE,
+    FaultKind.STRAY_WRITE: Fault.WRITES_OUTSIDE,
+    FaultKind.UNINITIALISED: Fault.READS_UNINITIALISED,
+    FaultKind.FALSE_HINT: Fault.FALSE_HINT,
+    FaultKind.RACE: Fault.RACE,
+}
+
+
+class _Tracer(Monitor):
+    def launched(self, kernel: Kernel, traffic: Traffic | None) -> None:
+        TRACE.emulated = True
+        TRACE.ran.update(
+            (function.__code__.co_filename, function.__qualname__) for function in kernel.python_functions
+        )
+        if traffic:
+            TRACE.kernels.append(kernel)
+            TRACE.launches += 1
+            TRACE.loaded += traffic.loaded
+            TRACE.stored += traffic.stored
+
+    def fault(self, fault: DeviceFault) -> None:
+        TRACE.faults.setdefault(_FAULTS[fault.kind], f"{fault.what} in {fault.kernel}")
+
+
+def install(
+    architecture: str, stands_in_for_cuda: bool
+) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+    """Returns the context in which the release's code is to run."""
+    card = CARDS[architecture]
+    tracer = _Tracer()
+    driver.install(card, tracer)
+    if not stands_in_for_cuda:
+        return contextlib.nullcontext
+    return runtime.install(card, tracer, poisons=False).active  # The guards bring their own poison.
+
+
+def build(kernels: list[Kernel]) -> dict[str, KernelBuild]:
+    """Compiles each for the card, all the way to machine code. A kernel gets the most that any version of it uses."""
+    builds: dict[str, KernelBuild] = {}
+    for kernel in dict.fromkeys(kernels):
+        found = builds.setdefault(kernel.name, KernelBuild())
+        try:
+            resources = kernel.resources
+        except Exception as error:
+            found.problem = f"does not compile: {_reason(error)[:200]}"
+            continue
+        if resources["shared_memory"] > kernel.device.card.shared_memory:
+            found.problem = f"does not fit: it needs {resources['shared_memory']} bytes of shared memory"
+        for name, used in resources.items():
+            found.resources[name] = max(used, found.resources.get(name, 0))
+    return builds
+
+
+def _reason(error: BaseException) -> str:
+    """The compiler wraps it in a listing for each function on the way, and ends some of these on a caret."""
+    while error.__cause__:
+        error = error.__cause__
+    said = [line.strip() for line in str(error).splitlines() if line.strip(" ^")]
+    return said[-1] if said else repr(error)
