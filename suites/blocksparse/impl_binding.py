@@ -132,7 +132,8 @@ def matmul(x: Tensor, x_layout: Tensor, y: Tensor, y_layout: Tensor, layout: Ten
 
 
 @binding.op("flash_attention")
-def flash_attention(pattern: Tensor, block: int, **given: Any) -> Call:
+@binding.op("grouped_attention")
+def flash_attention(pattern: Tensor, block: int, causal: bool = False, **given: Any) -> Call:
     pairs = {
         name: (given[name], prepare(given[f"{name}_layout"], block))
         for name in ("q", "k", "v", "mask", "bias")
@@ -140,7 +141,7 @@ def flash_attention(pattern: Tensor, block: int, **given: Any) -> Call:
     }
     operands = [*pairs.pop("q"), *pairs.pop("k"), *pairs.pop("v"), prepare(pattern, block)]
     layout = prepare(given.get("layout"), block)
-    return call("flash_attention", *operands, layout=layout, scale=given.get("scale"), **pairs)
+    return call("flash_attention", *operands, layout=layout, scale=given.get("scale"), causal=causal, **pairs)
 
 
 @binding.op("softmax")
