@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from impl.dispatch import has_triton, use_kernels
-from impl.optim.base import Entry, MomentOptimizer
+from impl.optim.base import Betas, Entry, MomentOptimizer
 from impl.optim.coefficients import Coefficients, rectifier
 from impl.optim.state import Group, State
 
@@ -35,6 +36,8 @@ class FusibleOptimizer(MomentOptimizer):
     never takes it. `fp16_stats` keeps the moments in float16 with a scale for each tensor, and needs it.
     """
 
+    later_options = ("amsgrad", "maximize", "decoupled_weight_decay")
+
     def coefficients(self, group: Group, step: int) -> Coefficients:
         """Adam's. Both bias corrections are folded into the size of the step and into eps."""
         lr, decay = float(group["lr"]), float(group["weight_decay"])
@@ -52,6 +55,8 @@ class FusibleOptimizer(MomentOptimizer):
 
     def check_options(self, group: Group) -> None:
         super().check_options(group)
+        if group["fused"] and group.get("foreach"):
+            raise RuntimeError("fused=True and foreach=True exclude each other, as in torch.optim")
         if group["fp16_stats"] and (group["fused"] is False or group.get("amsgrad")):
             raise ValueError("fp16_stats=True goes with neither fused=False nor amsgrad=True")
 
@@ -97,26 +102,45 @@ class FusibleOptimizer(MomentOptimizer):
 
 
 class Adam(FusibleOptimizer):
-    """Kingma and Ba (2015). Weight decay is added to the gradient."""
+    """Kingma and Ba (2015). Weight decay is added to the gradient, unless it is decoupled."""
 
     decoupled_weight_decay = False
+    """Whether the class always decouples it, whatever a checkpoint says."""
 
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
+        decoupled_weight_decay: bool | None = None,
         fp16_stats: bool = False,
     ) -> None:
+        if decoupled_weight_decay is None:
+            decoupled_weight_decay = self.decoupled_weight_decay
+        if self.decoupled_weight_decay and not decoupled_weight_decay:
+            raise ValueError(
+                f"decoupled_weight_decay=False: {type(self).__name__} always decouples; use Adam"
+            )
         options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
-        options |= {"decoupled_weight_decay": self.decoupled_weight_decay, "maximize": maximize}
-        super().__init__(params, {**options, "fused": fused, "fp16_stats": fp16_stats})
+        options |= {"decoupled_weight_decay": decoupled_weight_decay, "maximize": maximize}
+        kernel_options = {"fused": fused, "fp16_stats": fp16_stats}
+        super().__init__(params, {**options, **kernel_options}, foreach, capturable, differentiable)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """As in torch, an AdamW stays one when it loads a checkpoint of Adam."""
+        super().__setstate__(state)
+        if self.decoupled_weight_decay:
+            for group in self.param_groups:
+                group["decoupled_weight_decay"] = True
 
 
 class AdamW(Adam):
@@ -127,13 +151,16 @@ class AdamW(Adam):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
         fp16_stats: bool = False,
     ) -> None:
@@ -145,6 +172,9 @@ class AdamW(Adam):
             weight_decay,
             amsgrad,
             maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
             fused=fused,
             fp16_stats=fp16_stats,
         )
@@ -165,14 +195,17 @@ class RAdam(FusibleOptimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = False,
         *,
         degenerated_to_sgd: bool = True,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
         fp16_stats: bool = False,
     ) -> None:
@@ -181,7 +214,8 @@ class RAdam(FusibleOptimizer):
             "decoupled_weight_decay": decoupled_weight_decay,
             "degenerated_to_sgd": degenerated_to_sgd,
         }
-        super().__init__(params, {**options, "fused": fused, "fp16_stats": fp16_stats})
+        kernel_options = {"fused": fused, "fp16_stats": fp16_stats}
+        super().__init__(params, {**options, **kernel_options}, foreach, capturable, differentiable)
 
     def coefficients(self, group: Group, step: int) -> Coefficients:
         adam = super().coefficients(group, step)

@@ -6,18 +6,48 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from impl.optim.state import Group, State, fill_in, restored, wide_dtype
 
+Betas = tuple[float | Tensor, float | Tensor]
 Entry = tuple[Tensor, Tensor, State]
 """A parameter, its gradient and its state."""
 
 # These say how a machine computes and not what, so a checkpoint does not override them.
-_MACHINE_OPTIONS = ("fused", "fp16_stats")
+_MACHINE_OPTIONS = ("fused", "fp16_stats", "foreach", "capturable", "differentiable")
+# Options of torch's optimizers that must be false here, and why.
+_UNSUPPORTED = {
+    "capturable": "step counts are kept on the host, so step() cannot be captured in a CUDA graph",
+    "differentiable": "autograd cannot record a step that is taken in place or by a kernel",
+}
 
 
 class MomentOptimizer(torch.optim.Optimizer):
     """Steps are counted for each parameter, so one without a gradient is left exactly as it was."""
+
+    later_options: tuple[str, ...] = ()
+    """Options that torch gained over time. A checkpoint without one was trained with it off."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        options: Group,
+        foreach: bool | None,
+        capturable: bool,
+        differentiable: bool,
+    ) -> None:
+        """torch's `foreach` only chooses between implementations of one rule, so either value is served."""
+        machine = {"foreach": foreach, "capturable": capturable, "differentiable": differentiable}
+        super().__init__(params, {**options, **machine})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Runs on unpickling and on loading a checkpoint, either of which may predate an option."""
+        super().__setstate__(state)
+        for options in (self.defaults, *self.param_groups):
+            options.setdefault("foreach", None)
+            options.setdefault("capturable", False)
+            options.setdefault("differentiable", False)
 
     def moments(self, group: Group) -> Sequence[str]:
         return "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group.get("amsgrad") else [])
@@ -27,6 +57,10 @@ class MomentOptimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def update_group(self, entries: list[Entry], group: Group) -> None:
+        if not entries:
+            return
+        # As in torch, lr and the betas may be tensors. Each is read once, since that may wait for a device.
+        group = {**group, "lr": float(group["lr"]), "betas": tuple(map(float, group["betas"]))}
         for param, grad, state in entries:
             weight = param.to(wide_dtype(param))
             self.update(weight, grad.to(weight.dtype), state, group)
@@ -34,6 +68,12 @@ class MomentOptimizer(torch.optim.Optimizer):
                 param.copy_(weight)
 
     def check_options(self, group: Group) -> None:
+        for name, reason in _UNSUPPORTED.items():
+            if group.get(name):
+                raise ValueError(f"{name}=True: {reason}; pass {name}=False, or use torch.optim")
+        for value in (group["lr"], *group["betas"]):
+            if isinstance(value, Tensor) and value.numel() != 1:
+                raise ValueError(f"lr and each beta must be one number, not a tensor of {value.numel()}")
         for name in ("lr", "eps", "weight_decay", "delta", "wd_ratio"):
             if not 0 <= group.get(name, 0) < math.inf:
                 raise ValueError(f"{name}={group[name]!r}: give a finite number that is 0 or more")
@@ -86,12 +126,16 @@ class MomentOptimizer(torch.optim.Optimizer):
             groups = []
             for theirs, ours in zip(saved["param_groups"], self.param_groups, strict=True):
                 kept = {name: ours[name] for name in _MACHINE_OPTIONS if name in ours}
-                groups.append({**self.defaults, **theirs, **kept})
+                switched_off = {name: False for name in self.later_options if name in self.defaults}
+                groups.append({**self.defaults, **switched_off, **theirs, **kept})
                 self.check_options(groups[-1])
                 for key, param in zip(theirs["params"], ours["params"], strict=True):
                     if key in saved["state"]:
                         states[param] = restored(saved["state"][key], param, ours.get("fp16_stats", False))
-            return {"state": {}, "param_groups": groups}
+            # State that belongs to no parameter, such as a wrapper's, goes through torch as it is.
+            keys = {key for group in groups for key in group["params"]}
+            others = {key: value for key, value in saved["state"].items() if key not in keys}
+            return {"state": others, "param_groups": groups}
 
         with (
             self.register_load_state_dict_pre_hook(take_out),

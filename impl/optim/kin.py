@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from impl.optim.base import MomentOptimizer
+from impl.optim.base import Betas, MomentOptimizer
 from impl.optim.coefficients import rectifier
 from impl.optim.state import Group, State
 
@@ -21,18 +21,21 @@ class AdaBelief(MomentOptimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.999),
         eps: float = 1e-16,
         weight_decay: float = 0.0,
         amsgrad: bool = False,
         *,
         decoupled_weight_decay: bool = True,
         rectify: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
         options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
         options |= {"decoupled_weight_decay": decoupled_weight_decay, "rectify": rectify}
-        super().__init__(params, options)
+        super().__init__(params, options, foreach, capturable, differentiable)
 
     def update(self, weight: Tensor, grad: Tensor, state: State, group: Group) -> None:
         (beta1, beta2), eps, step = group["betas"], group["eps"], state["step"]
@@ -63,17 +66,21 @@ class AdamP(MomentOptimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         *,
         delta: float = 0.1,
         wd_ratio: float = 0.1,
         nesterov: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
         options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, {**options, "delta": delta, "wd_ratio": wd_ratio, "nesterov": nesterov})
+        options |= {"delta": delta, "wd_ratio": wd_ratio, "nesterov": nesterov}
+        super().__init__(params, options, foreach, capturable, differentiable)
 
     def update(self, weight: Tensor, grad: Tensor, state: State, group: Group) -> None:
         (beta1, beta2), eps, step = group["betas"], group["eps"], state["step"]
@@ -109,12 +116,17 @@ class StableAdamW(MomentOptimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.99),
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.99),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        *,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+        options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, options, foreach, capturable, differentiable)
 
     def update(self, weight: Tensor, grad: Tensor, state: State, group: Group) -> None:
         # The bias corrections are in the rates, so the moments are kept unbiased.
@@ -132,11 +144,16 @@ class Lion(MomentOptimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-4,
-        betas: tuple[float, float] = (0.9, 0.99),
+        lr: float | Tensor = 1e-4,
+        betas: Betas = (0.9, 0.99),
         weight_decay: float = 0.0,
+        *,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
+        options = {"lr": lr, "betas": betas, "weight_decay": weight_decay}
+        super().__init__(params, options, foreach, capturable, differentiable)
 
     def moments(self, group: Group) -> Sequence[str]:
         return ("exp_avg",)
