@@ -1,11 +1,14 @@
 """In-Place Activated BatchNorm as a differentiable function and as a module."""
 
+import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from impl.norms import abn
 from impl.norms.activation import Activation
@@ -48,7 +51,7 @@ def inplace_abn(
 
 
 def _channel_kernels(x: Tensor) -> ModuleType | None:
-    """The kernels that take a whole channel at once, if they suit `x`."""
+    """The kernels that give each channel to one program, if any suit `x`."""
     if not on_kernels(x):
         return None
     from impl.norms.kernels import channels
@@ -100,12 +103,11 @@ class _InPlaceABN(torch.autograd.Function):
         return dx, dweight if needs_weight else None, edz if needs_bias else None, *[None] * 5
 
 
-class InPlaceABN(nn.Module):
-    """BatchNorm and an activation in one layer that overwrites its input. It has BatchNorm's state."""
+class InPlaceABN(_BatchNorm):
+    """BatchNorm and an activation in one layer that overwrites its input.
 
-    running_mean: Tensor | None
-    running_var: Tensor | None
-    num_batches_tracked: Tensor | None
+    torch's tools, such as `update_bn` and FSDP's mixed precision, find BatchNorm layers by their base class.
+    """
 
     def __init__(
         self,
@@ -118,29 +120,47 @@ class InPlaceABN(nn.Module):
         activation_param: float | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
         """With `momentum=None` the running statistics are the plain average over all batches."""
-        super().__init__()
         check_eps(eps)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
         self.activation = Activation.named(activation, activation_param)
+        if not bias:  # The base class of torch 2.11 has no such argument.
+            self.register_parameter("bias", None)
 
-        def filled(value: float) -> Tensor:
-            return torch.full((num_features,), value, device=device, dtype=dtype)
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        if self.weight is not None:
+            nn.init.ones_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
 
-        self.weight: nn.Parameter | None
-        self.bias: nn.Parameter | None
-        self.register_parameter("weight", nn.Parameter(filled(1.0)) if affine else None)
-        self.register_parameter("bias", nn.Parameter(filled(0.0)) if affine else None)
-        batches = torch.tensor(0, device=device)
-        state = {"running_mean": filled(0.0), "running_var": filled(1.0), "num_batches_tracked": batches}
-        for name, value in state.items():
-            self.register_buffer(name, value if track_running_stats else None)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles of the layer lack these two attributes."""
+        super().__setstate__(state)
+        vars(self).setdefault("affine", self.weight is not None)
+        vars(self).setdefault("track_running_stats", self.running_mean is not None)
+
+    def named_children(self) -> Iterator[tuple[str, nn.Module]]:
+        """Refuses `convert_sync_batchnorm`, which would swap in a layer without the activation.
+
+        That function takes every subclass of BatchNorm and has no hook. This is the one method that it calls.
+        """
+        if sys._getframe(1).f_code.co_name == "convert_sync_batchnorm":
+            raise TypeError(
+                "convert_sync_batchnorm would drop the activation of InPlaceABN; "
+                "convert only the submodules that have no InPlaceABN"
+            )
+        return super().named_children()
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() < 2 or x.shape[1] != self.num_features:
             raise ValueError(f"x has shape {tuple(x.shape)}; this layer takes (N, {self.num_features}, ...)")
-        batches = self.num_batches_tracked if self.training else None
+        # Clearing `track_running_stats` on a layer that has statistics freezes them, as in BatchNorm.
+        frozen = self.training and not self.track_running_stats
+        batches = self.num_batches_tracked if self.training and not frozen else None
         momentum = self.momentum
         if momentum is None:
             momentum = 0.0 if batches is None else 1 / (int(batches) + 1)
@@ -148,8 +168,8 @@ class InPlaceABN(nn.Module):
             x,
             self.weight,
             self.bias,
-            self.running_mean,
-            self.running_var,
+            None if frozen else self.running_mean,
+            None if frozen else self.running_var,
             self.training or self.running_mean is None,
             momentum,
             self.eps,
@@ -161,7 +181,4 @@ class InPlaceABN(nn.Module):
         return z
 
     def extra_repr(self) -> str:
-        return (
-            f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, "
-            f"affine={self.weight is not None}, activation={self.activation.name}({self.activation.param})"
-        )
+        return f"{super().extra_repr()}, activation={self.activation.name}({self.activation.param})"
