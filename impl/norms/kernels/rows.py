@@ -1,7 +1,7 @@
 """RMSNorm and LayerNorm. `FORM` is "llama", "gemma" or "layer".
 
 A row that fits in registers is read once in each direction, so a training step moves the tensor 5 times.
-A wider one is cut into chunks, and each direction first makes a pass for the rows' sums.
+A wider one is cut into parts, and each direction first makes a pass for the rows' sums.
 """
 
 from typing import Any
@@ -11,16 +11,26 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from impl.norms.kernels.launching import ceil_div, dense, launch, multiprocessors, power_of_two, shared_memory
+from impl.norms.kernels import columns, row_plans
+from impl.norms.kernels.launching import ceil_div, launch, multiprocessors, shared_memory
 from impl.norms.kernels.moments import mean_var
+from impl.norms.kernels.pieces import (
+    PERIOD,
+    added,
+    anchor_of,
+    load_parameter,
+    load_row,
+    multiplied,
+    paired_row_sums,
+    row_pieces,
+    row_sums,
+    rows_of,
+    store_row,
+)
+from impl.norms.kernels.row_plans import WIDEST, Plan
 
-# The widest row that stays in registers.
-WIDEST = 16384
-CHUNK = 4096
-# A program takes several narrow rows, up to this many elements.
-NARROW = 1024
-# The elements whose backward pass fits in one multiprocessor's registers.
-RESIDENT = 8192
+# The rows that a program of the backward pass fetches ahead.
+MOST_AHEAD = 3
 
 
 def forward(
@@ -28,23 +38,26 @@ def forward(
 ) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor]:
     """The result, x + residual, and each row's mean and 1 / sqrt(var + eps)."""
     width, rows = x.shape[-1], x.numel() // x.shape[-1]
-    y, total = x.new_empty(x.shape), None if residual is None else x.new_empty(x.shape)
-    height, block = _tile(width)
-    if width <= block:
+    y = x.new_empty(x.shape)
+    total = None if residual is None else x.new_empty(x.shape)
+    plan = row_plans.forward_plan(width, form, x.element_size())
+    if plan.parts == 1:
         rstds = x.new_empty(rows, dtype=torch.float32)
         means = torch.empty_like(rstds) if form == "layer" else None
     else:
-        x, residual = x if residual is None else torch.add(x, residual, out=total), None
+        if residual is not None:
+            x, residual = torch.add(x, residual, out=total), None
         mean, var = mean_var(x.reshape(1, rows, width))
         means = mean if form == "layer" else None
-        rstds = ((var if form == "layer" else var + mean * mean) + eps).rsqrt()
+        mean_square = var if form == "layer" else var + mean * mean
+        rstds = (mean_square + eps).rsqrt()
     launch(
         forward_kernel,
-        ceil_div(rows, height) * ceil_div(width, block),
-        *_matrix(x),
-        *_matrix(residual),
-        dense(weight),
-        dense(bias),
+        ceil_div(rows, plan.height) * plan.parts,
+        *_matrix(x, plan),
+        *_matrix(residual, plan),
+        _parameter(weight, plan),
+        _parameter(bias, plan),
         y,
         total,
         means,
@@ -53,10 +66,9 @@ def forward(
         width,
         float(eps),
         FORM=form,
-        WHOLE=width <= block,
-        HEIGHT=height,
-        BLOCK=block,
-        num_warps=_warps(height * block, form),
+        WHOLE=plan.parts == 1,
+        HEIGHT=plan.height,
+        **plan.constants,
     )
     return y, total, means, rstds
 
@@ -74,93 +86,98 @@ def backward(
 ) -> Tensor:
     """Returns dx, and fills `dweight` and `dbias`."""
     width, rows = x.shape[-1], len(rstds)
-    height, block = _tile(width)
-    block = min(block, RESIDENT)
-    chunks = ceil_div(width, block)
-    inputs = (*_matrix(x), *_matrix(dy), dense(weight), means, rstds)
+    plan = row_plans.backward_plan(width)
+    inputs = (*_matrix(x, plan), *_matrix(dy, plan), _parameter(weight, plan), means, rstds)
     sums = None
     if width > WIDEST:
-        sums = rstds.new_empty((rows, chunks, 2))
-        launch(chunk_sums_kernel, rows * chunks, *inputs, sums, rows, width, FORM=form, BLOCK=block)
+        sums = rstds.new_empty((rows, plan.parts, 2))
+        launch(part_sums_kernel, rows * plan.parts, *inputs, sums, rows, width, FORM=form, **plan.constants)
         sums = sums.sum(1)
 
-    resident = max(RESIDENT // (height * block), 1)
-    teams = min(ceil_div(rows, height), ceil_div(resident * multiprocessors(x.device), chunks))
-    partials = [None if out is None else rstds.new_empty((teams, width)) for out in (dweight, dbias)]
-    halves = chunks > 1 and sums is None
-    # Rows are fetched ahead into shared memory. The rest of it is left for the reductions.
-    fetched = [x, dy] * (1 + halves) + [dtotal]
-    stage = height * block * sum(tensor.element_size() for tensor in fetched if tensor is not None)
-    ahead = shared_memory(x.device) * 7 // 8 // (resident * stage)
+    teams = _teams(plan, rows, x.device)
+    dweights = None if dweight is None else rstds.new_empty((teams, width))
+    dbiases = None if dbias is None else rstds.new_empty((teams, width))
+    halves = plan.parts > 1 and sums is None
+    fetched = [x, dy, dtotal]
+    if halves:
+        fetched += [x, dy]
     dx = x.new_empty(x.shape)
     launch(
         backward_kernel,
-        teams * chunks,
+        teams * plan.parts,
         *inputs,
-        *_matrix(dtotal),
+        *_matrix(dtotal, plan),
         sums,
         dx,
-        *partials,
+        dweights,
+        dbiases,
         rows,
         width,
         FORM=form,
-        HEIGHT=height,
-        BLOCK=block,
-        STAGES=1 + min(ahead, 3),
+        HEIGHT=plan.height,
+        STAGES=_stages(plan, fetched, x.device),
         HALVES=halves,
-        num_warps=_warps(height * block, form),
+        **plan.constants,
     )
-    if outputs := [out for out in (dweight, dbias) if out is not None]:
-        first = next(partial for partial in partials if partial is not None)
-        second = (partials[1], dbias) if len(outputs) == 2 else (None, None)
-        arguments = (first, outputs[0], *second, teams, width)
-        launch(column_sums_kernel, ceil_div(width, 16), *arguments, HEIGHT=256, BLOCK=16, num_warps=8)
+    columns.add_up((dweights, dweight), (dbiases, dbias))
     return dx
 
 
-def _tile(width: int) -> tuple[int, int]:
-    """The rows and columns that a program holds."""
-    block = max(power_of_two(width), 64) if width <= WIDEST else CHUNK
-    return max(NARROW // block, 1), block
+def _teams(plan: Plan, rows: int, device: torch.device) -> int:
+    """A team is the programs that share a row. As many start as the GPU can hold at once."""
+    teams = max(plan.resident * multiprocessors(device) // plan.parts, 1)
+    if plan.ragged:
+        # A team keeps its columns' sums, so all of its rows must be aligned alike.
+        teams = max(teams // PERIOD.value, 1) * PERIOD.value
+    return min(teams, ceil_div(rows, plan.height))
 
 
-def _warps(elements: int, form: str) -> int:
-    """LayerNorm takes twice the sums of RMSNorm, and each costs less among fewer warps."""
-    return min(elements // 512, 8 if form == "layer" else 16)
+def _stages(plan: Plan, fetched: list[Tensor | None], device: torch.device) -> int:
+    """Rows are fetched ahead into shared memory. An eighth of it is left for the reductions."""
+    stage = plan.elements * sum(tensor.element_size() for tensor in fetched if tensor is not None)
+    ahead = shared_memory(device) * 7 // 8 // (plan.resident * stage)
+    return 1 + min(ahead, MOST_AHEAD)
 
 
-def _matrix(x: Tensor | None) -> tuple[Any, tuple[int, ...]]:
-    """`x` as rows, and their strides. It is copied only if its leading dimensions do not merge."""
+def _matrix(x: Tensor | None, plan: Plan) -> tuple[Any, tuple[int, ...]]:
+    """`x` as rows, and their strides. It is copied only if the kernels cannot read it where it lies."""
     if x is None:
         return None, (0, 0)
     x = x.reshape(-1, x.shape[-1])
-    return x, x.stride()
+    if not plan.ragged:
+        return x, x.stride()
+    # The edges are read as 32-bit words, which must be aligned.
+    if not x.is_contiguous() or x.storage_offset() * x.element_size() % 4:
+        x = x.clone(memory_format=torch.contiguous_format)
+    return x, (x.shape[1], 1)
+
+
+def _parameter(vector: Tensor | None, plan: Plan) -> Tensor | None:
+    if vector is None:
+        return None
+    if plan.ragged:
+        vector = vector.expand(PERIOD.value, -1)
+    return vector.contiguous()
 
 
 @triton.jit
-def fetch(x: tl.tensor, steps: tl.tuple, row: tl.tensor, column: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    return tl.load(x + row * steps[0] + column * steps[1], inside, 0.0).to(tl.float32)
-
-
-@triton.jit
-def scales(weight: tl.tensor, column: tl.tensor, width: tl.tensor, FORM: tl.constexpr) -> tl.tensor:
-    scale = tl.full(column.shape, 1.0, tl.float32)
+def scales(weight: tl.tensor, piece: tl.tuple, FORM: tl.constexpr) -> tl.tensor:
+    scale = tl.full(piece[0].shape, 1.0, tl.float32)
     if weight is not None:
-        scale = tl.load(weight + column, column < width, 0.0).to(tl.float32)
+        scale = load_parameter(weight, piece)
         if FORM == "gemma":
             scale += 1
     return scale
 
 
 @triton.jit
-def normalised(
-    values: tl.tensor, means: tl.tensor, rstds: tl.tensor, row: tl.tensor, rows: tl.tensor
+def saved_statistics(
+    means: tl.tensor, rstds: tl.tensor, row: tl.tensor, real: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The values under their rows' saved statistics, and 1 / sqrt(var + eps)."""
+    mean = 0.0
     if means is not None:
-        values -= tl.load(means + row, row < rows, 0.0)
-    rstd = tl.load(rstds + row, row < rows, 0.0)
-    return values * rstd, rstd
+        mean = tl.load(means + row, real, 0.0)
+    return mean, tl.load(rstds + row, real, 0.0)
 
 
 @triton.jit
@@ -181,45 +198,61 @@ def forward_kernel(
     FORM: tl.constexpr,
     WHOLE: tl.constexpr,
     HEIGHT: tl.constexpr,
+    PIECES: tl.constexpr,
+    FULL: tl.constexpr,
     BLOCK: tl.constexpr,
+    RAGGED: tl.constexpr,
 ) -> None:
     """y = (x - mean) / sqrt(var + eps) * weight + bias, where RMSNorm's mean is 0. Reads x and writes y once.
 
     The variance is a second pass over the registers, so a large mean does not cancel in it.
     """
-    program = tl.program_id(0).to(tl.int64)
-    chunks = 1 if WHOLE else tl.cdiv(width, BLOCK)
-    row = (program // chunks * HEIGHT + tl.arange(0, HEIGHT))[:, None]
-    column = (program % chunks * BLOCK + tl.arange(0, BLOCK))[None, :]
-    inside = (row < rows) & (column < width)
-    values = fetch(x, x_steps, row, column, inside)
-    if residual is not None:
-        # The rounded sum is what the backward pass and the next layer see.
-        rounded = (values + fetch(residual, residual_steps, row, column, inside)).to(y.dtype.element_ty)
-        tl.store(total + row * width + column, rounded, inside)
-        values = rounded.to(tl.float32)
     if WHOLE:
-        count = tl.cast(width, tl.float32)
-        if FORM == "layer":
-            # Triton's `/` is approximate, and the mean of a constant row must be that constant.
-            mean = tl.div_rn(tl.sum(values, 1, keep_dims=True), count)
-            tl.store(means + row, mean, row < rows)
-            values = tl.where(inside, values - mean, 0.0)
-        rstd = tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / count + eps)
-        tl.store(rstds + row, rstd, row < rows)
-        values *= rstd
+        parts = 1
+        program = tl.program_id(0)
     else:
-        values, rstd = normalised(values, means, rstds, row, rows)
+        parts = tl.cdiv(width, PIECES * BLOCK)
+        program = tl.program_id(0).to(tl.int64)
+    tile = program // parts
+    row = rows_of(tile, HEIGHT)
+    anchor = anchor_of(row, RAGGED)
+    real = row < rows if HEIGHT > 1 else True
+    pieces = row_pieces(tile, program % parts, parts, width, PIECES, FULL, BLOCK, RAGGED)
+    values = load_row(x, x_steps, anchor, real, rows, pieces)
+    if residual is not None:
+        values = added(values, load_row(residual, residual_steps, anchor, real, rows, pieces))
+        # The rounded sum is what the backward pass and the next layer see.
+        values = [each.to(y.dtype.element_ty).to(tl.float32) for each in values]
+        store_row(total, width, anchor, real, pieces, values)
+
+    count = tl.cast(width, tl.float32)
+    if not WHOLE:
+        mean, rstd = saved_statistics(means, rstds, row, real)
+    elif FORM == "layer":
+        # Triton's `/` is approximate, and the mean of a constant row must be that constant.
+        mean = tl.div_rn(row_sums(values), count)
+        tl.store(means + row, mean, real)
+    if FORM == "layer":
+        centred: tl.tuple = ()
+        for index in tl.static_range(len(pieces)):
+            _, inside = pieces[index]
+            centred += (tl.where(inside, values[index] - mean, 0.0),)
+        values = centred
+    if WHOLE:
+        rstd = tl.rsqrt(row_sums(multiplied(values, values)) / count + eps)
+        tl.store(rstds + row, rstd, real)
+
+    results = [each * rstd for each in values]
     if FORM == "llama":
-        values = values.to(y.dtype.element_ty).to(tl.float32)
-    values *= scales(weight, column, width, FORM)
+        results = [each.to(y.dtype.element_ty).to(tl.float32) for each in results]
+    results = multiplied(results, [scales(weight, piece, FORM) for piece in pieces])
     if bias is not None:
-        values += tl.load(bias + column, column < width, 0.0).to(tl.float32)
-    tl.store(y + row * width + column, values, inside)
+        results = added(results, [load_parameter(bias, piece) for piece in pieces])
+    store_row(y, width, anchor, real, pieces, results)
 
 
 @triton.jit
-def chunk_sums_kernel(
+def part_sums_kernel(
     x: tl.tensor,
     x_steps: tl.tuple,
     dy: tl.tensor,
@@ -231,16 +264,25 @@ def chunk_sums_kernel(
     rows: tl.tensor,
     width: tl.tensor,
     FORM: tl.constexpr,
+    PIECES: tl.constexpr,
+    FULL: tl.constexpr,
     BLOCK: tl.constexpr,
+    RAGGED: tl.constexpr,
 ) -> None:
-    """sum(h xhat) and sum(h) over one chunk of a wide row, with h = dy weight. Reads x and dy once."""
+    """sum(h xhat) and sum(h) over one part of a wide row, with h = dy weight. Reads x and dy once."""
     program = tl.program_id(0).to(tl.int64)
-    row = program // tl.cdiv(width, BLOCK)
-    column = program % tl.cdiv(width, BLOCK) * BLOCK + tl.arange(0, BLOCK)
-    xhat, _ = normalised(fetch(x, x_steps, row, column, column < width), means, rstds, row, rows)
-    h = fetch(dy, dy_steps, row, column, column < width) * scales(weight, column, width, FORM)
-    tl.store(sums + program * 2, tl.sum(h * xhat))
-    tl.store(sums + program * 2 + 1, tl.sum(h))
+    parts = tl.cdiv(width, PIECES * BLOCK)
+    row = program // parts
+    anchor, real = anchor_of(row, RAGGED), row < rows
+    pieces = row_pieces(row, program % parts, parts, width, PIECES, FULL, BLOCK, RAGGED)
+    mean, rstd = saved_statistics(means, rstds, row, real)
+    values = load_row(x, x_steps, anchor, real, rows, pieces)
+    gradients = load_row(dy, dy_steps, anchor, real, rows, pieces)
+    xhat = [(each - mean) * rstd for each in values]
+    h = multiplied(gradients, [scales(weight, piece, FORM) for piece in pieces])
+    along, level = paired_row_sums(multiplied(h, xhat), h)
+    tl.store(sums + program * 2, along)
+    tl.store(sums + program * 2 + 1, level)
 
 
 @triton.jit
@@ -262,9 +304,12 @@ def backward_kernel(
     width: tl.tensor,
     FORM: tl.constexpr,
     HEIGHT: tl.constexpr,
-    BLOCK: tl.constexpr,
     STAGES: tl.constexpr,
     HALVES: tl.constexpr,
+    PIECES: tl.constexpr,
+    FULL: tl.constexpr,
+    BLOCK: tl.constexpr,
+    RAGGED: tl.constexpr,
 ) -> None:
     """dx = (h - xhat mean(h xhat) - mean(h)) rstd, with h = dy weight. Reads x and dy and writes dx once.
 
@@ -273,72 +318,65 @@ def backward_kernel(
     is cut in `HALVES`. Each program then also reads the other half, for the row's sums; the two do so at the
     same time, so that one of the reads comes from L2.
     """
-    program = tl.program_id(0).to(tl.int64)
-    chunks = 1 + HALVES if sums is None else tl.cdiv(width, BLOCK)
-    team = program // chunks
-    column = (program % chunks * BLOCK + tl.arange(0, BLOCK))[None, :]
+    if sums is None:
+        parts = 1 + HALVES
+        program = tl.program_id(0)
+    else:
+        parts = tl.cdiv(width, PIECES * BLOCK)
+        program = tl.program_id(0).to(tl.int64)
+    team, part = program // parts, program % parts
+    teams = tl.num_programs(0) // parts
     count = tl.cast(width, tl.float32)
-    dweight = tl.zeros((HEIGHT, BLOCK), tl.float32)
-    dbias = tl.zeros((HEIGHT, BLOCK), tl.float32)
-    scale = scales(weight, column, width, FORM)
+    first = rows_of(team, HEIGHT)
+    pieces = row_pieces(team, part, parts, width, PIECES, FULL, BLOCK, RAGGED)
+    weights = [scales(weight, piece, FORM) for piece in pieces]
     if HALVES:
-        other = ((1 - program % 2) * BLOCK + tl.arange(0, BLOCK))[None, :]
-        other_scale = scales(weight, other, width, FORM)
-    for tile in tl.range(team, tl.cdiv(rows, HEIGHT), tl.num_programs(0) // chunks, num_stages=STAGES):
-        row = (tile * HEIGHT + tl.arange(0, HEIGHT))[:, None]
-        inside = (row < rows) & (column < width)
-        along, level = 0.0, 0.0
+        others = row_pieces(team, 1 - part, parts, width, PIECES, FULL, BLOCK, RAGGED)
+        other_weights = [scales(weight, piece, FORM) for piece in others]
+    dweight = [tl.zeros((first + piece[0]).shape, tl.float32) for piece in pieces]
+    dbias = dweight
+
+    for tile in tl.range(team, tl.cdiv(rows, HEIGHT), teams, num_stages=STAGES):
+        row = rows_of(tile, HEIGHT)
+        anchor = anchor_of(row, RAGGED)
+        real = row < rows if HEIGHT > 1 else True
+        mean, rstd = saved_statistics(means, rstds, row, real)
+        along_terms: tl.tuple = ()
+        level_terms: tl.tuple = ()
         if HALVES:
-            beside = (row < rows) & (other < width)
-            xhat, rstd = normalised(fetch(x, x_steps, row, other, beside), means, rstds, row, rows)
-            h = fetch(dy, dy_steps, row, other, beside) * other_scale
-            along, level = h * xhat, h
-        xhat, rstd = normalised(fetch(x, x_steps, row, column, inside), means, rstds, row, rows)
-        gradients = fetch(dy, dy_steps, row, column, inside)
-        dweight += gradients * xhat
-        dbias += gradients
-        h = gradients * scale
+            values = load_row(x, x_steps, anchor, real, rows, others)
+            gradients = load_row(dy, dy_steps, anchor, real, rows, others)
+            h = multiplied(gradients, other_weights)
+            along_terms += multiplied(h, [(each - mean) * rstd for each in values])
+            level_terms += h
+        values = load_row(x, x_steps, anchor, real, rows, pieces)
+        gradients = load_row(dy, dy_steps, anchor, real, rows, pieces)
+        xhat = [(each - mean) * rstd for each in values]
+        dweight = added(dweight, multiplied(gradients, xhat))
+        dbias = added(dbias, gradients)
+        h = multiplied(gradients, weights)
+        along_terms += multiplied(h, xhat)
+        level_terms += h
+
         if sums is not None:
-            along = tl.load(sums + row * 2, row < rows, 0.0)
-            level = tl.load(sums + row * 2 + 1, row < rows, 0.0)
+            along = tl.load(sums + row * 2, real, 0.0)
+            level = tl.load(sums + row * 2 + 1, real, 0.0)
         elif FORM == "layer":
-            # Every reduction stops all warps, so the two sums of both halves share one.
-            along, level = tl.split(tl.sum(tl.join(along + h * xhat, level + h), 1, keep_dims=True))
+            along, level = paired_row_sums(along_terms, level_terms)
         else:
-            along = tl.sum(along + h * xhat, 1, keep_dims=True)
+            along = row_sums(along_terms)
         if FORM == "layer":
-            h -= level / count
-        result = (h - xhat * (along / count)) * rstd
+            h = [each - level / count for each in h]
+        results = [each * rstd for each in added(h, [each * (-along / count) for each in xhat])]
         if dtotal is not None:
-            result += fetch(dtotal, dtotal_steps, row, column, inside)
-        tl.store(dx + row * width + column, result, inside)
+            results = added(results, load_row(dtotal, dtotal_steps, anchor, real, rows, pieces))
+        store_row(dx, width, anchor, real, pieces, results)
+
+    if HEIGHT > 1:
+        dweight = [tl.sum(each, 0) for each in dweight]
+        dbias = [tl.sum(each, 0) for each in dbias]
+    team_anchor = anchor_of(team.to(tl.int64), RAGGED)
     if dweights is not None:
-        tl.store(dweights + team * width + column, tl.sum(dweight, 0, keep_dims=True), column < width)
+        store_row(dweights, width, team_anchor, True, pieces, dweight)
     if dbiases is not None:
-        tl.store(dbiases + team * width + column, tl.sum(dbias, 0, keep_dims=True), column < width)
-
-
-@triton.jit
-def column_sums_kernel(
-    first: tl.tensor,
-    first_out: tl.tensor,
-    second: tl.tensor,
-    second_out: tl.tensor,
-    teams: tl.tensor,
-    width: tl.tensor,
-    HEIGHT: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Adds up the programs' rows of one or two parameters' gradients, and rounds each sum once."""
-    column = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    first_sums = tl.zeros((HEIGHT, BLOCK), tl.float32)
-    second_sums = tl.zeros((HEIGHT, BLOCK), tl.float32)
-    for start in range(0, teams, HEIGHT):
-        team = (start + tl.arange(0, HEIGHT)).to(tl.int64)[:, None]
-        inside = (team < teams) & (column < width)[None, :]
-        first_sums += tl.load(first + team * width + column[None, :], inside, 0.0)
-        if second is not None:
-            second_sums += tl.load(second + team * width + column[None, :], inside, 0.0)
-    tl.store(first_out + column, tl.sum(first_sums, 0), column < width)
-    if second is not None:
-        tl.store(second_out + column, tl.sum(second_sums, 0), column < width)
+        store_row(dbiases, width, team_anchor, True, pieces, dbias)
