@@ -37,8 +37,9 @@ class _GroupNorm(torch.autograd.Function):
     ) -> Tensor:
         from impl.norms.kernels import groups as kernels
 
-        y, mean, std = kernels.forward(x, groups, weight, bias, eps)
-        ctx.save_for_backward(x, weight, mean, std)
+        y, means, variances = kernels.forward(x, groups, weight, bias, eps)
+        ctx.eps = eps
+        ctx.save_for_backward(x, weight, bias, means, variances)
         return y
 
     @staticmethod
@@ -46,6 +47,9 @@ class _GroupNorm(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         from impl.norms.kernels import groups as kernels
 
-        dx, dweight, dbias = kernels.backward(dy, *ctx.saved_tensors)
+        x, weight, bias, means, variances = ctx.saved_tensors
         _, _, needs_weight, needs_bias, _ = ctx.needs_input_grad
-        return dx, None, dweight if needs_weight else None, dbias if needs_bias else None, None
+        dweight = weight.new_empty(weight.shape) if needs_weight else None
+        dbias = bias.new_empty(bias.shape) if needs_bias else None
+        dx = kernels.backward(x, dy, weight, means, variances, dweight, dbias, ctx.eps)
+        return dx, None, dweight, dbias, None
