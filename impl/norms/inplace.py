@@ -54,8 +54,10 @@ def _channel_kernels(x: Tensor) -> ModuleType | None:
     """The kernels that give each channel to one program, if any suit `x`."""
     if not on_kernels(x):
         return None
-    from impl.norms.kernels import channels
+    from impl.norms.kernels import channels, streamed
 
+    if streamed.fit(x):
+        return streamed
     return channels if channels.fit(x) else None
 
 
