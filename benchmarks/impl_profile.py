@@ -83,6 +83,32 @@ def product(rate: float) -> Iterator[str]:
         yield f"  {stages} stages: {seconds * 1e6:.0f} us, {loaded / seconds / 1e12:.1f} TB/s"
 
 
+def attention(rate: float) -> Iterator[str]:
+    yield "flash_attention, bfloat16, a quarter full: each launch, and its share of the tensor cores' rate"
+    for head in (64, 128):
+        yield f"  heads of {head}: {attention_step(head, rate)}"
+
+
+def attention_step(head: int, rate: float) -> str:
+    pattern = blocksparse.Layout(torch.rand(16, 128, 128, device=DEVICE) < 0.25, 64)
+    layout = blocksparse.Layout(torch.ones(16, 128, head // 64, device=DEVICE), 64)
+    q, k, v, gradient = (
+        torch.randn(layout.blocks_shape, device=DEVICE, dtype=torch.bfloat16, requires_grad=True)
+        for _ in range(4)
+    )
+
+    def step() -> None:
+        out = blocksparse.flash_attention(q, layout, k, layout, v, layout, pattern)
+        torch.autograd.grad(out, (q, k, v), gradient)
+
+    product_seconds = pattern.count * 2 * 64 * 64 * head / rate
+    products = {"forward": 2, "dq": 3, "dk and dv": 4}
+    return ", ".join(
+        f"{name} {seconds * 1e6:.0f} us ({count * product_seconds / seconds:.0%})"
+        for (name, count), seconds in zip(products.items(), kernel_times(step), strict=True)
+    )
+
+
 def training_step(norm: Callable[..., Tensor], x: Tensor, affine: torch.dtype, bandwidth: float) -> str:
     weight, bias = (x.new_ones(x.shape[1], dtype=affine, requires_grad=True) for _ in range(2))
     given = x.requires_grad_().clone()  # An op in place may not be given a leaf.
@@ -96,7 +122,7 @@ def training_step(norm: Callable[..., Tensor], x: Tensor, affine: torch.dtype, b
 
 def norm_launches(bandwidth: float) -> Iterator[str]:
     yield "Norms: microseconds of each launch"
-    for width in (8192, 16384):
+    for width in (5121, 8192, 10001, 10241, 12288, 12304, 16383, 16384):
         x = torch.randn(2**27 // width, width, device=DEVICE, dtype=torch.bfloat16)
         yield f"  layer_norm, width {width}: {training_step(norms.layer_norm, x, x.dtype, bandwidth)}"
     for dtype in ("float32", "float16"):
@@ -115,7 +141,8 @@ def main() -> int:
     rates = ceilings()
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name()}, {rates['bytes'] / 1e12:.2f} TB/s")
     # The profiler slows every later launch in its process, so wall times come first.
-    for section in (small_split(), product(rates["bfloat16"]), norm_launches(rates["bytes"])):
+    sections = [small_split(), product(rates["bfloat16"]), attention(rates["bfloat16"])]
+    for section in (*sections, norm_launches(rates["bytes"])):
         print("", *section, sep="\n", flush=True)
     return 0
 

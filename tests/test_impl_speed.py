@@ -13,8 +13,11 @@ from benchmarks.impl_speed.timing import PEERS, Figures
 from harness import Workload
 from harness.suite.loading import load_suites
 
-GOAL = Goal("op", Workload("large", {}), {TORCH: 2}, over_floor=1.1, counts={"launches": 1})
+GOAL = Goal(
+    "op", Workload("large", {}), {TORCH: 2}, over_floor=1.1, counts={"launches": 1}, memory={TORCH: 1.25}
+)
 GOOD = {"own": [105e-6], "peers": {TORCH: 220e-6}, "floor": 100e-6, "counts": {"launches": 1}}
+GOOD["memory"] = {TORCH: (110, 100)}
 
 
 @pytest.mark.parametrize(
@@ -24,6 +27,8 @@ GOOD = {"own": [105e-6], "peers": {TORCH: 220e-6}, "floor": 100e-6, "counts": {"
         ({"floor": 90e-6}, 1, "1.17 times the floor | at most 1.1: MISSED"),
         ({"peers": {TORCH: 200e-6}}, 1, "1.90 times as fast | at least 2: MISSED"),
         ({"counts": {"launches": 2}}, 1, "launches | 2 | | at most 1: MISSED"),
+        ({"memory": {TORCH: (130, 100)}}, 1, "1.30 times it | at most 1.25: MISSED"),
+        ({"memory": {}}, 3, "not measured | | at most 1.25: unknown"),
         ({"floor": None}, 3, "not measured | | at most 1.1: unknown"),
         ({"own": [], "peers": {TORCH: "impl failed: a|b"}}, 3, "impl failed: a/b | | at least 2: unknown"),
     ],

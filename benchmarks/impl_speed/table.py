@@ -28,12 +28,20 @@ def lines(figures: Figures) -> Iterator[Line]:
     elif most:
         yield Line("floor", "not measured", goal=most)
     for peer, least in goal.peers.items():
-        theirs, wanted = figures.peers[peer], f"at least {least}" if least else ""
+        theirs, wanted = figures.peers[peer], f"at least {least:.3g}" if least else ""
         if isinstance(theirs, str):
             yield Line(peer.name, " ".join(theirs.replace("|", "/").split()), goal=wanted)
         elif own:
             met = theirs / own >= least if least else None
             yield Line(peer.name, amount(theirs, "seconds"), f"{theirs / own:.2f} times as fast", wanted, met)
+    for peer, times in goal.memory.items():
+        against, wanted = f"{peer.name}, peak memory", f"at most {times}"
+        if peer in figures.memory:
+            our_bytes, their_bytes = figures.memory[peer]
+            ratio = our_bytes / their_bytes
+            yield Line(against, amount(their_bytes, "bytes"), f"{ratio:.2f} times it", wanted, ratio <= times)
+        else:
+            yield Line(against, "not measured", goal=wanted)
     for name, limit in goal.counts.items():
         count = figures.counts.get(name)
         shown, met = ("not measured", None) if count is None else (str(count), count <= limit)

@@ -32,6 +32,8 @@ class Figures:
     """Seconds, or why there are none."""
     floor: float | None = None
     counts: dict[str, float] = field(default_factory=dict)
+    memory: dict[Peer, tuple[float, float]] = field(default_factory=dict)
+    """The bytes of `impl` and of each peer, at the peak of the aspect that takes the most."""
 
 
 def measure(
@@ -82,5 +84,9 @@ def _record(
         into.peers[peer] = sum(statistics.median(each.old + each.control) for each in rounds)
         into.own.append(sum(statistics.median(each.new) for each in rounds))
         into.counts = aspects[0].profiles[1].counts
+        if peer in into.goal.memory:
+            theirs = max(timed.profiles[0].counts["peak_memory"] for timed in aspects)
+            ours = max(timed.profiles[1].counts["peak_memory"] for timed in aspects)
+            into.memory[peer] = (ours, theirs)
         if metric == "device_time":
             into.floor = sum(floor(timed, ceilings, tf32) or 0 for timed in aspects) or None
