@@ -104,9 +104,6 @@ class FusibleOptimizer(MomentOptimizer):
 class Adam(FusibleOptimizer):
     """Kingma and Ba (2015). Weight decay is added to the gradient, unless it is decoupled."""
 
-    decoupled_weight_decay = False
-    """Whether the class always decouples it, whatever a checkpoint says."""
-
     def __init__(
         self,
         params: ParamsT,
@@ -121,32 +118,17 @@ class Adam(FusibleOptimizer):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
-        decoupled_weight_decay: bool | None = None,
+        decoupled_weight_decay: bool = False,
         fp16_stats: bool = False,
     ) -> None:
-        if decoupled_weight_decay is None:
-            decoupled_weight_decay = self.decoupled_weight_decay
-        if self.decoupled_weight_decay and not decoupled_weight_decay:
-            raise ValueError(
-                f"decoupled_weight_decay=False: {type(self).__name__} always decouples; use Adam"
-            )
         options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
         options |= {"decoupled_weight_decay": decoupled_weight_decay, "maximize": maximize}
         kernel_options = {"fused": fused, "fp16_stats": fp16_stats}
         super().__init__(params, {**options, **kernel_options}, foreach, capturable, differentiable)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """As in torch, an AdamW stays one when it loads a checkpoint of Adam."""
-        super().__setstate__(state)
-        if self.decoupled_weight_decay:
-            for group in self.param_groups:
-                group["decoupled_weight_decay"] = True
-
 
 class AdamW(Adam):
     """Loshchilov and Hutter (2019): each step shrinks the weights by lr times the weight decay."""
-
-    decoupled_weight_decay = True
 
     def __init__(
         self,
@@ -176,14 +158,51 @@ class AdamW(Adam):
             capturable=capturable,
             differentiable=differentiable,
             fused=fused,
+            decoupled_weight_decay=True,
             fp16_stats=fp16_stats,
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """As in torch, an AdamW stays one when it loads a checkpoint of Adam."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
 
-class FairseqAdam(Adam):
+
+class FairseqAdam(AdamW):
     """AdamW with eps added before the second moment's bias correction, which makes it larger at first."""
 
-    decoupled_weight_decay = True
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        fp16_stats: bool = False,
+    ) -> None:
+        """As in fairseq, there is no weight decay by default."""
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            fp16_stats=fp16_stats,
+        )
 
     def coefficients(self, group: Group, step: int) -> Coefficients:
         return replace(super().coefficients(group, step), eps=float(group["eps"]))

@@ -54,6 +54,7 @@ def test_every_argument_of_torch_is_taken_in_its_place_and_with_its_default(name
     assert set(theirs) <= set(ours)
     positional = [key for key, each in theirs.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     assert list(ours)[: len(positional)] == positional
+    assert all(ours[key].default == each.default for key, each in theirs.items())
     our_defaults, their_defaults = (optimizer.defaults for optimizer in both(name))
     assert their_defaults.items() <= our_defaults.items()
 
@@ -108,9 +109,10 @@ def test_what_torch_refuses_is_refused_with_the_same_exception(module, options, 
         module.AdamW([parameter()], **options)
 
 
-def test_fairseqs_adam_cannot_be_coupled():
-    with pytest.raises(ValueError, match="always decouples"):
-        optim.FairseqAdam([parameter()], decoupled_weight_decay=False)
+def test_fairseqs_adam_stays_decoupled_as_adamw_does():
+    optimizer = optim.FairseqAdam([parameter()])
+    optimizer.load_state_dict(checkpoint(torch.optim.Adam))
+    assert optimizer.param_groups[0]["decoupled_weight_decay"]
 
 
 @pytest.mark.parametrize("name", ["Adam", "AdamW"])
