@@ -39,7 +39,7 @@ def main() -> int:
                 failed += bool(found)
                 for finding in found:
                     case = finding.case or {}
-                    where = f"seed {seed}, {'with' if with_oracle else 'no'} oracle, magnitude {case['magnitude']}"
+                    where = f"seed {seed}, {with_oracle=}, magnitude {case['magnitude']}"
                     print(
                         f"{finding.id} {finding.status} ({where}): {finding.case_text}: {finding.summary}",
                         flush=True,

@@ -33,7 +33,7 @@ STAGES: dict[str, Stage] = {
 }
 """They follow the install, which a budget does not count."""
 _MARGIN_SECONDS = 4.0
-"""Kept back from a budget, up to a tenth of it, for importing torch and for the step that meets the deadline."""
+"""Kept back from a budget, up to a tenth of it, for importing torch and for the last step."""
 
 
 @dataclass(frozen=True)

@@ -82,8 +82,8 @@ def _call_once(call: Callable[[], Any], quantiles: Any = None, **_: Any) -> list
 
 
 def _tune_without_timing() -> None:
-    """The autotuner prunes, tries each configuration with its hooks, and drops those that do not compile, as on
-    a GPU. All then take the same time, so the first that works is chosen."""
+    """The autotuner prunes, tries each configuration with its hooks, and drops those that do not compile,
+    as on a GPU. All then take the same time, so the first that works is chosen."""
     stock_bench = Autotuner._bench
 
     def bench(tuner: Any, *args: Any, config: Any, **meta: Any) -> list[float]:

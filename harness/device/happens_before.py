@@ -21,7 +21,7 @@ class Clocks:
         """By address."""
         self._known: dict[int, Array] = {}
         self._acquired: dict[int, dict[int, Array]] = defaultdict(dict)
-        """By program, the clocks that it has not merged yet. A spinning program only needs the last of each."""
+        """By program, the clocks that it has not merged yet. One that spins only needs the last of each."""
 
     def acquire(self, program: int, address: int) -> None:
         if address in self._published:

@@ -1,7 +1,7 @@
 """Checks `tl.multiple_of` and `tl.max_contiguous`. A GPU's compiler widens accesses on their word.
 
-A hint on rows that are then multiplied by a stride widens nothing. It is false in many correct kernels, Triton's
-own tutorials among them, and is left alone.
+A hint on rows that are then multiplied by a stride widens nothing. It is false in many correct kernels,
+Triton's own tutorials among them, and is left alone.
 """
 
 from collections import defaultdict

@@ -70,7 +70,8 @@ class UnreadableIR(ValueError):
 
 
 _OPERATION = re.compile(
-    r'(?:(?P<results>%[^"]+) = )?"(?P<name>[\w.]+)"\((?P<operands>[^)]*)\)(?:\[(?P<successors>[^\]]*)\])?(?P<rest>.*)'
+    r'(?:(?P<results>%[^"]+) = )?"(?P<name>[\w.]+)"\((?P<operands>[^)]*)\)'
+    r"(?:\[(?P<successors>[^\]]*)\])?(?P<rest>.*)"
 )
 _ENDING = re.compile(
     r"(?P<attributes>.*) : \((?P<inputs>[^()]*)\) -> (?P<outputs>.*?) loc\((?P<location>.*)\)"
@@ -88,7 +89,7 @@ Locate = Callable[[str, int], Site | None]
 
 
 def parse(text: str, locate: Locate) -> list[Operation]:
-    """The module's functions. `locate` turns a file and a line into a site, or None for one of no interest."""
+    """The module's functions. `locate` turns a file and a line into a site, or None to leave it out."""
     lines = [line.strip() for line in text.split("\n")]
     aliases = dict(line.split(" = ", 1) for line in lines if line.startswith("#loc"))
     reader = _Reader(iter(line for line in lines if line and not line.startswith("#loc")), aliases, locate)

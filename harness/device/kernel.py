@@ -91,7 +91,7 @@ def _bytes(kind: ir.Type) -> int:
 
 
 class Kernel:
-    """It has the attributes that Triton and its users read. Those that need machine code compile it on demand."""
+    """It has the attributes that Triton and its users read. Machine code is compiled on demand."""
 
     function = None
     packed_metadata = None
@@ -179,7 +179,7 @@ class Kernel:
         return lambda *arguments, stream=None: self.launch(grid[:3], arguments)
 
     def run(self, *all_arguments: Any) -> None:
-        """As `JITFunction.run` calls it: the grid, six things that only a real launcher needs, the arguments."""
+        """As `JITFunction.run` calls it: the grid, six things for a real launcher, the arguments."""
         self.launch(all_arguments[:3], all_arguments[9:])
 
     def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> None:

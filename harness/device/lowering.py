@@ -165,7 +165,7 @@ class _Lowering:
         self.current.steps.append(Step(function, inputs, outputs))
 
     def lower_combine(self, region: list[ir.Block]) -> tuple[Callable[..., list[Any]], list[int]]:
-        """A reduction's own function, run with the elements in the place of programs, and what it captures."""
+        """A reduction's own function, run with elements in the place of programs, and what it captures."""
         inside = list(ir.walk(region))
         if any(operation.name in NEEDS_LAUNCH for operation in inside):
             raise CannotExecute("a combine function with side effects")

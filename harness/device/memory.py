@@ -113,7 +113,7 @@ class Memory:
         return values.reshape(1, *(1,) * len(op.shape)) if values.size == 1 else values
 
     def _undefined(self, op: Instruction, mask: Array) -> Array:
-        """A GPU happens to give zeros. Whether a kernel counts on that shows when it runs again with poison."""
+        """A GPU happens to give zeros. A second run with poison shows whether a kernel counts on that."""
         if not self.has_undefined_lanes:
             self.has_undefined_lanes = True
             self.undefined_lanes = op.site
@@ -234,7 +234,7 @@ class Memory:
     def _resolved(
         self, kind: FaultKind, op: Instruction, programs: Array, pointer: Pointer, mask: Array | None
     ) -> Iterator[tuple[Allocation, Array, Array]]:
-        """For a pointer without an origin: each allocation that it reaches, with the offsets and the lanes."""
+        """For a pointer without an origin: each allocation that it reaches, with offsets and lanes."""
         if self._table is None:
             for storage in allocations.exposed_storages():
                 self.allocation("a tensor passed by address", storage)

@@ -9,7 +9,7 @@ from harness.device.numbers import Array
 
 
 class Tiles(NamedTuple):
-    """For each program a whole tile with fixed strides. It is read and written without an index for each lane."""
+    """For each program a whole tile with fixed strides. It needs no index for each lane."""
 
     starts: Array
     strides: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""A reproducer that calls the package as a user would, and checks one element against the reference's value."""
+"""A reproducer that calls the package as a user would, and checks one element against the reference."""
 
 from harness.cases.case import Case
 from harness.cases.tensors import differentiable, may_overwrite

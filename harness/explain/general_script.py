@@ -1,4 +1,4 @@
-"""A reproducer that calls the package through a copy of its binding, and asserts against a copy of the oracle."""
+"""A reproducer that calls the package through a copy of its binding, and checks with a copy of the oracle."""
 
 from harness.cases.case import Case, decode, leaves, specs, substitute
 from harness.cases.tensors import TEXT, differentiable, input_values, may_overwrite
@@ -105,7 +105,7 @@ def _run(op: Op, case: Case, reference: Reference | None, inliner: Inliner, has_
     writable = [path for path in specs(case.args) if may_overwrite(op, path)]
 
     def argument(path: str, _: object) -> _Code:
-        # Autograd forbids in-place work on a leaf. Anything else must keep its strides, which a copy would not.
+        # Autograd forbids in-place work on a leaf. Anything else keeps its strides, as a copy would not.
         return _Code(
             f"inputs[{path!r}].clone()" if path in writable and path in wanted else f"inputs[{path!r}]"
         )

@@ -47,7 +47,8 @@ class Tensors:
 
     def upstream(self, name: str, shape: list[int]) -> str:
         seed = seed_for(self.case.seed, f"gradient of {name}")
-        code = f"{self.inliner.add(standalone.normal)}({shape}, seed={seed}).to(torch.{self.case.dtype}){self.convert}"
+        code = f"{self.inliner.add(standalone.normal)}({shape}, seed={seed})"
+        code += f".to(torch.{self.case.dtype}){self.convert}"
         layout = GRADIENT_LAYOUTS.get(self.case.input_class.gradient)
         return self._placed(code, layout if layout and alters(layout, shape) else None, is_float=True)
 

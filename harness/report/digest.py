@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -102,6 +103,12 @@ def _manner(finding: Finding) -> str:
     return side.state
 
 
+def _raised(finding: Finding) -> str:
+    """The error's message without its numbers. An entry shows one message, so its ops must share it."""
+    side = finding.old if finding.status is Status.FIXED else finding.new
+    return re.sub(r"\d+", "", side.message) if side and side.state is State.RAISED else ""
+
+
 def _only_in_form(finding: Finding, places: set[tuple[str, str, str]]) -> bool:
     """A fault that only another code path has is not the fault of the usual path."""
     factors = (finding.case or {}).get("input_class")
@@ -132,9 +139,10 @@ def _results(
         by_op[f.op, f.kind, f.aspect, _manner(f), proven, _only_in_form(f, places)].append(f)
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for (op, *rest), group in by_op.items():
-        alike[
-            (*rest, where([f.input_class for f in group], most), group[0].waived, op if most is None else "")
-        ] += group
+        classes = where([f.input_class for f in group], most)
+        alike[(*rest, classes, _raised(_leading(group)), group[0].waived, op if most is None else "")] += (
+            group
+        )
     made = []
     for group in sorted(alike.values(), key=lambda group: group[0].kind is Kind.MEMORY):
         first = _leading(group)

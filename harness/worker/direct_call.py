@@ -1,4 +1,4 @@
-"""Finds the one call into the package that a binding comes down to, so that a reproducer can do without it."""
+"""Finds the one call into the package that a binding comes down to, so a reproducer needs no binding."""
 
 import inspect
 import sys
@@ -67,13 +67,17 @@ class _Watcher:
                 self.returned = value
                 self._outermost = None
         elif event == "return" and frame.f_code is lookup.__code__ and value is not None:
-            self._note_lookup(frame.f_locals["module"], frame.f_locals["path"], value)
+            self._note_lookup(frame.f_locals["path"], value)
         elif event == "call" and self.session.owns(frame.f_code.co_filename):
             self._outermost = frame
             if frame.f_code.co_name != "<module>":
                 self.calls.append(self._source(frame))
 
-    def _note_lookup(self, module: str, path: str, found: Any) -> None:
+    def _note_lookup(self, path: str, found: Any) -> None:
+        # The innermost module, since a package need not import its submodules.
+        module = path.rpartition(".")[0]
+        while module not in sys.modules:
+            module = module.rpartition(".")[0]
         if isinstance(found, type) and issubclass(found, torch.autograd.Function):
             path += ".apply"
             found = found.forward

@@ -51,7 +51,7 @@ def install(
 
 
 def build(kernels: list[Kernel]) -> dict[str, KernelBuild]:
-    """Compiles each for the card, all the way to machine code. A kernel gets the most that any version of it uses."""
+    """Compiles each to machine code. A kernel gets the most that any specialisation of it uses."""
     builds: dict[str, KernelBuild] = {}
     for kernel in dict.fromkeys(kernels):
         found = builds.setdefault(kernel.name, KernelBuild())

@@ -15,7 +15,7 @@ _RawTensor = tuple[str, list[int], bytes]
 
 
 class Packed:
-    """A case, or arguments like a case's. They travel as JSON, which keeps tuples and integers of any size."""
+    """A case, or arguments like a case's. As JSON, which keeps tuples and integers of any size."""
 
     def __init__(self, value: Any) -> None:
         self.text = json.dumps(value.to_json() if isinstance(value, Case) else encode(value))

@@ -178,7 +178,7 @@ class Diagnosis:
         return Fault.FLAKY
 
     def _confirm_accuracy_gaps(self, observed: Observations) -> Observations:
-        """One side is near the truth and the other far, within plain torch's error. Is it so on other values?"""
+        """One side is near the truth and the other far, within plain torch's error. Also on other values?"""
         case = self.prepared.case
         gaps = accuracy_gaps(observed, self.prepared.aspects)
         recurrences = dict.fromkeys(gaps, 0)
@@ -232,7 +232,7 @@ def _draws(known: Reference, source: Source, seeds: Sequence[int]) -> tuple[Eval
 
 
 def _varies(known: Reference, release: Source) -> bool:
-    """Whether a release gives other results from call to call, though it uses no generator that we can see."""
+    """Whether a release gives other results from call to call, though it uses no visible generator."""
     expected = known.expected["forward"]
     elements = sum(each.truth.size for each in expected.values())
     calls = min(

@@ -116,7 +116,7 @@ class OpSearch:
         return trial
 
     def _smoke_test(self, input_class: InputClass, impact: Impact) -> bool:
-        """The short pass: one case for the class. False if anything suggests that the op has changed after all.
+        """The short pass: one case for the class. False if anything suggests that the op has changed.
 
         Outside the ordinary class the new release runs alone, as long as it is plainly right.
         """

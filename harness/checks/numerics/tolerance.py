@@ -134,7 +134,8 @@ def _around(errors: Array, size: Array) -> Array:
 def _saturation(size: Array, terms: Array, precision: Precision) -> Array | float:
     """A result that is next to nothing may be what is left of terms as large as the inputs.
 
-    Examples are 1 + tanh(x) for negative x, and the loss of a confident prediction. They show in a result that
+    Examples are 1 + tanh(x) for negative x, and the loss of a confident prediction. They show in a result
+    that
     is far more sensitive than its size suggests, or that is zero throughout.
     """
     if not size.any():
@@ -160,7 +161,7 @@ def _gradient_noise(row_size: Array, terms: Array, precision: Precision, gradien
     # An exponential that has shrunk the gradient by exp(-s) also makes it s times as sensitive.
     sensitivity = row_maximum(terms) / row_size
     term = np.fmin(largest_term, row_size * np.exp(sensitivity))
-    # In an op that normalises its input, the terms grow with a row's distance from zero and as its spread shrinks.
+    # In an op that normalises, the terms grow with a row's distance from zero and as its spread shrinks.
     given = gradient.input
     if given.shape[-1] > 1 and given.shape[:-1] == row_size.shape[:-1]:
         amplified = np.nan_to_num(row_maximum(np.abs(given)) / given.var(axis=-1, keepdims=True))

@@ -21,7 +21,8 @@ def install(mode: CudaTensors) -> None:
 
 def _keep_active_in_backward(mode: CudaTensors) -> None:
     """`backward` is itself a torch function, so the mode would be off in every custom backward pass."""
-    stock = torch.autograd._engine_run_backward
+    autograd: Any = torch.autograd
+    stock = autograd._engine_run_backward
     depth = 0
 
     def mark(_: CudaTensors, func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -48,7 +49,7 @@ def _keep_active_in_backward(mode: CudaTensors) -> None:
             mode.all_on_host = before
 
     HANDLERS.update(dict.fromkeys((Tensor.backward, torch.autograd.backward, torch.autograd.grad), mark))
-    torch.autograd._engine_run_backward = run_backward
+    autograd._engine_run_backward = run_backward
 
 
 def _has_device_leaf(outputs: Any) -> bool:

@@ -1,4 +1,4 @@
-"""`torch.cuda`'s functions and classes, answering as one card. Work is done at once, so streams order nothing."""
+"""`torch.cuda`, answering as one card. Work is done at once, so streams order nothing."""
 
 import contextlib
 import time
@@ -14,7 +14,8 @@ from harness.device.cuda.tensors import CUDA, CudaTensors
 from harness.device.faults import CannotExecute, Monitor
 
 _NOTHING_TO_DO = (
-    "init", "_lazy_init", "synchronize", "empty_cache", "reset_peak_memory_stats", "reset_max_memory_allocated",
+    "init", "_lazy_init", "synchronize", "empty_cache", "reset_peak_memory_stats",
+    "reset_max_memory_allocated",
     "reset_max_memory_cached", "reset_accumulated_memory_stats", "ipc_collect", "set_stream", "_sleep",
     "set_sync_debug_mode", "set_per_process_memory_fraction",
 )  # fmt: skip

@@ -54,7 +54,7 @@ class CudaTensors(TorchFunctionMode):
         handler = HANDLERS.get(func)
         if handler is not None:
             return handler(self, func, *args, **(kwargs or {}))
-        if kwargs and "device" in kwargs or func in _FACTORIES:
+        if (kwargs and "device" in kwargs) or func in _FACTORIES:
             return self._create(func, args, dict(kwargs or {}))
         given: list[Tensor] = []
         collect_tensors(args, given)
@@ -210,7 +210,8 @@ def _type(mode: CudaTensors, func: Any, tensor: Tensor, *args: Any, **kwargs: An
 def _numpy(mode: CudaTensors, func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     if _is_cuda(mode, func, tensor) and not kwargs.get("force"):
         raise TypeError(
-            "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host memory first."
+            "can't convert cuda:0 device type tensor to numpy. "
+            "Use Tensor.cpu() to copy the tensor to host memory first."
         )
     return func(tensor, *args, **kwargs)
 
@@ -248,7 +249,10 @@ def _parse_to(mode: CudaTensors, func: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 _PROPERTIES: Any = torch._C.TensorBase
-_NO_TENSOR_RESULT = "size stride dim numel is_contiguous element_size storage_offset data_ptr is_floating_point untyped_storage"
+_NO_TENSOR_RESULT = (
+    "size stride dim numel is_contiguous element_size storage_offset data_ptr "
+    "is_floating_point untyped_storage"
+)
 HANDLERS: dict[Any, Handler] = {
     **dict.fromkeys((getattr(_PROPERTIES, name) for name in _NO_TENSOR_RESULT.split()), _unchanged),
     **dict.fromkeys(

@@ -1,4 +1,4 @@
-"""The IR's operations on values that have the programs as their first axis. Importing a module registers its own."""
+"""The IR's operations, for a group of programs at once. Importing a module registers its own."""
 
 from harness.device.operations import (
     accesses,

@@ -1,6 +1,5 @@
 """Constants, and elementwise arithmetic on integers and floats."""
 
-import functools
 import re
 from typing import Any
 

@@ -75,7 +75,7 @@ def _in_elements_of(pointer: Pointer, itemsize: int) -> Pointer:
     if pointer.itemsize == itemsize:
         return pointer
     in_bytes = np.asarray(pointer.offsets) * pointer.itemsize
-    # A misaligned address faults on a GPU. Here it becomes one that is in no tensor, and faults when it is used.
+    # A misaligned address faults on a GPU. Here it becomes one that is in no tensor.
     return Pointer(
         pointer.allocation, np.where(in_bytes % itemsize, -(2**40), in_bytes // itemsize), itemsize
     )

@@ -29,8 +29,11 @@ def _norm(*values: Array) -> Array:
     return np.sqrt(sum(value**2 for value in values))
 
 
-_SAME_NAME = "ceil cbrt copysign cos cosh exp exp2 expm1 fabs floor fmod hypot log log10 log1p log2 rint sin sinh sqrt tan tanh trunc"
-# Computed in float64 and rounded once. A name stands for the function in both precisions, and its fast version.
+_SAME_NAME = (
+    "ceil cbrt copysign cos cosh exp exp2 expm1 fabs floor fmod hypot "
+    "log log10 log1p log2 rint sin sinh sqrt tan tanh trunc"
+)
+# Computed in float64 and rounded once. A name stands for both precisions, and for the fast version.
 _REAL: dict[str, Function] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     **{
@@ -87,10 +90,15 @@ def _lowest_set(bits: Array) -> Array:
     return np.where(bits.any(-1), bits.argmax(-1), bits.shape[-1])
 
 
+def _reversed_bits(x: Any) -> Array:
+    return np.packbits(_bits(x)[..., ::-1], axis=-1, bitorder="little").view(x.dtype)[..., 0]
+
+
 def _signed_high_half(a: Any, b: Any) -> Array:
     return (np.asarray(a).astype(object) * np.asarray(b).astype(object)) >> (8 * a.dtype.itemsize)
 
 
+_INT64 = np.dtype(np.int64)
 # On the operands as they are.
 _EXACT: dict[str, Function] = {
     **dict.fromkeys(("abs", "llabs"), np.abs),
@@ -103,11 +111,11 @@ _EXACT: dict[str, Function] = {
     **dict.fromkeys(("popc", "popcll"), lambda x: _bits(x).sum(-1)),
     **dict.fromkeys(("clz", "clzll"), lambda x: _lowest_set(_bits(x)[..., ::-1])),
     **dict.fromkeys(("ffs", "ffsll"), lambda x: np.where(np.asarray(x) == 0, 0, _lowest_set(_bits(x)) + 1)),
-    **dict.fromkeys(("brev", "brevll"), lambda x: np.packbits(_bits(x)[..., ::-1], axis=-1, bitorder="little").view(x.dtype)[..., 0]),
+    **dict.fromkeys(("brev", "brevll"), _reversed_bits),
     **dict.fromkeys(("mulhi", "mul64hi"), _signed_high_half),
     **dict.fromkeys(("umulhi", "umul64hi"), INTEGER["tt.mulhiui"]),
-    **dict.fromkeys(("llrint", "llrintf"), lambda x: numbers.to_integer(np.rint(x), np.dtype(np.int64))),
-    **dict.fromkeys(("llround", "llroundf"), lambda x: numbers.to_integer(_round_half_away(x), np.dtype(np.int64))),
+    **dict.fromkeys(("llrint", "llrintf"), lambda x: numbers.to_integer(np.rint(x), _INT64)),
+    **dict.fromkeys(("llround", "llroundf"), lambda x: numbers.to_integer(_round_half_away(x), _INT64)),
 }  # fmt: skip
 
 

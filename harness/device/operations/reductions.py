@@ -30,7 +30,7 @@ _UFUNCS: dict[str, Any] = {
 
 
 def _as_ufunc(op: Operation) -> Any:
-    """The ufunc that the combine function is, if it is one. Narrow floats round at every step, so are none."""
+    """The ufunc that the combine function is, if any. Narrow floats have none: they round at every step."""
     (block,) = op.regions[0][:1]
     if len(block.operations) != 2 or len(op.operands) != 1:
         return None
