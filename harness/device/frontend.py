@@ -114,14 +114,16 @@ def _blocks_padded_with_zeros() -> Iterator[None]:
 
 def _padded_by_keyword(stock: Callable[..., Any]) -> Callable[..., Any]:
     def load(*args: Any, padding_option: Any = "", **kwargs: Any) -> Any:
-        return stock(*args, padding_option=tl.core._unwrap_if_constexpr(padding_option) or "zero", **kwargs)
+        padding = tl.core._unwrap_if_constexpr(padding_option) or "zero"
+        return stock(*args, padding_option=padding, **kwargs)
 
     return load
 
 
 def _padded_by_position(stock: Callable[..., Any]) -> Callable[..., Any]:
     def load(semantic: Any, pointer: Any, mask: Any, other: Any, check: Any, padding: Any, *rest: Any) -> Any:
-        padding = padding or libtriton.ir.PADDING_OPTION.PAD_ZERO
+        if check and not padding:  # The compiler refuses padding where no boundary is checked.
+            padding = libtriton.ir.PADDING_OPTION.PAD_ZERO
         return stock(semantic, pointer, mask, other, check, padding, *rest)
 
     return load

@@ -1,12 +1,13 @@
 """What Triton gets in place of a compiled kernel."""
 
+import contextlib
 import functools
 import math
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,17 @@ from harness.device.sources import Sources
 _MOST_THREADS = 1024
 
 
+@contextlib.contextmanager
+def _without_profiler() -> Iterator[None]:
+    """It would be called for every step of the compiler and of the device."""
+    profiler = sys.getprofile()
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(profiler)
+
+
 @dataclass(frozen=True)
 class _Prepared:
     """What specialisations with the same IR share."""
@@ -47,6 +59,7 @@ class Device:
     monitor: Monitor
     _prepared: dict[str, _Prepared] = field(default_factory=dict)
 
+    @_without_profiler()
     def compile(self, source: Any, target: Any, options: dict[str, Any], **_: Any) -> "Kernel":
         """Takes the place of `triton.compile` in a launch."""
         parsed = make_backend(target).parse_options(dict(options))
@@ -182,12 +195,11 @@ class Kernel:
         """As `JITFunction.run` calls it: the grid, six things for a real launcher, the arguments."""
         self.launch(all_arguments[:3], all_arguments[9:])
 
+    @_without_profiler()
     def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> None:
         device = self.device
         launch = None
         traffic = None
-        profiler = sys.getprofile()
-        sys.setprofile(None)  # It would be called for every step that the device takes.
         try:
             self._init_handles()
             launch = Launch(self, checked_grid(grid), device.card)
@@ -202,4 +214,3 @@ class Kernel:
             for fault in launch.faults.values() if launch else ():
                 device.monitor.fault(fault)
             device.monitor.launched(self, traffic)
-            sys.setprofile(profiler)

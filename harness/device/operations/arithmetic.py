@@ -156,7 +156,7 @@ _ROUNDED: dict[str, Function] = {
     "arith.subf": np.subtract,
     "arith.mulf": np.multiply,
     "arith.divf": np.divide,
-    "arith.remf": np.fmod,
+    "arith.remf": lambda a, b: np.fmod(a, b) + 0,  # A GPU subtracts, so a remainder of zero is positive.
     "tt.precise_divf": np.divide,
     "tt.precise_sqrt": np.sqrt,
     "math.sqrt": np.sqrt,
@@ -177,14 +177,37 @@ EXACT: dict[str, Function] = {
     "arith.maximumf": np.maximum,
     "arith.minimumf": np.minimum,
     "math.absf": np.abs,
-    "math.floor": np.floor,
-    "math.ceil": np.ceil,
+    "math.floor": lambda x: np.floor(_flushed(x)),
+    "math.ceil": lambda x: np.ceil(_flushed(x)),
 }
+_SIGN_OF_TWO_ZEROS = {
+    **dict.fromkeys(("arith.maxnumf", "arith.maximumf"), np.bitwise_and),
+    **dict.fromkeys(("arith.minnumf", "arith.minimumf"), np.bitwise_or),
+}
+
+
+def _flushed(x: Array) -> Array:
+    """libdevice takes float32's subnormals as zero."""
+    return x * (np.abs(x) >= np.finfo(np.float32).smallest_normal) if x.dtype == np.float32 else x
+
+
+def _with_ordered_zeros(extreme: Function, sign: Function) -> Function:
+    """For a GPU -0.0 is less than 0.0, where numpy returns either."""
+
+    def apply(a: Array, b: Array) -> Array:
+        result = extreme(a, b)
+        if result.all():
+            return result
+        return np.where(a == b, sign(unsigned(a), unsigned(b)).view(a.dtype), result)
+
+    return apply
 
 
 @builds(*_ROUNDED, *EXACT)
 def floating(op: Operation, _: Context) -> Function:
     element = op.result_types[0].element
+    if op.name in _SIGN_OF_TWO_ZEROS:
+        return _with_ordered_zeros(EXACT[op.name], _SIGN_OF_TWO_ZEROS[op.name])
     if op.name in EXACT:
         return EXACT[op.name]
     function = _ROUNDED[op.name]

@@ -54,7 +54,7 @@ def to_float(op: Operation, _: Context) -> Function:
 @builds("arith.fptosi", "arith.fptoui")
 def from_float(op: Operation, _: Context) -> Function:
     dtype = numbers.in_registers(op.result_types[0].element)
-    # A GPU has no conversion to fewer than 16 bits: it saturates there, and then drops the high bits.
+    # A GPU has no conversion to fewer than 16 bits. It saturates there, and a store drops the high bits.
     width = max(dtype.itemsize, 2)
     converted = np.dtype(f"{'i' if op.name == 'arith.fptosi' else 'u'}{width}")
     return lambda value: numbers.to_integer(value, converted).astype(dtype)

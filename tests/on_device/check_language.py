@@ -1,27 +1,14 @@
-"""Correct kernels across Triton's language, each beside its meaning in torch. Prints what goes wrong.
+"""Correct kernels across Triton's language, each beside its meaning in torch.
 
-Every kernel maps a 16 x 16 float32 matrix to another. `compile` builds them for a GPU instead of running them.
+Every kernel maps a 16 x 16 float32 matrix to another.
 """
 
 import collections
-import json
-import sys
 
+import pytest
 import torch
 import triton
 import triton.language as tl
-from harness.worker.interpreter import launch
-
-from harness.worker import compiling
-
-MODE = sys.argv[1]
-if MODE == "cpu":
-    launch.install()
-elif MODE == "compile":
-    compiling.install(90)
-
-# As in a worker, a package's imports come after the repairs.
-# ruff: noqa: E402
 from triton.language import math as aliased
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
@@ -301,20 +288,11 @@ def pointer_arithmetic(x, y, n):
     put(y, tl.load(chosen, mask=~(cells() >= 160), other=7))
 
 
-def problem(kernel, meaning):
-    device = "cuda" if MODE == "cuda" else "cpu"
-    x = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
-    y = torch.zeros(16, 16, device=device)
-    try:
-        kernel[(1,)](x.to(device), y, 16)
-        if MODE == "compile":
-            return compiling.KERNELS[kernel.fn.__name__].get("error", "")
-        torch.testing.assert_close(y.cpu(), meaning(x).float().expand(16, 16), rtol=1e-4, atol=1e-4)
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return ""
-
-
-if __name__ == "__main__":
+@pytest.mark.parametrize("name", MEANINGS)
+def test_kernel(name):
+    kernel, meaning = MEANINGS[name]
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
-    print(json.dumps({name: problem(*pair) for name, pair in MEANINGS.items()}))
+    x = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
+    y = torch.zeros(16, 16, device="cuda")
+    kernel[(1,)](x.cuda(), y, 16)
+    torch.testing.assert_close(y.cpu(), meaning(x).float().expand(16, 16), rtol=1e-4, atol=1e-4)

@@ -1,14 +1,10 @@
-"""One small kernel for each repair of the interpreter. Prints what each gives, on a GPU if there is one."""
+"""Kernels whose Python means something else than their IR, with the results of a GPU."""
 
-import json
-import sys
-
+import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
-
-DEVICE = sys.argv[1]
 
 
 @triton.jit
@@ -67,20 +63,25 @@ def small_dot(out, n):
     tl.store(out, tl.sum(tl.dot(square, square)))
 
 
-def outcome(kernel):
-    out = torch.zeros(4, device=DEVICE)
-    try:
-        # Arithmetic on the arguments, and a list: the stock interpreter takes neither.
-        kernel[lambda arguments: [arguments["n"] // 3]](out, 3)
-    except Exception:
-        return "refused"
-    return out.tolist()
+ON_A_GPU = {
+    conjunction: [2, 1, 1, 2],
+    runtime_loop_bound: [1, 2, 3, 0],
+    loop_variable_truncates: [0, 0, -1, 0],
+    float_argument: [1, 1, 0, 0],
+    maximum_skips_nan: [5, 5, 9, 9],
+    library_functions: [2, 3, 3, 3],
+    index_arithmetic: [3, 3, 2, 2],
+    methods_and_builtins: [6, 9, 0, 0],
+}
 
 
-if __name__ == "__main__":
-    if DEVICE == "cpu":
-        from harness.worker.interpreter import launch
+@pytest.mark.parametrize("kernel", ON_A_GPU, ids=lambda kernel: kernel.fn.__name__)
+def test_kernel(kernel):
+    out = torch.zeros(4, device="cuda")
+    kernel[lambda arguments: [arguments["n"] // 3]](out, 3)
+    assert out.tolist() == ON_A_GPU[kernel]
 
-        launch.install()
-    kernels = {name: value for name, value in globals().items() if isinstance(value, triton.JITFunction)}
-    print(json.dumps({name: outcome(kernel) for name, kernel in kernels.items()}))
+
+def test_a_product_that_is_too_small_does_not_compile():
+    with pytest.raises(triton.CompilationError):
+        small_dot[(1,)](torch.zeros(4, device="cuda"), 3)

@@ -1,0 +1,61 @@
+"""Code that was written for a GPU runs unchanged, and its mistakes with devices still raise."""
+
+import pytest
+import torch
+import triton
+
+
+def test_it_answers_as_one_card():
+    properties = torch.cuda.get_device_properties(0)
+    assert (torch.cuda.device_count(), properties.major, properties.multi_processor_count) == (1, 9, 132)
+    assert triton.runtime.driver.active.get_current_target().arch == 90
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        torch.zeros(1, device="cuda:1")
+
+
+def test_tensors_keep_their_side():
+    host = torch.ones(4)
+    moved = host.cuda()
+    moved += 1
+    assert [each.is_cuda for each in (host, host[1:] * 2, moved, moved[1:] * 2, moved.cpu())] == [
+        False,
+        False,
+        True,
+        True,
+        False,
+    ]
+    assert (str(torch.empty_like(moved).device), host.tolist()) == ("cuda:0", [1] * 4)
+    with pytest.raises(RuntimeError, match="same device"):
+        host + moved
+    with pytest.raises(TypeError, match="numpy"):
+        moved.numpy()
+
+
+def test_a_training_step_under_autocast():
+    model = torch.nn.Linear(8, 2).to("cuda")
+    optimizer = torch.optim.AdamW(model.parameters())
+    before = model.weight.detach().clone()
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    with torch.cuda.stream(torch.cuda.Stream()), torch.autocast("cuda", torch.bfloat16):
+        out = model(torch.randn(4, 8, device="cuda"))
+    out.sum().backward()
+    optimizer.step()
+    end.record()
+    assert (out.dtype, model.weight.grad.is_cuda, start.elapsed_time(end) > 0) == (torch.bfloat16, True, True)
+    assert not torch.equal(model.weight, before)
+
+
+def test_a_backward_function_is_on_the_card_too():
+    class Marks(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * torch.full((2,), 3.0 * gradient.is_cuda, device="cuda")
+
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    Marks.apply(x).sum().backward()
+    assert x.grad.tolist() == [3, 3]

@@ -1,0 +1,57 @@
+"""The CPU device: the checks in on_device/, and `harness run` as its users meet it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+CHECKS = sorted(Path(__file__).with_name("on_device").glob("check_*.py"))
+SCRIPT = """
+import sys, torch, triton, triton.language as tl
+
+@triton.jit
+def fill(x):
+    tl.store(x + tl.arange(0, 16), 1)
+
+x = torch.zeros(int(sys.argv[1]), device="cuda")
+fill[(1,)](x)
+print(torch.cuda.get_device_name(), x.sum().item(), sys.argv[2:])
+"""
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True, **options)
+
+
+def test_the_checks_on_the_device():
+    done = python("pytest", "-q", *CHECKS)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.slow
+def test_they_hold_on_a_newer_triton_than_the_pinned_one(tmp_path):
+    python("pip", "install", "--no-deps", "--no-compile", "--target", tmp_path, "triton==3.8.0", check=True)
+    done = python("pytest", "-q", *CHECKS, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.slow
+def test_a_script_runs_and_a_fault_points_at_its_line(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    done = python("harness", "run", "--architecture", "sm_80", "train.py", "16", "--target", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "NVIDIA A100-SXM4-80GB 16.0 ['--target']\n")
+    done = python("harness", "run", "-m", "train", "15", cwd=tmp_path)
+    assert done.returncode == 1
+    assert "fill writes out of bounds" in done.stderr
+    assert 'train.py", line 6\n    tl.store(x + tl.arange(0, 16), 1)' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"), [([], "Give a script"), (["pytest"], "harness run -m pytest")]
+)
+def test_a_wrong_command_gets_a_way_out(cli, arguments, words):
+    done = cli("run", *arguments)
+    assert (done.status, words in done.err) == (2, True)
