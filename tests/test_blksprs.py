@@ -1,9 +1,7 @@
 """The main job, on the real releases."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -41,9 +39,7 @@ def test_only_what_broke_is_reported(patch):
     assert (patch.status, patch.report["verdict"]) == (0, "regressed")
     assert {f["op"] for f in patch.found(status="regressed")} == {"repeat", "repeat_interleave", "stride"}
     forward = [f for f in patch.found(kind="numerics", aspect="forward") if f["op"] != "stride"]
-    assert {f["status"] for f in forward} == {"same", "not-checked"} or patch.report["run"][
-        "device"
-    ] == "cuda"
+    assert {f["status"] for f in forward} == {"same"}
     assert patch.classes(op="stride", status="regressed") >= {
         "input transposed",
         "input sliced",
@@ -69,23 +65,18 @@ def test_the_report_names_no_path_of_this_machine(patch):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "words"),
     [
-        "numerics.repeat.backward.gradient-transposed",
-        "memory.repeat.backward.gradient-expanded.reads-out-of-bounds",
+        ("numerics.repeat.backward.gradient-transposed", "AssertionError"),
+        ("memory.repeat.backward.gradient-expanded.reads-out-of-bounds", "reads out of bounds"),
     ],
 )
-def test_a_reproducer_fails_on_the_bad_release_and_passes_on_the_good_one(patch, name):
+def test_a_reproducer_fails_on_the_bad_release_and_passes_on_the_good_one(patch, name, words):
     script = patch.folder / patch.found(id=name)[0]["reproducer"]
-    assert "harness" not in script.read_text()
-    for version, error in (("1.10.1", ""), ("1.10.2", "AssertionError")):
-        (site,) = Path(os.environ["HARNESS_CACHE"]).glob(f"releases/blksprs-{version}-*/")
-        done = subprocess.run(
-            [sys.executable, script],
-            env={**os.environ, "PYTHONPATH": str(site)},
-            capture_output=True,
-            text=True,
-        )
+    assert "harness" not in script.read_text() and len(script.read_text().splitlines()) < 50
+    for version, error in (("1.10.1", ""), ("1.10.2", words)):
+        command = [sys.executable, "-m", "harness", "run", "--target", f"blksprs=={version}", script]
+        done = subprocess.run(command, capture_output=True, text=True)
         assert (done.returncode, error in done.stderr) == (bool(error), True), done.stderr
 
 

@@ -29,7 +29,7 @@ def described(x, y):
 
 @triton.jit
 def warped(x, y, n, B: tl.constexpr):
-    plain(x, y, n + tl.extra.cuda.num_warps() * 0, B)
+    plain(x, y, n + tl.extra.cuda.smid() // 1024, B)
 
 @triton.jit
 def misspelt(x, y, n, B: tl.constexpr):
@@ -81,20 +81,16 @@ def asks_the_driver(x):
         return run(plain, x)
     return run(plain, x.cuda())
 
-def beyond_the_interpreter(x):
+def beyond_the_device(x):
     return run(warped, x)
 
 def beyond_the_compiler(x):
     return run(misspelt, x)
 """
-RIGHT = ["block_pointer", "descriptor", "device_and_ranges", "resized"]
-GAPS = {
-    "registers": "a compiled kernel's `n_regs`",
-    "cuda_operator": "it asks for a GPU",
-    "asks_the_driver": "not compiled for sm_90: it asks for a GPU",
-    "device_module": "it asks for a GPU",
-    "beyond_the_interpreter": "The kernel compiles; run on a GPU",
-}
+RIGHT = [
+    "block_pointer", "descriptor", "device_and_ranges", "resized", "registers", "cuda_operator", "asks_the_driver", "device_module",
+]  # fmt: skip
+GAPS = {"beyond_the_device": "cannot execute the inline assembly `mov.u32 $0, %smid`"}
 WRONG = {"unchecked_block_pointer": "reads out of bounds", "beyond_the_compiler": "num_warps_in_all"}
 SUITE = f"""
 from hypothesis import strategies as st

@@ -57,7 +57,9 @@ def test_verdicts(centre, half_width, verdict):
 
 
 def test_the_cost_of_a_fix_warns_and_other_slowdowns_block():
-    slower = [measured_finding(op, "forward", "large", "regressed", Measurement("time", 1, 2)) for op in "ab"]
+    slower = [
+        measured_finding(op, "forward", "large", Status.REGRESSED, Measurement("time", 1, 2)) for op in "ab"
+    ]
     found = in_light_of_results(
         [*slower, Finding("x", Kind.NUMERICS, "a", "forward", "ordinary", Status.FIXED, "")]
     )

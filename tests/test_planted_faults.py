@@ -124,7 +124,7 @@ def test_a_budget_that_is_too_small_is_no_pass(cli, arguments):
     assert (done.status, done.report["verdict"]) == (3, "incomplete")
 
 
-def test_a_kernel_that_only_the_interpreter_accepts_is_wrong(cli, write, tmp_path):
+def test_a_kernel_that_does_not_compile_is_wrong(cli, write, tmp_path):
     good = HEAD + f"def op(x):\n    return {GOOD}\n"
     bad = good.replace("    tl.store(y", "    if count > 0:\n        at = at.to(tl.int64)\n    tl.store(y")
     files = {
@@ -138,10 +138,8 @@ def test_a_kernel_that_only_the_interpreter_accepts_is_wrong(cli, write, tmp_pat
         cli("gate", tmp_path / "old", tmp_path / "new", *flags),
         cli("check", tmp_path / "new", *flags),
     ):
-        assert (done.status, [f["id"] for f in done.found(status="regressed")]) == (
-            1,
-            ["numerics.op.compiled-for-sm_90.twice"],
-        )
+        (finding,) = done.found(id="numerics.op.forward.ordinary", status="regressed")
+        assert (done.status, "CompilationError" in finding["summary"]) == (1, True)
         assert ("cause: toy/__init__.py, twice" in done.words) == bool(done.report["old"])
     assert "1 kernel compiled for sm_90" in cli("check", tmp_path / "old", *flags).words
 

@@ -77,6 +77,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
     assert "<h1>1 op regressed" in harness("report", "--format", "html")[1]
 
     if source == "wheel":
+        assert list(site.glob("**/test_*.py")) == []
         with (project / "pyproject.toml").open("a") as policy:
             policy.write('fail_on = ["api"]\n')
         for flags, expected, words in (

@@ -95,6 +95,8 @@ class Op:
     comparators: Mapping[str, str] = field(default_factory=dict)
     """"exact", "rounded", "quantised" or "random", by a glob of outputs: `output`, `output.1`, a key of
     the result, or `gradient of x`. The default follows from the dtype and from how the reference behaves."""
+    racy: bool = False
+    """Whether the forward pass may race, as a scatter does in which any of several writes may win."""
 
     def __post_init__(self) -> None:
         known_comparators = [str(each) for each in Comparator]

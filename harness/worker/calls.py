@@ -71,6 +71,8 @@ def run_case(
         outcome.forward.aliases = _shared(outputs, inputs)
         outcome.drew_random = _generator_states(session) != generators
     _note_trace(session, outcome)
+    if op.racy:
+        outcome.forward.faults.pop(Fault.RACE, None)
 
     if outcome.forward.state is not State.RETURNED or not leaves:
         return outcome

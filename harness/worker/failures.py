@@ -91,7 +91,8 @@ def _one_line(error: BaseException) -> str:
         cause = error.__cause__ or getattr(error, "inner_exception", None)
         while cause and cause.__cause__:
             cause = cause.__cause__
-        said = [line.strip() for line in (str(cause).split("\n") if cause else rest) if line.strip(" ^")]
+        reason = f"{type(cause).__name__}: {cause}" if cause else "\n".join(rest)
+        said = [line.strip() for line in reason.split("\n") if line.strip(" ^")]
         if said:
             first += f" {said[-1]}"
     return sendable(first[:300])

@@ -188,7 +188,7 @@ def index_op(
 
 
 gather = index_op("gather", gather_args, gather_oracle, exact=["forward"])
-scatter = index_op("scatter", scatter_args, scatter_oracle, exact=["forward"], observe=any_winner)
+scatter = index_op("scatter", scatter_args, scatter_oracle, exact=["forward"], observe=any_winner, racy=True)
 scatter_reduce = index_op("scatter_reduce", scatter_reduce_args, scatter_reduce_oracle, exact=["backward"])
 
 build_distribution_layout = Op(

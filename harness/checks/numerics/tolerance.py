@@ -135,8 +135,7 @@ def _saturation(size: Array, terms: Array, precision: Precision) -> Array | floa
     """A result that is next to nothing may be what is left of terms as large as the inputs.
 
     Examples are 1 + tanh(x) for negative x, and the loss of a confident prediction. They show in a result
-    that
-    is far more sensitive than its size suggests, or that is zero throughout.
+    that is far more sensitive than its size suggests, or that is zero throughout.
     """
     if not size.any():
         return _NOISE * precision.input_size
