@@ -26,7 +26,7 @@ def use_kernels(tensor: Tensor) -> bool:
 
 @contextmanager
 def forced(path: Literal["torch", "triton"]) -> Iterator[None]:
-    """Take one path on every device, in the whole process. CPU tensors need `TRITON_INTERPRET=1`."""
+    """Take one path on every device, in the whole process. Kernels on the CPU need `harness run`."""
     global _forced
     if path not in ("torch", "triton"):
         raise ValueError(f"forced({path!r}): the paths are 'torch' and 'triton'")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.xdist_group("blksprs")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("blksprs")]
 
 
 def ops(*names):

@@ -12,6 +12,8 @@ import torch
 from harness.checks.numerics import execute
 from harness.worker import memory_limit
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
     from harness import Binding, Op, lookup
     from harness.strategies import alike, shapes

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as xml
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("history")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("history")]
 
 SUITE = """
     from harness import Binding, Op, lookup

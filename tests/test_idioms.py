@@ -3,7 +3,7 @@
 import pytest
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.xdist_group("idioms")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("idioms")]
 
 SOURCE = """
 import torch

@@ -13,6 +13,8 @@ from benchmarks.impl_speed.timing import PEERS, Figures
 from harness import Workload
 from harness.suite.loading import load_suites
 
+pytestmark = pytest.mark.slow
+
 GOAL = Goal(
     "op", Workload("large", {}), {TORCH: 2}, over_floor=1.1, counts={"launches": 1}, memory={TORCH: 1.25}
 )

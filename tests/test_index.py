@@ -9,6 +9,8 @@ from harness.errors import BrokenRelease, HarnessError, without_credentials
 from harness.targets import cache
 from tests.local_index import PASSWORD, USER, install, project, sdist, wheel
 
+pytestmark = pytest.mark.slow
+
 
 def compare(cli, *arguments):
     return cli("compare", *arguments, "--package", "toy", "--only", "source,api")

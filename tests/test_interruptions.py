@@ -14,6 +14,8 @@ from harness.report.model import Report, Target
 from harness.targets import cache
 from tests.local_index import install, project, wheel
 
+pytestmark = pytest.mark.slow
+
 SAVE = """
 import os, resource, signal, sys
 from pathlib import Path

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
     from harness import Binding, Floats, Op, Workload, lookup
     from harness.strategies import alike, shapes

@@ -10,6 +10,8 @@ import pytest
 
 from benchmarks.mutants import edits
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[1]
 

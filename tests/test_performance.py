@@ -92,6 +92,7 @@ def test_gating_saved_pytest_benchmark_files(cli, tmp_path, scale, options, flag
     assert (done.status, "were not paired" in done.words) == (status, True)
 
 
+@pytest.mark.slow
 def test_a_user_s_workload_is_timed_exported_and_benchmarked(cli, write, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would switch itself off.
     policy = """

@@ -5,7 +5,7 @@ import pytest
 from harness.explain.hunks import Diff
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.xdist_group("faults")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
 
 HEAD = """
 import ctypes, os, random, time

@@ -9,6 +9,8 @@ import pytest
 from harness.checks.impact_analysis import analyse_impact
 from harness.targets.release import Release
 
+pytestmark = pytest.mark.slow
+
 PACKAGE = {
     "toy/__init__.py": """
         from .maths import double, halve, third as a_third

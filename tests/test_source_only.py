@@ -5,6 +5,8 @@ from harness.errors import BrokenRelease
 from harness.worker.process import Pool
 from tests.local_index import install, sdist, wheel
 
+pytestmark = pytest.mark.slow
+
 FILES = {"toy/__init__.py": "import absent", "toy/optim/__init__.py": "RULE = 1", "toy/models.py": ""}
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("stateful")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stateful")]
 
 PACKAGE = """
 class Mean:

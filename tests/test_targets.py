@@ -12,6 +12,8 @@ from harness.targets.spec import Spec, parse_target
 from harness.worker.process import Pool
 from tests.local_index import install
 
+pytestmark = pytest.mark.slow
+
 PROJECT = {
     "pyproject.toml": '[project]\nname = "Toy.Kernels"\nversion = "1.0"\ndependencies = ["torch", "roman==4.2"]',
     "src/toy/__init__.py": "import roman\nMARK = 'first'",

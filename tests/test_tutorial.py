@@ -12,6 +12,8 @@ import pytest
 from harness.targets.git import working_files
 from harness.targets.trees import copy_files
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[1]
 KERNEL = re.search(r"```python\n(.*?)```", (ROOT / "docs/gating.md").read_text(), re.DOTALL)[1]

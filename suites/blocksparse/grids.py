@@ -13,7 +13,7 @@ from harness import Args, Data, Floats, Workload
 
 Bits = NDArray[np.bool_]
 
-# Triton's interpreter pays per block, so these hold about a dozen at most. All but the first two have
+# Cases pay per block, so these hold about a dozen at most. All but the first two have
 # unequal sides, which is what shows a swapped stride.
 SHAPES = [(1, 1, 1), (1, 1, 2), (2, 2, 3), (2, 3, 2), (3, 1, 2), (2, 1, 4), (3, 2, 1), (1, 3, 4), (2, 1, 3)]
 

@@ -16,7 +16,7 @@ def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constan
 
 @cache
 def multiprocessors(device: torch.device) -> int:
-    """The interpreter gets 1, so that small inputs go round the loops that large ones do on a GPU."""
+    """The CPU gets 1, so that small inputs go round the loops that large ones do on a GPU."""
     return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
 
 

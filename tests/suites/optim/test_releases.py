@@ -6,14 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from impl import optim
 from suites.optim.pytorch_optimizer_binding import adds_eps_first
+
+pytestmark = pytest.mark.slow
 
 
 def findings(folder, *command):
     done = subprocess.run(
         [sys.executable, "-m", "harness", *command, "--only", "numerics", "--cases", "1", "--out", folder],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])},
         capture_output=True,
         text=True,
     )

@@ -1,10 +1,8 @@
 """Sizes that pick a way through the kernels which the suite's cases do not reach, against float64.
 
-Without a GPU the checks run in Triton's interpreter, each in a process of its own: Triton chooses the
-interpreter when a kernel is defined.
+Without a GPU the checks run on the CPU device, in a process of their own.
 """
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +14,8 @@ from torch.nn import functional
 from impl import norms
 from impl.dispatch import forced, has_triton
 
+pytestmark = pytest.mark.slow
+
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 # One for each plan, ragged and not. An odd number of rows leaves the last element without a 32-bit word.
@@ -24,7 +24,7 @@ TOLERANCES = {"float32": 2e-5, "float16": 3e-3}
 
 
 def rows_for(width):
-    """Enough for a team of the backward pass to take several, where the interpreter can afford that."""
+    """Enough for a team of the backward pass to take several, where the CPU can afford that."""
     if ON_GPU:
         return 2501
     return 17 if width < 1024 else 3
@@ -115,6 +115,5 @@ def test_kernels(name):
     if ON_GPU:
         run(name)
         return
-    command = [sys.executable, "-c", f"from suites.norms.test_kernels import run; run({name!r})"]
-    environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONWARNINGS": "ignore"}
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[2], env=environment)
+    code = f"import tests.with_device; from tests.suites.norms.test_kernels import run; run({name!r})"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[3])

@@ -187,7 +187,7 @@ def test_an_error_says_what_is_wrong(message):
 
 
 def test_the_worked_example_in_the_docs_runs():
-    page = Path(__file__).parents[2] / "docs" / "prefill.md"
+    page = Path(__file__).parents[3] / "docs" / "prefill.md"
     example = doctest.DocTestParser().get_doctest(page.read_text().replace("```", ""), {}, page.name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
     assert attempted and not failed

@@ -21,7 +21,7 @@ INDEX = torch.zeros(4, 2, 2, dtype=torch.int64)
 
 
 def run_python(code, **environment):
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     subprocess.run([sys.executable, "-c", code], check=True, cwd=root, env={**os.environ, **environment})
 
 
@@ -80,8 +80,7 @@ torch.testing.assert_close(*results, equal_nan=True)
 
 @pytest.mark.skipif(not has_triton(), reason="needs Triton")
 def test_kernels_walk_rows_too_long_for_registers():
-    # In a process of its own, since Triton chooses the interpreter when a kernel is defined.
-    run_python(LONG_ROWS, TRITON_INTERPRET="1", PYTHONWARNINGS="ignore")
+    run_python("import tests.with_device\n" + LONG_ROWS)
 
 
 def test_a_prepared_layout_builds_its_tables_once():

@@ -2,7 +2,7 @@
 
 This file is also a suite, so that the harness installs the release and runs it in a process of its own:
 
-    harness check latest --package transformers --suite suites/prefill/test_gemma3.py --op driven_gemma3
+    harness check latest --package transformers --suite tests/suites/prefill/test_gemma3.py --op driven_gemma3
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from harness import Binding, Op, lookup
@@ -20,6 +21,8 @@ from .chunking import whole_prompts
 from .gemma3 import feed_chunk, image_features, new_cache, tiny_gemma
 from .prompts import across_a_boundary, inside_chunks
 from .tokens import PADDING, PLACEHOLDER, token_ids
+
+pytestmark = pytest.mark.slow
 
 
 def plain_pixels(args):
@@ -81,7 +84,7 @@ def test_driver_gives_the_whole_prompt_logits_of_the_newest_gemma3(tmp_path):
     command = ["check", "latest", "--package", "transformers", "--suite", __file__, "--op", "driven_gemma3"]
     done = subprocess.run(
         [sys.executable, "-m", "harness", *command, "--cases", "1", "--out", tmp_path],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])},
         capture_output=True,
         text=True,
     )

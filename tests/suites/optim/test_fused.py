@@ -1,10 +1,9 @@
 """What is particular to the fused path: its launches, and fp16 statistics.
 
-Triton chooses its interpreter once for a process, so without a GPU one test runs the rest in another.
+The CPU device takes over a whole process, so without a GPU one test runs the rest in another.
 """
 
 import copy
-import os
 import subprocess
 import sys
 
@@ -17,7 +16,7 @@ from impl import dispatch, optim
 triton = pytest.importorskip("triton")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CAN_LAUNCH = DEVICE == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
+CAN_LAUNCH = DEVICE == "cuda" or "tests.with_device" in sys.modules
 
 
 def parameters(*shapes, dtype=torch.float32):
@@ -179,7 +178,7 @@ else:
         compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": WARPS})
         assert "ld.global.v4" in compiled.asm["ptx"]
 
-    def test_the_kernel_in_the_interpreter():
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", __file__]
-        done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True)
+    def test_the_kernel_on_the_cpu_device():
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "tests.with_device", __file__]
+        done = subprocess.run(command, capture_output=True)
         assert done.returncode == 0, done.stdout.decode() + done.stderr.decode()

@@ -9,6 +9,8 @@ from harness.comparison.run import compare
 from harness.request import Request, Side
 from harness.suite.loading import load_suites
 
+pytestmark = pytest.mark.slow
+
 OPS = [op.name for op in load_suites().select(["impl"], [])]
 SHARDS = 4
 

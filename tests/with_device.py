@@ -1,0 +1,11 @@
+"""Importing this puts the CPU device under the process's Triton kernels, and makes each fault an error."""
+
+from harness.device import cards, driver, faults
+
+
+class Strict(faults.Monitor):
+    def fault(self, fault):
+        raise AssertionError(fault)
+
+
+driver.install(cards.CARDS[cards.DEFAULT], Strict())
