@@ -74,10 +74,14 @@ def test_the_report_names_no_path_of_this_machine(patch):
 def test_a_reproducer_fails_on_the_bad_release_and_passes_on_the_good_one(patch, name, words):
     script = patch.folder / patch.found(id=name)[0]["reproducer"]
     assert "harness" not in script.read_text() and len(script.read_text().splitlines()) < 50
-    for version, error in (("1.10.1", ""), ("1.10.2", words)):
+    runs = []
+    for version in ("1.10.1", "1.10.2"):
         command = [sys.executable, "-m", "harness", "run", "--target", f"blksprs=={version}", script]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert (done.returncode, error in done.stderr) == (bool(error), True), done.stderr
+        runs.append(subprocess.run(command, capture_output=True, text=True))
+    good, bad = runs
+    assert (bad.returncode, words in bad.stderr) == (1, True), bad.stderr
+    # With an expanded gradient the good release has an old bug of its own, which `harness run` reports too.
+    assert (good.stdout, words in good.stderr) == ("passed\n", False), good.stderr
 
 
 def test_a_finding_replays_on_another_target(cli, patch):

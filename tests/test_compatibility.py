@@ -1,12 +1,13 @@
 """What users rely on may grow, and may not shrink or change.
 
 To pin what was added: python -m tests.test_compatibility > tests/fixtures/interface.txt
-The report of format 1 is never written again.
+The other fixtures were written by the version that they name, and are never written again.
 """
 
 import argparse
 import inspect
 import json
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -20,6 +21,9 @@ from harness.report import store
 
 FIXTURES = Path(__file__).parent / "fixtures"
 REPORT = FIXTURES / "report-format-1.json"
+PROJECT = FIXTURES / "project-0.1.0"
+RIGHT = "def double(x):\n    return x + x\n"
+WRONG_IF_STRIDED = "def double(x):\n    return 2 * x if x.is_contiguous() else 3 * x\n"
 
 
 def python_api():
@@ -82,6 +86,29 @@ def test_a_report_of_format_1_loses_nothing_and_is_still_judged(cli):
 def test_a_report_of_format_1_opens_in_every_format(cli, form):
     done = cli("report", REPORT, "--all", "--format", form)
     assert (done.status, "gradient transposed" in done.words.replace("-", " ")) == (0, True)
+
+
+def test_a_history_of_format_1_loses_nothing(cli):
+    saved = json.loads((PROJECT / "history.json").read_text())
+    assert within(saved, json.loads(cli("report", PROJECT / "history.json", "--format", "json").out)) == saved
+    assert (
+        "forward, with input expanded, narrowed, sliced or transposed"
+        in cli("report", PROJECT / "history.json").words
+    )
+
+
+@pytest.mark.slow
+def test_a_project_s_suite_policy_and_saved_cases_still_run(cli, write, tmp_path):
+    project = shutil.copytree(PROJECT, tmp_path / "project")
+    write(tmp_path, {"old/toy/__init__.py": RIGHT, "new/toy/__init__.py": WRONG_IF_STRIDED})
+    done = cli("gate", tmp_path / "old", tmp_path / "new", "--cases", 1, "--no-causes", cwd=project)
+    saved = json.loads((project / "report.json").read_text())["findings"]
+    regressions = {f["id"]: f["waived"] for f in saved if f["status"] == "regressed"}
+    assert done.status == 1 and any(regressions.values())
+    assert regressions.items() <= {f["id"]: f["waived"] for f in done.found(status="regressed")}.items()
+    assert "production" in done.classes(kind="performance")
+    replay = ["replay", "numerics.double.forward.input-transposed", "--report", project]
+    assert [cli(*replay, tmp_path / side, cwd=project).status for side in ("old", "new")] == [0, 1]
 
 
 if __name__ == "__main__":

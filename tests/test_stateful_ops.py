@@ -96,6 +96,18 @@ def test_a_changed_default_is_no_wrong_result(compared):
     assert "WARNING mean" in compared.words
 
 
+def test_a_default_that_no_caller_can_choose_back_is_a_regression(cli, folder, write):
+    ignoring = PACKAGE.format(**OLD | {"decay": 0.8}).replace("start.clone(), decay", "start.clone(), 0.8")
+    write(folder, {"ignoring/toy/__init__.py": ignoring})
+    flags = ["--suite", folder / "suite.py", "--op", "mean", "--no-causes", "--cases", 1]
+    done = cli("compare", folder / "old", folder / "ignoring", *flags)
+    (finding,) = done.found(id="numerics.mean.forward.defaults")
+    assert (finding["status"], "no option brings the old behaviour back" in finding["summary"]) == (
+        "regressed",
+        True,
+    )
+
+
 def test_text_is_compared_and_shown_as_text(compared):
     (finding,) = compared.found(id="numerics.choice.forward.ordinary")
     assert finding["summary"].startswith("'plain' instead of 'fused'")

@@ -113,7 +113,7 @@ OPERATIONS = [
     *_table("float16 float32 float64", "plain", "int64", to_int8="(a * 30).to(tl.int8)", to_uint8="(tl.abs(a) * 60).to(tl.uint8)"),
     *_table("float32", "awkward", **{f"to_{name}": f"a.to(tl.{name})" for name in ("float16", "bfloat16", "float8e4nv", "float8e5")},
             **{f"truncated_to_{name}": f"a.to(tl.{name}, fp_downcast_rounding='rtz')" for name in ("float16", "bfloat16")},
-            floor="tl.floor(-a)", ceiling="tl.ceil(a)", exact_quotient="tl.div_rn(a, b)", exact_root="tl.sqrt_rn(a)",
+            floor="tl.floor(0 - a)", ceiling="tl.ceil(a)", exact_quotient="tl.div_rn(a, b)", exact_root="tl.sqrt_rn(a)",
             fused="tl.fma(a, b, a)", bits="(a.to(tl.int32, bitcast=True) ^ 256).to(tl.float32, bitcast=True)",
             nearest_integer="libdevice.float2int_rn(a)", kinds="libdevice.isnan(a) + 2 * libdevice.isinf(a).to(tl.int32)"),
     *_table("float16 bfloat16 float32", "plain", "float32", quotient="a / b", modulus="a % b", row_sums="(A + tl.sum(A, 1)[:, None]).reshape(256)",

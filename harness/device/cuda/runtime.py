@@ -196,7 +196,7 @@ def _patch_torch() -> None:
         (torch.accelerator, "current_accelerator", _constant(torch.device("cuda"))),
         (torch.accelerator, "current_device_index", _constant(0)),
         (torch.accelerator, "synchronize", _constant(None)),
-        (torch.accelerator, "current_stream", torch.cuda.current_stream),
+        (torch.accelerator, "current_stream", _constant(torch.cuda.current_stream())),
         (Stream, "is_capturing", _constant(False)),
     ]
     for owner, name, value in patches:

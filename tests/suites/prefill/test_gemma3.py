@@ -16,11 +16,10 @@ import pytest
 import torch
 
 from harness import Binding, Op, lookup
-
-from .chunking import whole_prompts
-from .gemma3 import feed_chunk, image_features, new_cache, tiny_gemma
-from .prompts import across_a_boundary, inside_chunks
-from .tokens import PADDING, PLACEHOLDER, token_ids
+from suites.prefill.chunking import whole_prompts
+from suites.prefill.gemma3 import feed_chunk, image_features, new_cache, tiny_gemma
+from suites.prefill.prompts import across_a_boundary, inside_chunks
+from suites.prefill.tokens import PADDING, PLACEHOLDER, token_ids
 
 pytestmark = pytest.mark.slow
 
