@@ -1,0 +1,105 @@
+"""Times the CPU device, with every check on, beside Triton's interpreter, the released harness and ttsem.
+
+    python -m benchmarks.device_speed
+
+It needs the repository's history and a package index. Exits with 1 if a goal is missed.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.suite.loading import load_suites
+from harness.targets.index import Index
+from harness.targets.install import install_target
+from harness.targets.spec import parse_target
+
+ROOT = Path(__file__).parents[2]
+RELEASED = "e0cb665"
+LAYERS = {"cross_entropy": "liger-kernel==0.8.0", "gated_delta_rule": "fla-core==0.4.1"}
+GOALS = {"Triton's interpreter": 10, RELEASED: 10, "ttsem": 5}
+_WAIT = 300
+
+
+def figures(pattern: str, arguments: list[str | Path], path: list[Path]) -> list[float] | str:
+    """The numbers that a Python process prints, or why there are none."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+    try:
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=path[0],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=_WAIT,
+        )
+    except subprocess.TimeoutExpired:
+        return f"not done in {_WAIT} s"
+    found = re.search(pattern, done.stdout)
+    if found is None:
+        return "fails: " + (done.stdout + done.stderr).strip().splitlines()[-1][:200]
+    return [float(number) for number in found.groups()]
+
+
+def row(work: str, own: float, peer: str, theirs: float | str) -> bool:
+    """Times are in seconds. Returns whether the goal is met."""
+    if isinstance(theirs, str):
+        print(f"| {work} | {own:.3g} s | {peer} | {theirs} | | {GOALS[peer]} |", flush=True)
+        return False
+    print(
+        f"| {work} | {own:.3g} s | {peer} | {theirs:.3g} s | {theirs / own:.1f} | {GOALS[peer]} |", flush=True
+    )
+    return theirs / own >= GOALS[peer]
+
+
+def time_cases(released: Path) -> bool:
+    own = figures(r"measured (\S+)", ["-m", "benchmarks.device_speed.cases"], [ROOT])
+    stock = figures(r"Triton's: (\S+)", ["-m", "benchmarks.interpreter_speed"], [released])
+    if isinstance(own, str):
+        raise SystemExit(own)
+    return row(
+        "a case of blksprs",
+        1 / own[0],
+        "Triton's interpreter",
+        stock if isinstance(stock, str) else 1 / stock[0],
+    )
+
+
+def time_layer(layer: str, released: Path, ttsem: Path) -> bool:
+    release = install_target(parse_target(LAYERS[layer]), load_suites(), Index())
+    package = [release.root, *release.dependencies]
+    script = Path(__file__).with_name("layers.py")
+    pattern = r"measured (\S+) (\S+)"
+    own = figures(pattern, ["-m", "harness", "run", script, layer, "device"], [ROOT, *package])
+    if isinstance(own, str):
+        raise SystemExit(own)
+    peers = {
+        RELEASED: figures(pattern, [script, layer, "interpreter"], [released, *package]),
+        "ttsem": figures(pattern, ["-m", "ttsem.sanitize", script, "--", layer, "ttsem"], [ttsem, *package]),
+    }
+    work = f"{layer} (+{own[1]:.0f} MB)"
+    met = [
+        row(work, own[0], peer, found if isinstance(found, str) else found[0])
+        for peer, found in peers.items()
+    ]
+    return all(met)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        released, ttsem, archive = (Path(folder, name) for name in ("released", "ttsem", "released.tar"))
+        subprocess.run(["git", "archive", "--output", archive, RELEASED], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, released)
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-requires-python"]
+        subprocess.run([*pip, "--target", str(ttsem), "ttsem==0.1.0"], check=True)
+        print("| work | device | peer | its time | ratio | goal |", "| --- " * 6 + "|", sep="\n")
+        met = [time_cases(released), *(time_layer(layer, released, ttsem) for layer in LAYERS)]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
