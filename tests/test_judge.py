@@ -222,6 +222,16 @@ def test_a_correct_rewrite_raises_no_alarm(name):
     assert [finding.id for with_oracle in (True, False) for finding in alarms(name, 0, with_oracle)] == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [("layer norm by torch", 4), ("layer norm by torch", 10), ("gelu by a sigmoid", 14)],
+    ids=["an offset whose square overflows", "two close values far from zero", "a saturated reference"],
+)
+def test_nor_does_it_on_a_rare_draw(name, seed):
+    assert [finding.id for with_oracle in (True, False) for finding in alarms(name, seed, with_oracle)] == []
+
+
 def test_where_plain_torch_is_inaccurate_the_other_release_decides():
     """torch keeps softmax's result in bfloat16, and a peak that rounds to 1 ruins its gradient."""
     careful = in_float32(softmax)

@@ -13,18 +13,18 @@ GRADIENT_LIMIT = 36
 """Past 2**36 the cubes in an ordinary backward pass leave float32's range, so only results are judged."""
 SQUARE_LIMIT = 56
 """Past 2**56 sums of squares leave it."""
-_WIDE_LIMIT = 116
+WIDE_LIMIT = 116
 """The end of float32's range, less room for a sum of thousands of terms."""
 _FALLBACKS = (SQUARE_LIMIT, GRADIENT_LIMIT, 18, 12, 10, 8, 5, 3, 2)
 
 Band = tuple[int, int]
-_UP: list[Band] = [(_WIDE_LIMIT, _WIDE_LIMIT), (GRADIENT_LIMIT, GRADIENT_LIMIT), (2, 7), (8, 35)]
-_DOWN: list[Band] = [(-_WIDE_LIMIT, -_WIDE_LIMIT), (-GRADIENT_LIMIT, -GRADIENT_LIMIT), (-35, -3)]
+_UP: list[Band] = [(WIDE_LIMIT, WIDE_LIMIT), (GRADIENT_LIMIT, GRADIENT_LIMIT), (2, 7), (8, 35)]
+_DOWN: list[Band] = [(-WIDE_LIMIT, -WIDE_LIMIT), (-GRADIENT_LIMIT, -GRADIENT_LIMIT), (-35, -3)]
 _BANDS: dict[str, dict[str, list[Band]]] = {
     "float32": {
         values.LARGER_SCALE: _UP,
         values.SMALLER_SCALE: _DOWN,
-        values.OFFSET: [(-_WIDE_LIMIT, -SQUARE_LIMIT), (8, GRADIENT_LIMIT), (-13, -7), (2, 7), (-6, -2)],
+        values.OFFSET: [(-WIDE_LIMIT, -SQUARE_LIMIT), (8, GRADIENT_LIMIT), (-13, -7), (2, 7), (-6, -2)],
     },
     "bfloat16": {
         values.LARGER_SCALE: [_UP[0], (2, GRADIENT_LIMIT)],

@@ -4,6 +4,7 @@ Where the binding comes down to one call, the script makes that call and checks 
 `general_script`, with copies of the binding and the oracle.
 """
 
+import dataclasses
 import textwrap
 
 from harness.cases import modes
@@ -12,7 +13,7 @@ from harness.explain import direct_script, general_script
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import shim_lines
 from harness.report.formatting import printable
-from harness.report.model import Finding, Status
+from harness.report.model import Finding, State, Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.messages import DirectCall
@@ -27,6 +28,8 @@ def reproducer(suites: Suites, release: Release, finding: Finding, call: DirectC
     side = finding.old if finding.status is Status.FIXED else finding.new
     if side is None or case.input_class.mode not in ("", modes.AUTOTUNING):
         return None
+    if finding.old and side.state is State.WRONG and not side.output and not side.fault:
+        side = dataclasses.replace(side, defaults=side.defaults or finding.old.defaults)  # A lost default.
     package = suites.package(release.package)
     try:
         inliner = Inliner(_OWN_NAMES)

@@ -249,7 +249,8 @@ def _defaults(observed: Observations, values: Result) -> Results:
         topic = values_of("forward")
     if observed.lost_defaults:
         text = f"{changes}, and no option brings the old behaviour back"
-        return {topic: Result(Status.REGRESSED, text, _RIGHT, Judgement(State.WRONG, text, excess=math.inf))}
+        before = Judgement(State.RIGHT, defaults=old)
+        return {topic: Result(Status.REGRESSED, text, before, Judgement(State.WRONG, text, excess=math.inf))}
     return {
         topic: Result(Status.CHANGED, f"by default, {changes}", _RIGHT, _RIGHT, warning="a default changed")
     }

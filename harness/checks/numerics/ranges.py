@@ -7,7 +7,7 @@ import torch
 
 from harness.cases import values
 from harness.cases.case import Case
-from harness.cases.magnitudes import SQUARE_LIMIT
+from harness.cases.magnitudes import SQUARE_LIMIT, WIDE_LIMIT
 from harness.cases.tensors import input_values
 from harness.checks.numerics.arrays import Array, as_array, distances, largest
 from harness.checks.numerics.sources import Oracle, Source
@@ -24,7 +24,13 @@ def in_range(case: Case, source: Source) -> bool:
     results = _results(case, source)
     if results is None:
         return True  # That it fails is an outcome like any other.
-    return _is_representable(case, source, results) and _survives(case, source, results)
+    if not _is_representable(case, source, results) or not _survives(case, source, results):
+        return False
+    if case.input_class.values != values.OFFSET or not SQUARE_LIMIT < abs(case.magnitude) < WIDE_LIMIT:
+        return True
+    # An offset is larger than its spread. An op that squares the spread lasts a little longer than one that
+    # squares the offset, and is no more right for it.
+    return in_range(dataclasses.replace(case, magnitude=WIDE_LIMIT * int(np.sign(case.magnitude))), source)
 
 
 def _results(case: Case, source: Source) -> dict[str, Array] | None:

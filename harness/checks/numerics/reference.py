@@ -138,9 +138,12 @@ def with_own_truth(reference: Reference, release: Source) -> Reference:
         wide = _array_like(output, truth, key)
         if wide is None:
             return reference
-        # Most elements must agree, or it does something else in that dtype.
+        # Most elements must agree, or it does something else in that dtype. Those that are next to nothing
+        # may be all rounding.
         finite = np.isfinite(output.truth)
-        if finite.any() and np.mean((distances(wide, output.truth) > np.abs(output.truth))[finite]) > 0.75:
+        least = 16 * FLOAT32 * reference.precision.input_size
+        differs = distances(wide, output.truth) > np.maximum(np.abs(output.truth), least)
+        if finite.any() and np.mean(differs[finite]) > 0.75:
             return reference
     return _with_truth(reference, truth)
 

@@ -18,6 +18,8 @@ _FLOAT32_ROUNDINGS = 8.0
 _NOISE = 2.0**-10
 """The most that float32's rounding is taken to grow to where terms cancel, beside the terms' size."""
 _SHORT_ROW = 8
+_FLOAT64_RESOLVES = 2.0**-33
+"""Beside its terms, the least remainder in which float64 still shows a perturbation of float32's size."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,9 @@ def _saturation(size: Array, terms: Array, precision: Precision) -> Array | floa
         return 0.0
     # By 16, exp(-x) is below float32's precision, so no larger term can leave a remainder.
     noise = ROUNDINGS * min(precision.unit, FLOAT32) * min(precision.input_size, 16)
-    return np.where(terms > 4 * size, noise, 0)
+    # Far enough out the float64 reference saturates too, and perturbing its inputs no longer reveals the terms.
+    is_unresolved = size < _FLOAT64_RESOLVES * precision.input_size
+    return np.where((terms > 4 * size) | is_unresolved, noise, 0)
 
 
 def _gradient_noise(row_size: Array, terms: Array, precision: Precision, gradient: Gradient) -> Array | float:
@@ -163,7 +167,12 @@ def _gradient_noise(row_size: Array, terms: Array, precision: Precision, gradien
     # In an op that normalises, the terms grow with a row's distance from zero and as its spread shrinks.
     given = gradient.input
     if given.shape[-1] > 1 and given.shape[:-1] == row_size.shape[:-1]:
-        amplified = np.nan_to_num(row_maximum(np.abs(given)) / given.var(axis=-1, keepdims=True))
+        distance = row_maximum(np.abs(given))
+        variance = given.var(axis=-1, keepdims=True)
+        most = _NOISE / (_FLOAT32_ROUNDINGS * FLOAT32)
+        amplified = np.minimum(np.nan_to_num(distance / variance), most)
+        # The two multiply in a short row that is far from zero, and whose values are close by chance.
+        amplified = np.fmax(amplified, np.minimum(distance, most) / np.maximum(variance, _NOISE))
         usual = precision.upstream_size * min(precision.output_size, 1.0)
-        term = np.maximum(term, usual * np.minimum(amplified, _NOISE / (_FLOAT32_ROUNDINGS * FLOAT32)))
+        term = np.maximum(term, usual * amplified)
     return noise * term
