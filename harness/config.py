@@ -11,10 +11,12 @@ from packaging.version import InvalidVersion, Version
 
 from harness.errors import UsageError, suggestion
 from harness.files import read_toml
+from harness.programs import Programs, parse_programs
 from harness.report.metrics import METRICS
 from harness.suite.op import DTYPES, Workload
 
 KINDS = ("numerics", "memory", "performance", "api")
+_PROGRAMS = ("scripts", "pytest", "calls")
 _JUDGED = [name for name, metric in METRICS.items() if metric.threshold is not None]
 
 
@@ -36,10 +38,13 @@ class Config:
     """An op glob, a metric and a fraction. The last match counts."""
     workloads: list[tuple[str, Workload]] = field(default_factory=list)
     accept: list[Acceptance] = field(default_factory=list)
+    programs: Programs = field(default_factory=Programs)
 
     def threshold(self, op: str, metric: str, default: float) -> float:
         matches = [
-            value for glob, name, value in self.thresholds if name == metric and fnmatch.fnmatch(op, glob)
+            value
+            for glob, name, value in self.thresholds
+            if name == metric and fnmatch.fnmatch(op.lower(), glob)
         ]
         return matches[-1] if matches else default
 
@@ -72,11 +77,14 @@ def load_config(path: Path | None) -> Config:
     raw = read_table(path)
     try:
         table = _table(
-            raw, "tool.harness", ["package", "suites", "fail_on", "thresholds", "workloads", "accept"]
+            raw,
+            "tool.harness",
+            ["package", "suites", "fail_on", "thresholds", "workloads", "accept", *_PROGRAMS],
         )
         fail_on = [kind.lower() for kind in _list(table.get("fail_on", list(KINDS)), str, "fail_on")]
         for kind in fail_on:
             _known(kind, KINDS, "fail_on")
+        scripts, pytest, calls = (_list(table.get(key, []), str, key) for key in _PROGRAMS)
         return Config(
             _typed(table["package"], str, "package") if "package" in table else None,
             [
@@ -87,6 +95,7 @@ def load_config(path: Path | None) -> Config:
             _thresholds(_typed(table.get("thresholds", {}), dict, "thresholds")),
             [_workload(entry) for entry in _list(table.get("workloads", []), dict, "workloads")],
             [_acceptance(entry) for entry in _list(table.get("accept", []), dict, "accept")],
+            parse_programs(scripts, pytest, calls, path.parent),
         )
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None

@@ -26,8 +26,7 @@ _LONG_KEY = re.compile(
 )
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """UTF-8, or UTF-16 as PowerShell redirects it, with or without a byte order mark."""
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -36,6 +35,12 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if max(size, len(raw)) > limit:
         raise UsageError(f"{path} is over the limit of {limit / 2**20:.0f} MB. Is it the right file?")
+    return raw
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """UTF-8, or UTF-16 as PowerShell redirects it, with or without a byte order mark."""
+    raw = read_bytes(path, limit)
     try:
         # JSON's rule suits any text that starts with ASCII. PowerShell can add a second mark.
         return raw.decode(json.detect_encoding(raw)).lstrip("\ufeff")
@@ -96,15 +101,16 @@ def write_text(path: Path, text: str) -> None:
     write_all(path.parent, {path: text})
 
 
-def write_all(folder: Path, texts: Mapping[Path, str]) -> None:
+def write_all(folder: Path, texts: Mapping[Path, str | bytes]) -> None:
     """No file is replaced before all are drafted in `folder`. Then they are replaced in this order."""
     drafts = {path: folder / f".{uuid.uuid4().hex}{_DRAFT}" for path in texts}
     try:
         for path, draft in drafts.items():
             with _writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with draft.open("w", encoding="utf-8", errors="replace") as file:
-                    file.write(texts[path])
+                content = texts[path]
+                with draft.open("wb") as file:
+                    file.write(content.encode(errors="replace") if isinstance(content, str) else content)
                     file.flush()
                     os.fsync(file.fileno())
         for path, draft in drafts.items():

@@ -12,6 +12,7 @@ from harness.choices import CHECKS
 from harness.config import Config
 from harness.device import cards
 from harness.errors import UsageError
+from harness.programs import Programs
 from harness.suite.loading import Suites
 from harness.targets.index import Index
 from harness.targets.install import package_named_by
@@ -41,7 +42,7 @@ class Request:
     out: Path | None = None
     shard: tuple[int, int] | None = None
     jobs: int | None = None
-    pytest: Path | None = None
+    programs: Programs = field(default_factory=Programs)
     architecture: str = cards.DEFAULT
     """The card that the CPU device answers as."""
     machine_code: bool = True

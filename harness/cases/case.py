@@ -10,11 +10,21 @@ from typing import Any
 import msgspec
 
 from harness.suite.op import Args
-from harness.suite.tensors import Data, Floats, Ints, TensorSpec
+from harness.suite.tensors import Data, Floats, Ints, RecordedFloats, RecordedInts, TensorSpec
 
 ORDINARY = "ordinary"
+CALL = "(call)"
+"""The key under which a recorded case's arguments say how the call is made."""
+AS_RECORDED = "as recorded"
+"""In place of a layout of the upstream gradients: the ones that the recorded program sent."""
 _AS_THEY_ARE = {bool, int, str}
-_SPECS = {"floats": Floats, "ints": Ints, "data": Data}
+_SPECS = {
+    "floats": Floats,
+    "ints": Ints,
+    "data": Data,
+    "recordedfloats": RecordedFloats,
+    "recordedints": RecordedInts,
+}
 
 
 @dataclass(frozen=True)
@@ -146,8 +156,8 @@ def substitute(value: Any, make: Callable[[str, TensorSpec], Any], path: str = "
     return value
 
 
-def describe(case: Case) -> str:
-    """A case in one line, for people."""
+def describe_drawn(case: Case) -> str:
+    """A suite's case in one line, for people."""
 
     def show(_: str, spec: TensorSpec) -> Any:
         if isinstance(spec, Data):

@@ -38,6 +38,14 @@ def summed(t: torch.Tensor, fill: float = 0) -> torch.Tensor:
     return t.flatten()[0].clone().expand(t.shape)
 
 
+def with_strides(t: torch.Tensor, fill: float, strides: Sequence[int], start: int) -> torch.Tensor:
+    size = 1 + sum((length - 1) * stride for length, stride in zip(t.shape, strides, strict=True))
+    result = t.new_full((start + size,), fill).as_strided(t.shape, strides, start)
+    first = tuple(slice(None if stride else 1) for stride in strides)  # Of a dimension that is broadcast.
+    result[first] = t[first]
+    return result
+
+
 Layout = Callable[[torch.Tensor, float], torch.Tensor]
 INPUT_LAYOUTS: dict[str, Layout] = {
     "transposed": transposed,

@@ -1,17 +1,19 @@
 """Turns a case into tensors, and results into named tensors."""
 
+import functools
 import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from harness.cases.case import Case, leaves, specs
-from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters
-from harness.cases.values import DRAWN, FIXED
+from harness.cases import properties, samples
+from harness.cases.case import AS_RECORDED, CALL, Case, leaves, specs
+from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters, with_strides
+from harness.cases.values import DRAWN, FIXED, OTHER
 from harness.suite.binding import Defaulted
 from harness.suite.op import Op
-from harness.suite.tensors import Data, Floats, Ints, TensorSpec
+from harness.suite.tensors import Data, Floats, Ints, Recorded, RecordedFloats, RecordedInts, TensorSpec
 
 Tensors = dict[str, torch.Tensor]
 TEXT = torch.uint16
@@ -33,24 +35,69 @@ def _values(case: Case, path: str, spec: TensorSpec, device: str) -> torch.Tenso
         literal = torch.tensor(spec.values, dtype=dtype, device=device)
         return literal if spec.shape is None else literal.reshape(tuple(spec.shape))
     generator = torch.Generator(device).manual_seed(seed_for(case.seed, path))
+    if isinstance(spec, RecordedInts):
+        return _recorded_integers(spec).to(device)
     if isinstance(spec, Ints):
         count = spec.among if isinstance(spec.among, int) else len(spec.among)
         picks = torch.randint(count, tuple(spec.shape), generator=generator, device=device)
         among = picks if isinstance(spec.among, int) else torch.tensor(spec.among, device=device)[picks]
         return among.to(dtype)
-    # On a GPU these are timing inputs, where float64 would only cost memory.
-    precision = torch.float64 if device == "cpu" else torch.float32
-    drawn = torch.randn(tuple(spec.shape), generator=generator, dtype=precision, device=device)
+    if isinstance(spec, RecordedFloats):
+        return _recorded_floats(case, spec, dtype, generator).to(dtype)
+    return _drawn(case, spec, dtype, generator).to(dtype)
+
+
+def _precision(generator: torch.Generator) -> torch.dtype:
+    """On a GPU these are timing inputs, where float64 would only cost memory."""
+    return torch.float64 if generator.device.type == "cpu" else torch.float32
+
+
+def _drawn(case: Case, spec: Floats, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    drawn = torch.randn(
+        tuple(spec.shape), generator=generator, dtype=_precision(generator), device=generator.device
+    )
     value_class = case.input_class.values
     if value_class in DRAWN and spec.extremes:
         drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
-    elif value_class and spec.extremes:
+    elif value_class not in ("", OTHER) and spec.extremes:
         drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)
-    return (drawn.abs_() if spec.positive else drawn).to(dtype)
+    return drawn.abs_() if spec.positive else drawn
+
+
+def _recorded_integers(spec: RecordedInts) -> torch.Tensor:
+    assert isinstance(spec.among, int)
+    sample = samples.values_of(spec.sample)
+    values = samples.repeated(sample, spec.shape)
+    if properties.PATTERN in spec.properties or not values.numel():
+        return values
+    if values is sample and max(int(sample.long().max()), 0) == spec.among - 1:
+        return sample
+    return properties.restored_integers(values.long(), spec.properties, spec.among).to(sample.dtype)
+
+
+def _recorded_floats(
+    case: Case, spec: RecordedFloats, dtype: torch.dtype, generator: torch.Generator
+) -> torch.Tensor:
+    chosen = case.input_class
+    # Weights that are all 1, as in a new layer, would hide a wrong index at other sizes.
+    is_untrained = properties.CONSTANT in spec.properties and spec.grad and bool(chosen.kind)
+    if spec.extremes and (chosen.values or is_untrained):
+        return properties.restored(_drawn(case, spec, dtype, generator), spec.properties)
+    sample = samples.values_of(spec.sample).to(generator.device)
+    if sample.shape == spec.shape or properties.PATTERN in spec.properties:
+        return samples.repeated(sample, spec.shape)
+    values = samples.resampled(sample.to(_precision(generator)), spec.shape, generator)
+    return properties.restored(values, spec.properties)
 
 
 def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor:
+    if case.input_class.gradient == AS_RECORDED:
+        digest = case.args[CALL].get("upstream", {}).get(name)
+        sent = samples.values_of(digest) if digest else None
+        if sent is None or sent.dim() != output.dim() or not sent.numel():
+            return torch.zeros(output.shape)
+        return samples.repeated(sent, output.shape)
     generator = torch.Generator().manual_seed(seed_for(case.seed, f"gradient of {name}"))
     return torch.randn(output.shape, generator=generator, dtype=torch.float64).to(getattr(torch, case.dtype))
 
@@ -71,9 +118,25 @@ def input_layouts(op: Op, case: Case) -> dict[str, Layout]:
         # No op can write its result to elements that share an address.
         if not layout or isinstance(spec, Data) or (name == "expanded" and may_overwrite(op, path)):
             continue
+        if (
+            name == "expanded"
+            and isinstance(spec, Recorded)
+            and (isinstance(spec, Ints) or len(spec.shape) < 2)
+        ):
+            continue  # That would change what held of its values.
         if spec.strided and alters(layout, spec.shape):
             layouts[path] = layout
     return layouts
+
+
+def all_layouts(op: Op, case: Case) -> dict[str, Layout]:
+    """Those of `input_layouts`, and for the other inputs the ones that they were recorded in."""
+    recorded: dict[str, Layout] = {}
+    for path, spec in specs(case.args).items() if CALL in case.args else ():
+        if isinstance(spec, Recorded) and (spec.strides is not None or spec.offset) and 0 not in spec.shape:
+            strides = samples.strides_for(spec.strides, spec.shape)
+            recorded[path] = functools.partial(with_strides, strides=strides, start=spec.offset)
+    return recorded | input_layouts(op, case)
 
 
 def gradient_layouts(case: Case, gradients: Tensors) -> dict[str, Layout]:
@@ -91,7 +154,7 @@ def arranged(values: Tensors, layouts: Mapping[str, Layout], fill: float = 0) ->
 
 
 def may_overwrite(op: Op, path: str) -> bool:
-    return path.split(".")[0] in op.overwrites
+    return path in op.overwrites or path.split(".")[0] in op.overwrites
 
 
 def differentiable(case: Case) -> list[str]:

@@ -78,6 +78,8 @@ def underflowing(t: torch.Tensor, dtype: torch.dtype, _: int) -> torch.Tensor:
 
 
 NON_FINITE = "non-finite values"
+OTHER = "other values"
+"""For a recorded op: normal values with the mean and the spread of the recorded ones."""
 TIED = ("ties", "zeros")
 FIXED: dict[str, Callable[[torch.Tensor, torch.dtype], torch.Tensor]] = {
     "large values": large,

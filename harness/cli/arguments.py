@@ -1,6 +1,7 @@
 """Every command and flag."""
 
 import argparse
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -87,8 +88,62 @@ def _sources(command: argparse.ArgumentParser) -> None:
     add("--offline", action="store_true", help="use only the cache and --find-links")
 
 
+def _with_flag(flag: str, value: str) -> list[str]:
+    return [flag, value]
+
+
+def _programs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--script",
+        metavar="PATH",
+        action="append",
+        help="check the calls that this script makes; quote it with its arguments",
+    )
+    add(
+        "--pytest",
+        metavar="PATH",
+        action="append",
+        help="run these tests against each target, and check their calls; also a node id",
+    )
+    for flag, metavar in (
+        ("-k", "EXPRESSION"),
+        ("-m", "MARKS"),
+        ("--deselect", "NODE"),
+        ("--ignore", "PATH"),
+    ):
+        add(
+            flag,
+            dest="selection",
+            metavar=metavar,
+            action="append",
+            type=functools.partial(_with_flag, flag),
+            help="as in pytest",
+        )
+    add("--calls", metavar="FILE", action="append", help="check the calls that `harness record` saved")
+
+
+def _program(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--target", metavar="TARGET", help="import this release of a package")
+    add("--package", metavar="NAME", help="the distribution (default: from the target)")
+    add(
+        "--with",
+        dest="pins",
+        metavar="PIN",
+        action="append",
+        default=[],
+        help="a further dependency of TARGET",
+    )
+    _architecture(command)
+    _sources(command)
+    add("-m", dest="module", metavar="MODULE", nargs=argparse.REMAINDER, help="in place of SCRIPT")
+    add("command", metavar="SCRIPT [ARG ...]", nargs=argparse.REMAINDER)
+
+
 def _search(command: argparse.ArgumentParser) -> None:
     _selection(command)
+    _programs(command)
     add = command.add_argument
     add("--only", metavar="CHECKS", type=_checks, default=list(CHECKS), help=f"some of {','.join(CHECKS)}")
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same cases (default: 0)")
@@ -123,7 +178,6 @@ def _pair(command: argparse.ArgumentParser) -> None:
         action="store_true",
         help="no short pass for unchanged ops, and no reused outcomes",
     )
-    add("--pytest", metavar="PATH", type=Path, help="also run the package's own tests against both")
     add("--cold-start", action="store_true", help="time first calls from an empty compile cache")
     add(
         "--old-with",
@@ -175,22 +229,11 @@ def parser() -> argparse.ArgumentParser:
     run = command(
         "run", "programs:run", "run a program that was written for a GPU on the CPU, with checks", None
     )
-    run.add_argument("--target", metavar="TARGET", help="import this release of a package")
-    run.add_argument("--package", metavar="NAME", help="the distribution (default: from the target)")
-    run.add_argument(
-        "--with",
-        dest="pins",
-        metavar="PIN",
-        action="append",
-        default=[],
-        help="a further dependency of TARGET",
-    )
-    _architecture(run)
-    _sources(run)
-    run.add_argument(
-        "-m", dest="module", metavar="MODULE", nargs=argparse.REMAINDER, help="in place of SCRIPT"
-    )
-    run.add_argument("command", metavar="SCRIPT [ARG ...]", nargs=argparse.REMAINDER)
+    _program(run)
+
+    record = command("record", "recording:record", "save a program's calls into a package, for --calls", None)
+    record.add_argument("--out", metavar="FILE", type=Path, required=True, help="where the recording goes")
+    _program(record)
 
     report = command("report", "reading:report", "show a saved report", None)
     report.add_argument(
@@ -223,11 +266,13 @@ def parser() -> argparse.ArgumentParser:
     bisect.add_argument("--seed", metavar="N", type=int, default=0)
     bisect.add_argument("--cases", metavar="N", type=_count, default=2)
     _selection(bisect)
+    _programs(bisect)
 
     history = command("history", "running:history", "every op across a range of releases or commits", None)
     history.add_argument("first", metavar="FIRST", help="a version, or git:REF")
     history.add_argument("last", metavar="LAST", help="a later one")
     _selection(history)
+    _programs(history)
     add = history.add_argument
     add(
         "--only", metavar="CHECKS", type=_checks, default=["numerics", "performance"], help="or just numerics"

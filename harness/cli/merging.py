@@ -7,7 +7,7 @@ from harness.cli.histories import finish_history
 from harness.cli.reading import show
 from harness.config import find_config, load_config
 from harness.errors import UsageError
-from harness.files import read_text
+from harness.files import read_bytes, read_text
 from harness.report import store
 from harness.report.history import record
 from harness.report.merging import merged
@@ -23,9 +23,13 @@ def merge(options: argparse.Namespace) -> int:
     paths = [store.locate(path) for path in options.shards]
     whole = concluded(merged([store.load(path) for path in paths]), load_config(find_config(Path.cwd())))
     found = (script for path in paths for script in path.parent.glob(f"{store.REPRODUCERS}/*.py"))
-    scripts = {f"{store.REPRODUCERS}/{script.name}": read_text(script) for script in found}
+    beside: dict[str, str | bytes] = {
+        f"{store.REPRODUCERS}/{script.name}": read_text(script) for script in found
+    }
+    if (paths[0].parent / store.CALLS).is_file():  # Each shard records the same calls.
+        beside[store.CALLS] = read_bytes(paths[0].parent / store.CALLS)
     folder = options.out or store.default_folder(
         whole.package, [side.label for side in (whole.old, whole.new) if side]
     )
-    show(whole, store.save(whole, folder, scripts), everything=False)
+    show(whole, store.save(whole, folder, beside), everything=False)
     return exit_status(whole, gate=False)

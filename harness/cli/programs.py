@@ -10,25 +10,27 @@ from pathlib import Path
 from harness.config import find_config, load_config
 from harness.errors import HarnessError, UsageError
 from harness.report.formatting import printable
+from harness.targets.release import Release
+
+
+def command_from(options: argparse.Namespace) -> list[str]:
+    """The script or the module, and its arguments."""
+    command = options.module or options.command
+    if not command:
+        raise UsageError("Give a script, such as train.py, or a module, as in -m pytest.")
+    if options.module is None and not os.path.exists(command[0]):
+        raise UsageError(f"There is no script {command[0]}. For a module, write -m {command[0]}.")
+    # As Python sets it. A target's own folders then go before that.
+    sys.path.insert(0, os.getcwd() if options.module else os.path.dirname(os.path.realpath(command[0])))
+    return command
 
 
 def run(options: argparse.Namespace) -> int:
-    command = options.module or options.command
-    if not command:
-        raise UsageError(
-            "Give a script, as in `harness run train.py`, or a module, as in `harness run -m pytest`."
-        )
-    if options.module is None and not os.path.exists(command[0]):
-        raise UsageError(
-            f"There is no script {command[0]}. For a module, write `harness run -m {command[0]}`."
-        )
+    command = command_from(options)
     if importlib.util.find_spec("triton") is None:
         raise HarnessError("The CPU device needs Triton, which is not installed here. It runs on Linux.")
-
-    # As Python sets it. A target's own folders then go before that.
-    sys.path.insert(0, os.getcwd() if options.module else os.path.dirname(os.path.realpath(command[0])))
     if options.target:
-        _prefer_target(options)
+        prefer_target(options, options.target)
     if options.module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
         raise UsageError(f"There is no module {command[0]}. Install it beside kernel-harness.")
 
@@ -45,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     )
 
 
-def _prefer_target(options: argparse.Namespace) -> None:
+def prefer_target(options: argparse.Namespace, target: str) -> Release:
     from harness.request import Request, Side, resolve_targets
     from harness.suite.loading import load_suites
     from harness.targets.index import Index
@@ -54,7 +56,8 @@ def _prefer_target(options: argparse.Namespace) -> None:
 
     config = load_config(find_config(Path.cwd()))
     suites = load_suites(config.suites)
-    (spec,) = resolve_targets(Request([Side(options.target)], config, options.package), suites)
+    (spec,) = resolve_targets(Request([Side(target)], config, options.package), suites)
     release = install_target(spec, suites, Index(options.find_links, options.offline), options.pins)
     sys.path[:0] = map(str, release.dependencies)
     importing.prefer(release.root, release.module, on_path=not release.in_place)
+    return release

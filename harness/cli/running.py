@@ -12,6 +12,7 @@ from harness.cli.progress import progress
 from harness.cli.reading import show
 from harness.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.errors import UsageError
+from harness.programs import parse_programs
 from harness.report import store
 from harness.report.formatting import printable
 from harness.report.model import SCHEMA, Report, Run, Status, Target, Verdict
@@ -23,7 +24,7 @@ from harness.verdict import concluded, exit_status
 
 _OPTIONAL_FLAGS = (
     "architecture", "budget", "cases", "cold_start", "deep", "explain", "full", "jobs", "modes", "out",
-    "pytest", "seed", "shard",
+    "seed", "shard",
 )  # fmt: skip
 
 
@@ -75,9 +76,12 @@ def check(options: argparse.Namespace) -> int:
 def replay(options: argparse.Namespace) -> int:
     from harness.explain.replay import replay_finding
 
-    report = store.load(store.locate(options.report))
+    path = store.locate(options.report)
+    report = store.load(path)
     options.package = options.package or (None if "==" in options.target else report.package)
-    status, summary = replay_finding(report, options.id, request_from(options, [Side(options.target)]))
+    status, summary = replay_finding(
+        report, options.id, request_from(options, [Side(options.target)]), path.parent
+    )
     print(printable(summary))
     return {Status.SAME: 0, Status.REGRESSED: 1}.get(status, 3)
 
@@ -164,6 +168,10 @@ def request_from(options: argparse.Namespace, sides: list[Side]) -> Request:
     given = {name: getattr(options, name) for name in _OPTIONAL_FLAGS if hasattr(options, name)}
     if hasattr(options, "only"):
         given["checks"] = options.only
+    if hasattr(options, "script"):
+        programs = parse_programs(options.script or [], options.pytest or [], options.calls or [])
+        selection = [word for flag in options.selection or [] for word in flag]
+        given["programs"] = dataclasses.replace(programs, pytest=[*programs.pytest, *selection])
     return Request(
         sides,
         config_from(options),

@@ -15,11 +15,13 @@ from harness.checks.impact_analysis import Impact, analyse_impact
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.outcome_cache import OutcomeCache, cache_for
+from harness.checks.numerics.recorded.variants import Variants
 from harness.checks.numerics.run import search_all, summarise
 from harness.checks.numerics.search import OpSearch
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.errors import HarnessError
+from harness.recording.ops import RecordedOp
 from harness.report import store
 from harness.report.model import Status
 from harness.request import Request, default_jobs, usable_gpus
@@ -35,7 +37,7 @@ def check_numerics(context: Context, results: Results) -> Results:
     plan = context.plan
     if not (results.workers and plan.ops and "numerics" in plan.checks):
         return results
-    ops = [op for op in plan.ops if op.oracle or results.paired]
+    ops = [op for op in plan.ops if op.oracle or results.paired or isinstance(op, RecordedOp)]
     without_reference = [
         f"{op.name} has no oracle, so it needs a working release to be compared with."
         for op in plan.ops
@@ -52,6 +54,8 @@ def check_numerics(context: Context, results: Results) -> Results:
     searches = []
     for op, group in zip(ops, itertools.cycle(groups)):
         source = CaseSource(plan.suites, op, plan.request.seed, plan.request.cases)
+        if isinstance(op, RecordedOp):
+            source = Variants(plan.suites, op, plan.request.seed, plan.request.cases, group)
         searches.append(OpSearch(source, group, _forms(plan, op), plan.modes, impact))
         lanes.setdefault(group, []).append(searches[-1])
 
@@ -117,7 +121,10 @@ def _saved_cases(plan: Plan, results: Results) -> list[Case]:
         same_cases = (earlier.run.seed, earlier.run.cases) == (plan.request.seed, plan.request.cases)
         if earlier.run.budget or not same_cases:
             return [
-                Case.from_json(f.case) for f in earlier.findings if f.case and f.status is Status.REGRESSED
+                Case.from_json(f.case)
+                for f in earlier.findings
+                # A recorded case has its values in the earlier recording.
+                if f.case and f.status is Status.REGRESSED and f.op not in plan.suites.recorded
             ]
     return []
 
@@ -132,6 +139,11 @@ def _with_searches(
         notices.append(
             f"The results of {', '.join(eager)} were checked without the package's own torch.compile. "
             "Add --modes compile to check them with it."
+        )
+    if not results.paired and any(each.op in plan.suites.recorded for each in summaries):
+        notices.append(
+            "Recorded calls have no oracle. With one release, only their strides, their gradients and "
+            "their use of memory are checked."
         )
     unfinished = list(results.unfinished)
     unvisited = sum(each.unvisited for each in summaries)

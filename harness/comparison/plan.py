@@ -1,11 +1,17 @@
 """Everything about a comparison that is decided before anything is installed or run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from harness.cases import modes
 from harness.checks.performance.workloads import check_names
 from harness.errors import UsageError
+from harness.programs import Programs
+from harness.recording import file
+from harness.recording.model import Recording
+from harness.recording.ops import with_recording
 from harness.report import store
 from harness.request import Request, resolve_device, resolve_targets
 from harness.suite.loading import Suites, load_suites
@@ -21,11 +27,14 @@ class Plan:
     """The old and the new target, or one to check alone."""
     device: str
     checks: tuple[str, ...]
-    ops: tuple[Op, ...]
-    labels: dict[str, str]
-    """What the report calls each op."""
     modes: tuple[str, ...]
+    programs: Programs
+    recordings: tuple[Recording, ...]
+    """The saved ones among the programs."""
     notices: tuple[str, ...]
+    ops: tuple[Op, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    """What the report calls each op."""
 
     @property
     def packages(self) -> list[str]:
@@ -56,28 +65,53 @@ def make_plan(request: Request) -> Plan:
         raise UsageError("--deep needs a GPU: a CPU would take hours over 2^31 elements.")
     if device != "cuda" and set(extra_modes) & set(modes.NEED_GPU):
         raise UsageError("--modes graph and stream need a GPU. Here, choose from autocast and compile.")
-    if request.pytest and not request.pytest.exists():
-        raise UsageError(f"--pytest {request.pytest} does not exist. Give a file or a folder of tests.")
-    labels = suites.labels(packages)
-    check_names(request.config, [*suites.ops, *labels.values()])
-
+    configured = request.config.programs
+    if request.config.package and canonicalize_name(request.config.package) not in packages:
+        configured = Programs()  # They are another package's.
+    programs = request.programs.or_else(configured)
+    programs.check()
+    check_names(request.config, [*suites.ops, *suites.labels(packages).values()])
     checks = tuple(check for check in request.checks if len(specs) == 2 or check == "numerics")
-    ops = suites.select(packages, request.ops)
-    notices = list(request.notices)
-    if not {"numerics", "performance"} & set(checks):
-        ops = []
-    elif not ops and not request.pytest:
-        unbound = next(
-            name
-            for name in reversed(packages)
-            if name not in suites.declared_targets or len(set(packages)) == 1
-        )
-        notices.append(
-            f"Numerics and speed were not checked: no suite binds {unbound}. `harness init` starts one."
-        )
-    if request.shard:
-        number, total = request.shard
-        ops = ops[number - 1 :: total]
-    return Plan(
-        request, suites, tuple(specs), device, checks, tuple(ops), labels, extra_modes, tuple(notices)
+    if not {"numerics", "performance"} & set(checks) and not request.programs:
+        programs = Programs()
+    recordings = tuple(file.load(path) for path in programs.calls)
+    plan = Plan(
+        request,
+        suites,
+        tuple(specs),
+        device,
+        checks,
+        extra_modes,
+        programs,
+        recordings,
+        tuple(request.notices),
     )
+    plan = _with_ops(plan, is_final=not programs)
+    if programs or not {"numerics", "performance"} & set(checks) or suites.select(packages, request.ops):
+        return plan
+    unbound = next(
+        name for name in reversed(packages) if name not in suites.declared_targets or len(set(packages)) == 1
+    )
+    notice = (
+        f"Numerics and speed were not checked: no suite binds {unbound}. Give a program that uses it with "
+        "--script or --pytest, or run `harness init`."
+    )
+    return replace(plan, notices=(*plan.notices, notice))
+
+
+def with_recorded_ops(plan: Plan, recording: Recording) -> Plan:
+    """The plan that the later stages follow, once the programs have run."""
+    return _with_ops(
+        replace(plan, suites=with_recording(plan.suites, recording, plan.packages)),
+        is_final=bool(recording.calls),
+    )
+
+
+def _with_ops(plan: Plan, is_final: bool) -> Plan:
+    ops = plan.suites.select(plan.packages, plan.request.ops, is_final)
+    if not {"numerics", "performance"} & set(plan.checks):
+        ops = []
+    if plan.request.shard:
+        number, total = plan.request.shard
+        ops = ops[number - 1 :: total]
+    return replace(plan, ops=tuple(ops), labels=plan.suites.labels(plan.packages))

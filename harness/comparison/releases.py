@@ -6,12 +6,11 @@ from pathlib import Path
 
 from harness.checks.api.diff import changed_at_import, diff_api
 from harness.checks.api.surface import read_surface
-from harness.checks.own_tests import compare_tests
 from harness.checks.source import diff_source
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Results
 from harness.errors import BrokenRelease
-from harness.report.model import Status, Target
+from harness.report.model import Target
 from harness.targets import excerpt
 from harness.targets.install import install_target
 from harness.targets.spec import Origin
@@ -45,10 +44,10 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
 
 def compare_source(context: Context, results: Results) -> Results:
     plan = context.plan
-    if plan.ops or plan.request.pytest:
+    if plan.ops or plan.programs:
         for release in results.releases:
             context.pool.launcher(release)  # It imports torch meanwhile.
-    if len(set(plan.packages)) > 1 and not plan.ops:
+    if len(set(plan.packages)) > 1 and not plan.ops and not plan.programs:
         reason = "Two different packages share no source or names, and no op was run."
         return replace(results, unfinished=(*results.unfinished, reason))
     if not results.share_source:
@@ -65,7 +64,7 @@ def compare_source(context: Context, results: Results) -> Results:
 def import_releases(context: Context, results: Results) -> Results:
     """Each in a worker of its own."""
     plan = context.plan
-    if not plan.ops and not plan.request.pytest:
+    if not plan.ops and not plan.programs:
         return results
     context.progress("starting workers")
     started = [context.pool.worker(release) for release in results.releases]
@@ -100,16 +99,3 @@ def import_releases(context: Context, results: Results) -> Results:
         findings=tuple(findings),
         notices=tuple(notices),
     )
-
-
-def run_own_tests(context: Context, results: Results) -> Results:
-    path = context.plan.request.pytest
-    if path is None or not results.workers:
-        return results
-    context.progress("running the package's tests")
-    findings = compare_tests(results.workers, path)
-    results = replace(results, findings=(*results.findings, *findings))
-    if any(finding.cases or finding.status is Status.REGRESSED for finding in findings):
-        return results
-    reason = f"No test in {path.name} passed with either release, so they checked nothing."
-    return replace(results, unfinished=(*results.unfinished, reason))

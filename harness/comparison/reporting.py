@@ -11,8 +11,9 @@ from harness.checks.performance import findings as performance
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Results
 from harness.device.cards import CARDS
+from harness.recording import file
 from harness.report import pytest_benchmark, store
-from harness.report.model import SCHEMA, Finding, Report, Run, Verdict
+from harness.report.model import SCHEMA, Finding, Program, Report, Run, Verdict
 from harness.verdict import concluded
 
 
@@ -35,9 +36,11 @@ def describe_run(plan: Plan) -> Run:
     )
 
 
-def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[str, str]]:
+def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[str, str | bytes]]:
     """The report, and the texts of the files beside it by their paths."""
-    files = {}
+    files: dict[str, str | bytes] = {}
+    if results.recording and results.recording.calls:
+        files[store.CALLS] = file.to_bytes(results.recording)
     findings = []
     for found in _all_findings(plan, results):
         finding = _labelled(replace(found, cause=results.causes.get(found.id, found.cause)), plan)
@@ -65,11 +68,32 @@ def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[s
         notices=[*plan.notices, *results.notices],
         unfinished=list(results.unfinished),
         unchanged=[plan.labels[op] for op in results.unchanged],
+        program=_program(results),
     )
     report = concluded(report, plan.request.config)
     if any(finding.measurement and finding.measurement.samples for finding in findings):
         files |= {f"benchmark-{side}.json": pytest_benchmark.render(report, side) for side in ("old", "new")}
     return report, files
+
+
+def _program(results: Results) -> Program | None:
+    """The user's scripts, and where they first make each call."""
+    recording = results.recording
+    if recording is None or not any(each.is_script for each in recording.programs):
+        return None
+    places: dict[str, str] = {}
+    start = 0
+    for program in recording.programs:
+        for call in recording.calls if program.is_script else ():
+            if start <= call.number < program.end:
+                places.setdefault(call.op, call.place)
+        start = program.end
+    if all(each.is_script for each in recording.programs):
+        places = {each.op: each.place for each in recording.unrecorded if each.has_tensors} | places
+    scripts = [each for each in recording.programs if each.is_script]
+    return Program(
+        [each.name for each in scripts], places, is_whole=not any(each.failure for each in scripts)
+    )
 
 
 def _all_findings(plan: Plan, results: Results) -> list[Finding]:

@@ -24,8 +24,10 @@ def write_reproducers(context: Context, results: Results) -> Results:
             if finding.status not in BUGS or not finding.case:
                 continue
             worker = results.workers[0 if finding.status is Status.FIXED else -1]
-            call = _direct_call(worker, finding) if time.monotonic() < context.deadline else DirectCall()
             labelled = replace(finding, op=context.plan.labels[finding.op])
+            call = DirectCall(upstream=search.examples[finding.id].trial.upstream)
+            if finding.op not in context.plan.suites.recorded:
+                call = _direct_call(worker, finding) if time.monotonic() < context.deadline else DirectCall()
             script = reproducer(context.plan.suites, worker.release, labelled, call)
             if script:
                 scripts[finding.id] = script

@@ -11,8 +11,9 @@ import torch
 
 from harness.comparison.causes_stage import find_causes
 from harness.comparison.numerics_stage import check_numerics
-from harness.comparison.plan import Plan
-from harness.comparison.releases import compare_source, import_releases, install, run_own_tests
+from harness.comparison.plan import Plan, with_recorded_ops
+from harness.comparison.programs_stage import run_programs
+from harness.comparison.releases import compare_source, import_releases, install
 from harness.comparison.reporting import build_report, describe_run
 from harness.comparison.reproducers_stage import write_reproducers
 from harness.comparison.speed_stages import compile_kernels, time_workloads
@@ -21,17 +22,20 @@ from harness.report import store
 from harness.report.model import Report
 from harness.worker.process import Pool
 
-STAGES: dict[str, Stage] = {
+FIRST_STAGES: dict[str, Stage] = {
     "source": compare_source,
     "import": import_releases,
-    "tests": run_own_tests,
+    "programs": run_programs,
+}
+"""They follow the install, which a budget does not count."""
+OP_STAGES: dict[str, Stage] = {
     "numerics": check_numerics,
     "reproducers": write_reproducers,
     "compile": compile_kernels,
     "timing": time_workloads,
     "causes": find_causes,
 }
-"""They follow the install, which a budget does not count."""
+"""By these, the plan has the recorded ops too."""
 _MARGIN_SECONDS = 4.0
 """Kept back from a budget, up to a tenth of it, for importing torch and for the last step."""
 
@@ -39,7 +43,7 @@ _MARGIN_SECONDS = 4.0
 @dataclass(frozen=True)
 class Comparison:
     report: Report
-    files: dict[str, str]
+    files: dict[str, str | bytes]
     """What goes beside the report, by its path."""
     folder: Path
     interrupted: bool
@@ -67,10 +71,18 @@ def compare(
             if pool
             else Pool(plan.suites.paths, plan.device, plan.request.architecture) as in_use
         ):
-            context = Context(plan, in_use, progress, deadline)
-            for name, stage in STAGES.items():
+            in_use.share_recording(None)
+            for name, stage in FIRST_STAGES.items():
                 with _timed(seconds, name):
-                    results = stage(context, results)
+                    results = stage(Context(plan, in_use, progress, deadline), results)
+            if results.recording:
+                plan = with_recorded_ops(plan, results.recording)
+                in_use.share_recording(results.recording)
+                for worker in results.workers:
+                    worker.stop()  # They start again with it.
+            for name, stage in OP_STAGES.items():
+                with _timed(seconds, name):
+                    results = stage(Context(plan, in_use, progress, deadline), results)
             for worker in results.workers:
                 worker.stop()
     except KeyboardInterrupt as interruption:
@@ -79,7 +91,7 @@ def compare(
             results = interruption.results
         results = replace(results, unfinished=("The run was interrupted.", *results.unfinished))
 
-    run = replace(run, seconds=round(sum(seconds.values()), 1), stages=seconds)
+    run = replace(run, ops=describe_run(plan).ops, seconds=round(sum(seconds.values()), 1), stages=seconds)
     report, files = build_report(plan, results, run)
     return Comparison(report, files, plan.folder([target.label for target in results.targets]), interrupted)
 

@@ -29,8 +29,8 @@ class Series:
         self.request = dataclasses.replace(request, shard=None)
         self.progress = progress
         self.ends = make_plan(self.request)
-        if "numerics" not in request.checks or not self.ends.ops:
-            raise UsageError("A history needs numerics among its checks, and a suite that binds the package.")
+        if "numerics" not in request.checks or not (self.ends.ops or self.ends.programs):
+            raise UsageError("A history needs numerics among its checks, and a suite or a program to check.")
         first, last = self.ends.specs
         later = between(first, last, request)
         start = f"{first.package}{first.wanted}"
@@ -65,11 +65,15 @@ class Series:
             first = not set(earlier) - {old, *skipped}
             report = self._saved(old, new, first) or self._compared(old, new, first, pool)
             if report:
+                ops = self.history.run.ops  # Recorded ops are known only once their program has run.
+                ops += [op for op in report.run.ops if op not in ops and self.ends.programs]
                 self.history.steps.append(record.step_of(report, old, new, self.history.run.ops))
                 return
 
     def _saved(self, old: str, new: str, first: bool) -> Report | None:
         wanted = self.history.run
+        if self.ends.programs:
+            return None  # They may have been edited since.
         with contextlib.suppress(HarnessError):
             report = store.load(self.folder / store.default_folder("", [old, new]).name / store.FILE)
             same = all(getattr(report.run, name) == getattr(wanted, name) for name in _SETTINGS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from harness.checks.numerics.run import OpResult
 from harness.checks.performance.sampling import Benchmark
 from harness.comparison.plan import Plan
+from harness.recording.model import Recording
 from harness.report.model import Cause, Finding, Source, Target
 from harness.targets.release import Release
 from harness.worker.process import Pool, Worker
@@ -37,6 +38,7 @@ class Results:
     workers: tuple[Worker, ...] = ()
     """Of the releases that import; none if the new one does not."""
     source: Source | None = None
+    recording: Recording | None = None
     searches: tuple[OpResult, ...] = ()
     reused: int = 0
     uncovered: tuple[str, ...] = ()
@@ -48,7 +50,7 @@ class Results:
     scripts: dict[str, str] = field(default_factory=dict)
     """Reproducers, by finding id."""
     findings: tuple[Finding, ...] = ()
-    """Those of the API and of the package's own tests."""
+    """Those of the API and of the programs."""
     notices: tuple[str, ...] = ()
     unfinished: tuple[str, ...] = ()
 

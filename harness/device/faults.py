@@ -55,6 +55,9 @@ class Traffic:
 class Monitor:
     """Is told what the device does. This one ignores it all."""
 
+    takes_host_tensors = False
+    """Whether a launch may have all of its tensors on the host, which a GPU would refuse."""
+
     def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:
         """`traffic` is None if the grid was empty or the launch failed."""
 

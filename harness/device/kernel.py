@@ -20,9 +20,10 @@ from triton.runtime.errors import OutOfResources
 
 from harness.device import frontend, ir
 from harness.device.cards import Card
-from harness.device.faults import CannotExecute, Monitor
+from harness.device.faults import CannotExecute, Line, Monitor
 from harness.device.launch import Launch, checked_grid
 from harness.device.lowering import lower_kernel
+from harness.device.operations.products import is_tf32
 from harness.device.program import Program
 from harness.device.sources import Sources
 
@@ -31,13 +32,16 @@ _MOST_THREADS = 1024
 
 @contextlib.contextmanager
 def _without_profiler() -> Iterator[None]:
-    """It would be called for every step of the compiler and of the device."""
+    """It, or a tracer, would be called for every step of the compiler and of the device."""
     profiler = sys.getprofile()
+    tracer = sys.gettrace()
     sys.setprofile(None)
+    sys.settrace(None)
     try:
         yield
     finally:
         sys.setprofile(profiler)
+        sys.settrace(tracer)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class _Prepared:
     program: Program
     functions: list[int]
     """Those of the kernel's sources that it runs."""
+    sites: frozenset[ir.Site]
+    uses_tf32: bool
     makes_descriptors: bool
     dot_bytes: int
     """Of its products' operands, which go through shared memory."""
@@ -92,6 +98,8 @@ def _prepare(functions: list[ir.Operation]) -> _Prepared:
     return _Prepared(
         lower_kernel(functions),
         functions=sorted({0, *(index for operation in operations for index, _ in operation.sites)}),
+        sites=frozenset(site for operation in operations for site in operation.sites),
+        uses_tf32=any(op.name == "tt.dot" and is_tf32(op) for op in operations),
         makes_descriptors=any(operation.name == "tt.make_tensor_descriptor" for operation in operations),
         dot_bytes=sum(map(_bytes, operands)),
         tile_bytes=max(map(_bytes, tiles), default=0),
@@ -134,6 +142,16 @@ class Kernel:
             for index in self._prepared.functions
             if index < len(self.sources.functions)
         ]
+
+    @functools.cached_property
+    def source_lines(self) -> set[Line]:
+        return {
+            self.sources.line(site) for site in self._prepared.sites if site[0] < len(self.sources.functions)
+        }
+
+    @property
+    def uses_tf32(self) -> bool:
+        return self._prepared.uses_tf32
 
     @functools.cached_property
     def for_gpu(self) -> Any:

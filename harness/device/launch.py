@@ -128,6 +128,9 @@ class Launch:
     def _values(self, arguments: Sequence[Any]) -> Iterator[Any]:
         """One for each argument of the kernel's function in the IR."""
         signature = self.kernel.src.signature
+        self._is_all_on_host = self.kernel.device.monitor.takes_host_tensors and all(
+            placement.is_on_host(each) for each in arguments if isinstance(each, torch.Tensor)
+        )
         for (name, kind), argument in zip(signature.items(), arguments, strict=True):
             yield from self._flattened(name, kind, argument)
 
@@ -153,7 +156,8 @@ class Launch:
             tensor = tensor.base
         if not isinstance(tensor, torch.Tensor):
             raise TypeError("Pointer argument must be either uint64 or have data_ptr method")
-        if placement.is_on_host(tensor) and tensor.numel() and not placement.is_pinned(tensor):
+        is_out_of_reach = placement.is_on_host(tensor) and not placement.is_pinned(tensor)
+        if is_out_of_reach and tensor.numel() and not self._is_all_on_host:
             raise ValueError(f"Pointer argument (`{name}`) cannot be accessed from Triton (cpu tensor?)")
         itemsize = getattr(argument.dtype, "itemsize", tensor.itemsize)
         allocation = self.memory.allocation(name, tensor.untyped_storage())

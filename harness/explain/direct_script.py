@@ -3,7 +3,7 @@
 from harness.cases.case import Case
 from harness.cases.tensors import differentiable, may_overwrite
 from harness.explain.inlining import Inliner
-from harness.explain.script_parts import REFUSAL, SEEN_BY_THE_DEVICE, Tensors, function
+from harness.explain.script_parts import REFUSAL, SEEN_BY_THE_DEVICE, Tensors, element_check, function
 from harness.report.model import Evidence, Fault, State
 from harness.suite.op import Op
 from harness.worker.messages import DirectCall
@@ -73,12 +73,4 @@ def _check(op: Op, case: Case, aspect: str, side: Evidence, returned: str) -> li
             "torch.use_deterministic_algorithms(True, warn_only=True)  # torch.empty now holds NaN.",
             'assert not any(each.isnan().any() for each in run()), "it reads uninitialised memory"',
         ]
-    element = side.element
-    if element is None or element.expected is None or element.tolerance is None:
-        return None
-    reference = "A dense float64 reference" if op.oracle else "The other release"
-    return [
-        f"actual = run(){element.index or ''}.item()",
-        f"expected = {element.expected!r}  # {reference} gives this.",
-        f'assert abs(actual - expected) <= {element.tolerance:.2g}, f"{{actual}} instead of {{expected}}"',
-    ]
+    return element_check(side, "A dense float64 reference" if op.oracle else "The other release")

@@ -1,15 +1,21 @@
 """Runs a saved finding's case again, on any target."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from harness.cases.case import Case, describe
+from harness.cases.case import AS_RECORDED, CALL, Case
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.tensors import input_values
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.trial import run_trial
 from harness.errors import UsageError, suggestion
+from harness.recording import file
+from harness.recording.model import Recording
+from harness.recording.ops import with_recording
+from harness.recording.source import describe
+from harness.report import store
 from harness.report.model import Report, Status
 from harness.request import Request, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
@@ -20,17 +26,19 @@ from harness.worker.process import Pool
 _PREFIXES = {Status.REGRESSED: "wrong: ", Status.NOT_CHECKED: "not checked: "}
 
 
-def _case_from(saved: dict[str, Any]) -> Case:
+def _case_from(saved: dict[str, Any], recording: Recording | None) -> Case:
     """Whatever is wrong with it shows here, and not later as a suite's mistake or a release's."""
     case = Case.from_json(saved)
     layouts = {case.input_class.inputs, case.input_class.gradient}
-    if case.dtype not in DTYPES or not layouts <= {"", *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
+    if case.dtype not in DTYPES or not layouts <= {"", AS_RECORDED, *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
         raise ValueError(case)
+    if recording:
+        file.check_arguments(case.args, {sample.digest: sample for sample in recording.samples})
     input_values(case)
     return case
 
 
-def replay_finding(report: Report, name: str, request: Request) -> tuple[Status, str]:
+def replay_finding(report: Report, name: str, request: Request, folder: Path) -> tuple[Status, str]:
     replayable = {finding.id: finding for finding in report.findings if finding.case}
     if name not in replayable:
         raise UsageError(
@@ -38,8 +46,14 @@ def replay_finding(report: Report, name: str, request: Request) -> tuple[Status,
             "`harness report --all` lists the ids."
         )
     finding = replayable[name]
+    suites = load_suites([*request.config.suites, *request.suites])
+    (spec,) = resolve_targets(request, suites)
+    recording = None
+    if CALL in str((finding.case or {}).get("args")):
+        recording = file.load(folder / store.CALLS)
+        suites = with_recording(suites, recording, [spec.package or ""])
     try:
-        case = _case_from(finding.case or {})
+        case = _case_from(finding.case or {}, recording)
     except (
         msgspec.ValidationError,
         ArithmeticError,
@@ -52,12 +66,11 @@ def replay_finding(report: Report, name: str, request: Request) -> tuple[Status,
         raise UsageError(
             f"The case of {name} is damaged, or is from a later version. Produce the report again."
         ) from None
-    suites = load_suites([*request.config.suites, *request.suites])
-    (spec,) = resolve_targets(request, suites)
     if case.op not in suites.labels([spec.package or ""]):
         raise UsageError(f"No suite binds {spec.package} to the op {case.op!r}. Add one with --suite.")
     release = install_target(spec, suites, request.index)
     with Pool(suites.paths, resolve_device(request.device), request.architecture) as pool:
+        pool.share_recording(recording)
         trial = run_trial(suites, WorkerGroup([pool.worker(release)]), case, repeat=True)
 
     results = [result for topic, result in trial.results.items() if topic.aspect == finding.aspect]

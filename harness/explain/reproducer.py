@@ -9,9 +9,10 @@ import textwrap
 
 from harness.cases import modes
 from harness.cases.case import Case
-from harness.explain import direct_script, general_script
+from harness.explain import direct_script, general_script, recorded_script
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import shim_lines
+from harness.recording.ops import op_of
 from harness.report.formatting import printable
 from harness.report.model import Finding, State, Status
 from harness.suite.loading import Suites
@@ -33,9 +34,17 @@ def reproducer(suites: Suites, release: Release, finding: Finding, call: DirectC
     package = suites.package(release.package)
     try:
         inliner = Inliner(_OWN_NAMES)
-        functions = direct_script.functions(suites.ops[case.op], case, finding.aspect, side, call, inliner)
-        module = call.module
-        if functions is None:
+        if case.op in suites.recorded:
+            functions = recorded_script.functions(
+                op_of(suites, case), case, finding.aspect, side, call.upstream, inliner
+            )
+            module = release.module
+        else:
+            functions = direct_script.functions(
+                suites.ops[case.op], case, finding.aspect, side, call, inliner
+            )
+            module = call.module
+        if functions is None and case.op not in suites.recorded:
             inliner = Inliner(_OWN_NAMES)
             functions = general_script.functions(suites, package, case, finding.aspect, side, inliner)
             module = release.module

@@ -10,7 +10,7 @@ from harness.cases.tensors import differentiable, input_layouts, input_values, s
 from harness.cases.values import DRAWN, FIXED
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
-from harness.report.model import Fault
+from harness.report.model import Evidence, Fault
 from harness.suite.loading import Package
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, TensorSpec
@@ -90,6 +90,18 @@ class Tensors:
 
 def function(signature: str, lines: list[str]) -> str:
     return f"def {signature}:\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def element_check(side: Evidence, reference: str) -> list[str] | None:
+    """Holds what `run` returns to the reference, in the element that is furthest out."""
+    element = side.element
+    if element is None or element.expected is None or element.tolerance is None:
+        return None
+    return [
+        f"actual = run(){element.index or ''}.item()",
+        f"expected = {element.expected!r}  # {reference} gives this.",
+        f'assert abs(actual - expected) <= {element.tolerance:.2g}, f"{{actual}} instead of {{expected}}"',
+    ]
 
 
 def shim_lines(package: Package, module: str, case: Case, inliner: Inliner) -> list[str]:

@@ -1,5 +1,6 @@
-"""Pieces that are copied into a reproducer, and so use only torch."""
+"""Pieces that are copied into a reproducer, and so use only torch and the standard library."""
 
+import base64
 from collections.abc import Callable
 from typing import Any
 
@@ -29,3 +30,16 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value
     return torch.as_tensor(value, dtype=torch.float64).detach().cpu()
+
+
+def decoded(dtype: torch.dtype, text: str) -> torch.Tensor:
+    return torch.frombuffer(bytearray(base64.b64decode(text)), dtype=dtype).clone()
+
+
+def part(whole: Any, names: list[str]) -> Any:
+    for name in names:
+        if isinstance(whole, list | tuple):
+            whole = whole[int(name)]
+        else:
+            whole = whole[name] if isinstance(whole, dict) else getattr(whole, name)
+    return whole

@@ -10,7 +10,7 @@ from typing import Literal
 
 from harness.report import metrics
 from harness.report.formatting import counted, listed, where
-from harness.report.model import PLAIN_ERROR, Cause, Finding, Kind, Report, State, Status
+from harness.report.model import PLAIN_ERROR, USED, Cause, Finding, Kind, Program, Report, State, Status
 from harness.report.summary import is_alone, is_time
 
 Tone = Literal["bad", "warning", "good", "plain"]
@@ -52,8 +52,10 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         pick(results, Status.REGRESSED),
         most,
         detail=True,
+        program=report.program,
     )
-    found += _api("API BREAK", "bad", pick((Kind.API,), Status.REGRESSED), most and 8)
+    breaks = sorted(pick((Kind.API,), Status.REGRESSED), key=lambda f: f.aspect != USED)  # The user's first.
+    found += _api("API BREAK", "bad", breaks, most and 8)
     found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, Status.REGRESSED), everything)
     found += _results("WAIVED", "warning", pick((*results, Kind.API), Status.REGRESSED, waived=True), most)
     found += _speed(("WAIVED", "WAIVED"), "warning", pick(speed, Status.REGRESSED, waived=True), everything)
@@ -130,7 +132,12 @@ def _leading(group: list[Finding]) -> Finding:
 
 
 def _results(
-    label: str, tone: Tone, findings: list[Finding], most: int | None, detail: bool = False
+    label: str,
+    tone: Tone,
+    findings: list[Finding],
+    most: int | None,
+    detail: bool = False,
+    program: Program | None = None,
 ) -> list[Entry]:
     by_op: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     places = {(f.op, f.aspect, f.input_class) for f in findings}
@@ -143,6 +150,7 @@ def _results(
         alike[(*rest, classes, _raised(_leading(group)), group[0].waived, op if most is None else "")] += (
             group
         )
+    places_of_calls = program.calls if program else {}
     made = []
     for group in sorted(alike.values(), key=lambda group: group[0].kind is Kind.MEMORY):
         first = _leading(group)
@@ -168,6 +176,8 @@ def _results(
         lines += _cause_lines([c for f in group for c in f.cause], most)
         if detail and first.reproducer:
             script = first.reproducer
+        if detail and first.op in places_of_calls:
+            lines.append(f"called at: {places_of_calls[first.op]}")
         if most is None:
             lines += [f"id: {f.id}" for f in group]
         made.append(Entry(label, tone, title, lines, group, script))

@@ -8,6 +8,10 @@ from typing import Any, Literal
 SCHEMA = 1
 MIXED = "several classes mixed"
 """The input class of cases that vary several things at once."""
+NOT_REPLAYED = "call"
+"""The aspect of a finding about a program's call that could not be recorded, or made again."""
+USED = "use"
+"""The aspect of an API break that hits a recorded program."""
 PLAIN_ERROR = 0.05
 """A relative error that no reader takes for rounding."""
 
@@ -240,6 +244,17 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Program:
+    """The scripts whose calls were checked."""
+
+    names: list[str]
+    calls: dict[str, str]
+    """Where each op is first called, as `train.py:12`."""
+    is_whole: bool = True
+    """False if a script stopped early."""
+
+
+@dataclass(frozen=True)
 class Report:
     schema: int
     package: str
@@ -258,3 +273,4 @@ class Report:
     """Work that was planned and did not run."""
     unchanged: list[str] = field(default_factory=list)
     """Ops that run no changed code, and so got one case for each class and no timing."""
+    program: Program | None = None

@@ -18,12 +18,15 @@ REPORTS = Path("reports")
 FILE = "report.json"
 HISTORY = "history.json"
 REPRODUCERS = "reproduce"
+CALLS = "recorded.calls"
+"""The recording that a report's cases take their values from."""
 _FAULTS = frozenset(Fault)
 _BESIDE = (
     f"{REPRODUCERS}/numerics_*.py",
     f"{REPRODUCERS}/memory_*.py",
     "benchmark-old.json",
     "benchmark-new.json",
+    CALLS,
 )
 
 
@@ -48,9 +51,10 @@ def to_json(report: Report) -> str:
     return "{\n" + ",\n".join(members) + "\n}\n"
 
 
-def save(report: Report, folder: Path, beside: Mapping[str, str] | None = None) -> Path:
+def save(report: Report, folder: Path, beside: Mapping[str, str | bytes] | None = None) -> Path:
     """`beside` holds the files that go with it. Those of an earlier report in the folder are removed."""
-    texts = {folder / name: text for name, text in {**(beside or {}), FILE: to_json(report)}.items()}
+    contents: dict[str, str | bytes] = {**(beside or {}), FILE: to_json(report)}
+    texts = {folder / name: content for name, content in contents.items()}
     with sole_writer(folder):
         write_all(folder, texts)
         for path in [path for pattern in _BESIDE for path in folder.glob(pattern) if path not in texts]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from harness.report import metrics
+from harness.report import metrics, safety
 from harness.report.formatting import counted, listed
-from harness.report.model import Finding, Kind, Report, Status, Verdict
+from harness.report.model import Finding, Kind, Report, Status, Verdict, finding_id
 
 
 def subject(report: Report) -> str:
@@ -28,7 +28,12 @@ def is_time(finding: Finding) -> bool:
 def answer(report: Report) -> str:
     if report.new.broken:
         return "it does not build or import"
+    if report.program is None:
+        return _in_all(report)
+    return f"{safety.answer(report, report.program, is_alone(report))}. In all: {_in_all(report)}"
 
+
+def _in_all(report: Report) -> str:
     def ops(kinds: Sequence[str], status: str, timed: bool | None = None) -> set[str]:
         return {
             f.op
@@ -88,7 +93,9 @@ def runner(report: Report) -> str:
 
 def footer(report: Report) -> str:
     run = report.run
-    cases = sum(f.cases for f in report.findings if f.kind is Kind.NUMERICS and f.id.count(".") == 3)
+    cases = sum(
+        f.cases for f in report.findings if f.id == finding_id(Kind.NUMERICS, f.op, f.aspect, f.input_class)
+    )
     libraries = [
         f"{name} {version}"
         for side in (report.old, report.new)

@@ -97,6 +97,8 @@ class Suites:
     bindings: tuple[Binding, ...]
     aliases: dict[str, str] = field(default_factory=dict)
     """The name in `ops` of each built-in op, by `family.name`."""
+    recorded: frozenset[str] = frozenset()
+    """The ops that come from a recording, and are named by a dotted path."""
 
     def package(self, name: str) -> Package:
         wanted = canonicalize_name(name)
@@ -125,8 +127,11 @@ class Suites:
                 labels[name] = bare
         return labels
 
-    def select(self, packages: Sequence[str], patterns: Sequence[str]) -> list[Op]:
-        """The ops that all of these packages are bound to and that match any pattern."""
+    def select(self, packages: Sequence[str], patterns: Sequence[str], is_final: bool = True) -> list[Op]:
+        """The ops that all of these packages are bound to and that match any pattern.
+
+        Until the recorded ops are known, a pattern that matches none is no mistake.
+        """
         labels = self.labels(packages)
         by_label = {label: name for name, label in labels.items()}
         by_family = {qualified: name for qualified, name in self.aliases.items() if name in labels}
@@ -134,14 +139,20 @@ class Suites:
         for pattern in patterns:
             # A pattern without a dot is not tried on families: `n*` must not choose all of `norms`.
             names = by_family | by_label if "." in pattern else by_label
-            matches = fnmatch.filter(names, pattern.lower())
-            if not matches:
+            matches = [names[name] for name in fnmatch.filter(names, pattern.lower())]
+            matches += [name for name in self.recorded if _matches_path(name, pattern)]
+            if not matches and is_final:
                 raise UsageError(
                     f"No op of {packages[0]} matches {pattern!r}.{suggestion(pattern, names)}\n"
                     f"Known ops: {', '.join(sorted(by_label)) or 'none; add a suite with --suite'}"
                 )
-            chosen.update(names[match] for match in matches)
-        return [self.ops[name] for name in sorted(chosen or labels)]
+            chosen.update(matches)
+        return [self.ops[name] for name in sorted(chosen if patterns else labels)]
+
+
+def _matches_path(path: str, pattern: str) -> bool:
+    """Whole, or by its last part."""
+    return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for name in (path, path.rpartition(".")[2]))
 
 
 def load_suites(extra: Sequence[Path] = ()) -> Suites:

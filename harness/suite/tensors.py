@@ -67,4 +67,25 @@ class Data:
             object.__setattr__(self, "shape", _sizes("Data", self.shape))
 
 
+@dataclass(frozen=True, kw_only=True)
+class RecordedFloats(Floats):
+    """A tensor of a recorded call. `harness.cases.samples` explains the fields."""
+
+    sample: str
+    strides: Sequence[tuple[int, int]] | None = None
+    offset: int = 0
+    properties: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedInts(Ints):
+    """The same for any dtype that is not varied. `among` is one more than its largest integer may be."""
+
+    sample: str
+    strides: Sequence[tuple[int, int]] | None = None
+    offset: int = 0
+    properties: Sequence[str] = ()
+
+
+Recorded = RecordedFloats | RecordedInts
 TensorSpec = Floats | Ints | Data

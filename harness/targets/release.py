@@ -1,12 +1,17 @@
 """An installed target."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 ORIGIN = ".origin.json"
 """In the root of a release from an index: which file it was installed from."""
 _CUDA = re.compile(rb"""(?:import|from) triton\b|\bis_cuda\b|\.cuda\b|["']cuda\b""")
+
+
+def mentions_cuda(files: Iterable[Path]) -> bool:
+    return any(_CUDA.search(path.read_bytes()) for path in files if path.is_file())
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,7 @@ class Release:
         return self.label if self.label == self.package else f"{self.package} {self.label}"
 
     def mentions_cuda(self) -> bool:
-        sources = (path.read_bytes() for name, path in self.files().items() if name.endswith(".py"))
-        return any(map(_CUDA.search, sources))
+        return mentions_cuda(path for name, path in self.files().items() if name.endswith(".py"))
 
     def files(self) -> dict[str, Path]:
         """Its own files, by their path under `root`."""

@@ -13,10 +13,11 @@ class CallTrace:
     configs: int = 1
     emulated: bool = False
     kept_eager: bool = False
+    used_tf32: bool = False
     ran: set[tuple[str, str]] = field(default_factory=set)
     faults: dict[Fault, str] = field(default_factory=dict)
-    kernels: list[Any] = field(default_factory=list)
-    """Those that the CPU device ran."""
+    kernels: dict[Any, None] = field(default_factory=dict)
+    """Those that the CPU device ran, in order and each once."""
     launches: int = 0
     allocations: int = 0
     loaded: int = 0

@@ -13,14 +13,15 @@ from harness.cases.case import Case, substitute
 from harness.cases.layouts import Layout
 from harness.cases.tensors import (
     Tensors,
+    all_layouts,
     arranged,
     differentiable,
     gradient_layouts,
     gradient_values,
-    input_layouts,
     may_overwrite,
     named_outputs,
 )
+from harness.recording.ops import op_of
 from harness.report.model import Fault, State
 from harness.suite.binding import Defaulted, Unsupported
 from harness.worker import execution_modes, settings
@@ -37,6 +38,8 @@ from harness.worker.wire import Packed
 class _Given:
     """A tensor that the release was handed."""
 
+    key: str
+    """As an op's `overwrites` names it."""
     name: str
     tensor: torch.Tensor
     may_change: bool
@@ -46,14 +49,14 @@ def run_case(
     session: Session, request: RunRequest, forward_done: Callable[[Outcome], None] = lambda _: None
 ) -> Outcome:
     case = request.case.case()
-    op = session.suites.ops[case.op]
+    op = op_of(session.suites, case)
     guards = Guards(session.device, request.poison)
     outcome = Outcome()
     TRACE.reset(case.config)
-    _seed(session, case.seed + request.draw)
+    session.seed(case.seed + request.draw)
 
-    inputs = _place(request.inputs, input_layouts(op, case), guards, "`{}`")
-    given = [_Given(f"`{path}`", tensor, may_overwrite(op, path)) for path, tensor in inputs.items()]
+    inputs = _place(request.inputs, all_layouts(op, case), guards, "`{}`")
+    given = [_Given(path, f"`{path}`", tensor, may_overwrite(op, path)) for path, tensor in inputs.items()]
     passed, leaves = with_autograd(session, case, inputs)
     outputs: Tensors = {}
     generators = _generator_states(session)
@@ -83,20 +86,16 @@ def run_case(
     forward_done(outcome)
     name = "the gradient of `{}`"
     gradients = _place(upstream, gradient_layouts(case, upstream), guards, name)
-    given += [_Given(name.format(key), each, "gradient" in op.overwrites) for key, each in gradients.items()]
+    given += [
+        _Given("gradient", name.format(key), each, "gradient" in op.overwrites)
+        for key, each in gradients.items()
+    ]
     with _observed(session, outcome.backward, guards, given), session.form(case):
         with guards.watching(), _as_the_mode_needs(session, case), session.tracing():
             found = input_gradients(outputs, gradients, leaves)
         outcome.backward.tensors = _copies(found)
     _note_trace(session, outcome)
     return outcome
-
-
-def _seed(session: Session, seed: int) -> None:
-    """Both releases start from the same state, so that they can draw the same numbers."""
-    torch.default_generator.manual_seed(seed)
-    if session.device == "cuda":
-        torch.cuda.manual_seed(seed)
 
 
 def _generator_states(session: Session) -> list[object]:
@@ -155,7 +154,7 @@ class _NonLeaf(torch.autograd.Function):
 
 def with_autograd(session: Session, case: Case, inputs: Tensors) -> tuple[Tensors, Tensors]:
     """The tensors to pass, and the leaves whose gradients are wanted."""
-    op = session.suites.ops[case.op]
+    op = op_of(session.suites, case)
     leaves = {path: inputs[path].requires_grad_() for path in differentiable(case)}
     writable = {path: _NonLeaf.apply(leaf) for path, leaf in leaves.items() if may_overwrite(op, path)}
     return inputs | writable, leaves
@@ -200,6 +199,7 @@ def _note_trace(session: Session, outcome: Outcome) -> None:
     outcome.configs = TRACE.configs
     outcome.emulated = TRACE.emulated
     outcome.kept_eager = TRACE.kept_eager
+    outcome.used_tf32 = TRACE.used_tf32
 
 
 def record_error(session: Session, result: PassResult, error: BaseException) -> None:
@@ -246,5 +246,7 @@ def _note_writes(given: _Given, before: torch.Tensor, result: PassResult) -> Non
     inside.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(True)
     if bool((changed & ~inside).any()):
         result.faults.setdefault(Fault.WRITES_OUTSIDE, f"between the elements of {given.name}")
-    if bool((changed & inside).any()) and not given.may_change:
-        result.faults.setdefault(Fault.OVERWRITES, given.name)
+    if bool((changed & inside).any()):
+        result.overwritten.append(given.key)
+        if not given.may_change:
+            result.faults.setdefault(Fault.OVERWRITES, given.name)

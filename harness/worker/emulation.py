@@ -1,7 +1,7 @@
 """Without a GPU: puts the CPU device under the release, and notes what it reports in the call's trace."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from harness.device import driver
@@ -23,13 +23,17 @@ _FAULTS = {
 
 
 class _Tracer(Monitor):
+    def __init__(self, takes_host_tensors: bool) -> None:
+        self.takes_host_tensors = takes_host_tensors
+
     def launched(self, kernel: Kernel, traffic: Traffic | None) -> None:
         TRACE.emulated = True
+        TRACE.used_tf32 |= kernel.uses_tf32
         TRACE.ran.update(
             (function.__code__.co_filename, function.__qualname__) for function in kernel.python_functions
         )
         if traffic:
-            TRACE.kernels.append(kernel)
+            TRACE.kernels[kernel] = None
             TRACE.launches += 1
             TRACE.loaded += traffic.loaded
             TRACE.stored += traffic.stored
@@ -39,21 +43,21 @@ class _Tracer(Monitor):
 
 
 def install(
-    architecture: str, stands_in_for_cuda: bool
+    architecture: str, stands_in_for_cuda: bool, takes_host_tensors: bool = False
 ) -> Callable[[], contextlib.AbstractContextManager[Any]]:
     """Returns the context in which the release's code is to run."""
     card = CARDS[architecture]
-    tracer = _Tracer()
+    tracer = _Tracer(takes_host_tensors)
     driver.install(card, tracer)
     if not stands_in_for_cuda:
         return contextlib.nullcontext
     return runtime.install(card, tracer, poisons=False).active  # The guards bring their own poison.
 
 
-def build(kernels: list[Kernel]) -> dict[str, KernelBuild]:
+def build(kernels: Iterable[Kernel]) -> dict[str, KernelBuild]:
     """Compiles each to machine code. A kernel gets the most that any specialisation of it uses."""
     builds: dict[str, KernelBuild] = {}
-    for kernel in dict.fromkeys(kernels):
+    for kernel in kernels:
         found = builds.setdefault(kernel.name, KernelBuild())
         try:
             resources = kernel.resources

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from harness.cases.tensors import Tensors
+from harness.recording.model import Use
 from harness.worker.outcome import Failure, Outcome
 from harness.worker.wire import Packed
 
@@ -27,6 +28,8 @@ class Options(Struct, frozen=True):
     """The core to stay on while it is measured."""
     heap_seed: int = 0
     compile_cache: str = ""
+    takes_host_tensors: bool = False
+    """Whether the CPU device runs a kernel whose tensors are all on the host, as tests for the CPU expect."""
 
 
 class Setup(Message):
@@ -40,6 +43,8 @@ class Setup(Message):
     on_path: bool
     focus: tuple[str, ...]
     options: Options
+    recording: str = ""
+    """The file that recorded ops come from."""
 
 
 class Ready(Message):
@@ -132,11 +137,50 @@ class DirectCall(Message):
     """The shapes of the outputs that take a gradient."""
 
 
-class RunTests(Message):
-    """Answered by a `TestEvent` as each test starts and ends, then by `Done`."""
+class Record(Struct):
+    """Where a program's calls go."""
 
-    path: str
-    skip: list[str]
+    journal: str
+    first_number: int
+
+
+class RunScript(Message):
+    """Answered by `ProgramEnded`."""
+
+    command: list[str]
+    record: Record
+
+
+class ProgramEnded(Message):
+    failure: str = ""
+
+
+class CheckUses(Message):
+    """Answered by `UseProblems`."""
+
+    module: str
+    uses: list[Use]
+
+
+class UseProblems(Message):
+    problems: list[str]
+    """One for each use, and empty where there is none."""
+
+
+class RunTests(Message):
+    """Answered by `TestsChosen`, a `TestEvent` as each test starts and ends, and `ProgramEnded`."""
+
+    arguments: list[str]
+    saves_time: bool
+    """Whether to sample a large suite, and to stop tests that are too large for the CPU device."""
+    skip: list[str] = []
+    only: list[str] | None = None
+    record: Record | None = None
+
+
+class TestsChosen(Message):
+    chosen: int
+    collected: int
 
 
 class TestState(StrEnum):
@@ -144,6 +188,7 @@ class TestState(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
+    CANNOT_RUN = "could not run here"
     MISSING = "did not run"
 
 
@@ -224,10 +269,10 @@ class Ceilings(Message):
 
 
 Request = (
-    RunRequest | Compile | RunTests | Load | Unload | Count | TimeWall | StartCuda | StartClock | Tick
-    | StopClock | MeasureCeilings | DescribeCall
+    RunRequest | Compile | DescribeCall | RunTests | RunScript | CheckUses
+    | Load | Unload | Count | TimeWall | StartCuda | StartClock | Tick | StopClock | MeasureCeilings
 )  # fmt: skip
 Reply = (
-    Ready | Failed | Mistake | Done | ForwardRan | Ran | Compiled | TestEvent | Profile | Seconds
-    | DeviceTimes | Ceilings | DirectCall
+    Ready | Failed | Mistake | Done | ForwardRan | Ran | Compiled | DirectCall
+    | TestsChosen | TestEvent | ProgramEnded | UseProblems | Profile | Seconds | DeviceTimes | Ceilings
 )  # fmt: skip

@@ -31,6 +31,8 @@ class PassResult(Struct):
     """Each with where it was first seen."""
     aliases: list[str] = []
     """The inputs whose memory an output shares."""
+    overwritten: list[str] = []
+    """The inputs that it wrote to, as an op's `overwrites` names them."""
 
     @staticmethod
     def failed(failure: Failure) -> "PassResult":
@@ -52,6 +54,7 @@ class Outcome(Struct):
     """Whether code that the release gave to `torch.compile` ran without it."""
     drew_random: bool = False
     """Whether the call took numbers from torch's or Python's global generator."""
+    used_tf32: bool = False
     packed_defaults: Packed | None = None
 
     @property

@@ -19,6 +19,8 @@ import msgspec
 
 from harness.device import cards
 from harness.errors import BrokenRelease, HarnessError, UsageError
+from harness.recording import file
+from harness.recording.model import Recording
 from harness.report.model import State
 from harness.targets.release import Release
 from harness.worker import memory_limit, messages, wire
@@ -134,6 +136,7 @@ class Worker:
             on_path=not release.in_place,
             focus=release.focus,
             options=self._options,
+            recording=self.pool.recording,
         )
         self._importing = True
         wire.send(self._channel, setup)
@@ -171,7 +174,7 @@ class Worker:
     def next_message(self, seconds: float) -> messages.Reply:
         """Raises `WorkerFailed` for the release's failure, and `UsageError` for a suite's mistake."""
         reply = self._read(seconds)
-        self._owes_reply = isinstance(reply, messages.ForwardRan | messages.TestEvent)
+        self._owes_reply = isinstance(reply, messages.ForwardRan | messages.TestEvent | messages.TestsChosen)
         if isinstance(reply, messages.Mistake):
             raise UsageError(reply.message)
         if isinstance(reply, messages.Failed):
@@ -240,6 +243,7 @@ class Pool(contextlib.ExitStack):
         self.architecture = architecture
         self.device = device
         self.lock = threading.RLock()
+        self.recording = ""
         self._suites = suites
         self._launchers: dict[tuple[tuple[Path, ...], tuple[str, ...]], Launcher] = {}
         self._imports: dict[Path, tuple[str, ...]] = {}
@@ -247,6 +251,16 @@ class Pool(contextlib.ExitStack):
     def worker(self, release: Release, options: messages.Options | None = None) -> Worker:
         self.launcher(release)  # It imports torch while the caller does something else.
         return Worker(self, release, options or messages.Options())
+
+    def share_recording(self, recording: Recording | None) -> None:
+        """With the workers that start from now on."""
+        if self.recording:
+            os.unlink(self.recording)
+        self.recording = ""
+        if recording:
+            path = Path(self.enter_context(tempfile.TemporaryDirectory()), "calls")
+            path.write_bytes(file.to_bytes(recording))
+            self.recording = str(path)
 
     def launcher(self, release: Release) -> Launcher:
         with self.lock:

@@ -13,6 +13,7 @@ import torch
 from harness.cases import modes
 from harness.cases.tensors import input_values
 from harness.errors import UsageError
+from harness.recording.uses import problem_with
 from harness.report.model import State
 from harness.suite.loading import Suites, load_suites
 from harness.worker import gpu, memory_limit, messages, wire
@@ -21,8 +22,9 @@ from harness.worker.calls import run_case
 from harness.worker.cpu_affinity import CpuAffinity
 from harness.worker.deep import run_deep
 from harness.worker.direct_call import describe_call
-from harness.worker.failures import HAS_TRITON, classify, import_failure
+from harness.worker.failures import HAS_TRITON, classify, import_failure, sendable
 from harness.worker.outcome import Outcome
+from harness.worker.programs.recording import record_script
 from harness.worker.session import Session
 from harness.worker.startup import start_session
 from harness.worker.timing import LoadedWorkload
@@ -88,10 +90,16 @@ class _Server:
             case messages.Compile():
                 return self._compile(request)
             case messages.RunTests():
-                from harness.worker.own_tests import run_tests
+                from harness.worker.programs.tests import run_tests  # Late, as it brings pytest.
 
+                return run_tests(self.session, request, lambda event: wire.send(self.channel, event))
+            case messages.RunScript():
+                return record_script(self.session, request)
+            case messages.CheckUses():
                 with self.session.as_on_a_gpu():
-                    run_tests(request, lambda event: wire.send(self.channel, event))
+                    return messages.UseProblems(
+                        [sendable(problem_with(request.module, use)) for use in request.uses]
+                    )
             case messages.DescribeCall():
                 return describe_call(self.session, request.case.case())
             case messages.Load():

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import random
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy
 import torch
 
 from harness.cases.case import Case, substitute
@@ -46,6 +48,14 @@ class Session:
     def form(self, case: Case) -> contextlib.AbstractContextManager[Any]:
         return self.package.forms(case.op).get(case.input_class.form, contextlib.nullcontext)()
 
+    def seed(self, seed: int) -> None:
+        """Both releases start from the same state, so that they can draw the same numbers."""
+        random.seed(seed)
+        numpy.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        if self.device == "cuda":
+            torch.cuda.manual_seed(seed)
+
     def synchronise(self) -> None:
         if self.device == "cuda":
             torch.cuda.synchronize()
@@ -73,7 +83,7 @@ class Session:
         reach its limit of recompilations on the many layouts.
         """
 
-        def note(frame: FrameType, event: str, _: Any) -> None:
+        def note(frame: FrameType, event: str, returned: Any) -> None:
             if event == "call":
                 code = frame.f_code
                 if code.co_qualname == "JITFunction.run":
@@ -82,6 +92,12 @@ class Session:
                     TRACE.kept_eager = True
                     torch.compiler.set_stance("force_eager")
                 TRACE.ran.add((code.co_filename, code.co_qualname))
+            elif (
+                event == "return" and self.device == "cuda" and frame.f_code.co_qualname == "JITFunction.run"
+            ):
+                from harness.device.inspection import uses_tf32
+
+                TRACE.used_tf32 |= returned is not None and uses_tf32(returned)
 
         sys.setprofile(note)
         try:

@@ -12,6 +12,8 @@ from typing import Any
 import numpy
 import torch
 
+from harness.recording import file
+from harness.recording.ops import with_recording
 from harness.suite.binding import Shim, Unsupported
 from harness.suite.loading import BUILT_IN, Suites, suite_mistake
 from harness.worker import importing, settings
@@ -27,6 +29,8 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     on_cpu = setup.device == "cpu"
     _apply_options(setup.options)
     as_on_a_gpu = _install_triton_hooks(setup)
+    if setup.recording:
+        suites = with_recording(suites, file.load(Path(setup.recording), checked=False), [setup.package])
     package = suites.package(setup.package)
     shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
     not_yet_imported = [name for name in _SLOW_IMPORTS if name not in sys.modules]
@@ -75,7 +79,8 @@ def _install_triton_hooks(setup: Setup) -> Callable[[], contextlib.AbstractConte
     autotuning.install(emulated=setup.device == "cpu")
     if setup.device != "cpu":
         return contextlib.nullcontext
-    return emulation.install(setup.architecture, setup.stands_in_for_cuda)
+    takes_host_tensors = setup.options.takes_host_tensors or bool(setup.recording)
+    return emulation.install(setup.architecture, setup.stands_in_for_cuda, takes_host_tensors)
 
 
 def _apply_shims(shims: list[Shim], suites: Suites) -> None:

@@ -11,6 +11,7 @@ import torch
 
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, input_values, named_outputs
+from harness.recording.ops import op_of
 from harness.suite.binding import Unsupported
 from harness.worker import gpu
 from harness.worker.call_trace import TRACE
@@ -42,7 +43,7 @@ class LoadedWorkload:
         session.synchronise()
         self.first_call = time.perf_counter() - started
         self.returns_tensors = sum(tensor.is_cuda for tensor in moved) > len(inputs) or aspect == "backward"
-        self.in_place = bool(session.suites.ops[case.op].overwrites)
+        self.in_place = bool(op_of(session.suites, case).overwrites)
         self.least_work = (sum(tensor.nbytes for tensor in moved), 0)
         declared = session.suites.ops[case.op].least_work
         if declared:

@@ -68,10 +68,13 @@ class Diagnosis:
     def _outputs(self, side: Side) -> list[Judgement]:
         return [each for aspect in self.prepared.aspects for each in judge_outputs(side, aspect)]
 
-    def _source(self, observed: Observations) -> Source:
+    def _source(self, observed: Observations, index: int) -> Source:
         """The oracle, or else the release whose results are the reference."""
         if self.prepared.oracle:
             return self.prepared.oracle
+        own = observed.sides[index].reference_from
+        if own is not None:
+            return ReleaseSource(self.executor, self.sides[own])
         old_returned = observed.sides[0].outcome.forward.state is State.RETURNED
         return ReleaseSource(self.executor, self.sides[0 if old_returned else -1])
 
@@ -87,8 +90,8 @@ class Diagnosis:
 
     def _calibrate(self, observed: Observations, in_doubt: Callable[[Side], bool]) -> Observations:
         """Evaluate the reference on more perturbed inputs, until the doubt is gone or the samples are."""
-        source = self._source(observed)
         for index in range(len(observed.sides)):
+            source = self._source(observed, index)
             while observed.sides[index].reference.samples < MOST_SAMPLES and in_doubt(observed.sides[index]):
                 known = observed.sides[index].reference
                 better = known
@@ -100,8 +103,8 @@ class Diagnosis:
 
     def _sample_randomness(self, observed: Observations) -> Observations:
         """If the reference is random, gather the draws that its comparator needs."""
-        source = self._source(observed)
         for index in range(len(observed.sides)):
+            source = self._source(observed, index)
             side = observed.sides[index]
             known = side.reference
             if not any(each.state is State.WRONG for each in self._outputs(side)):

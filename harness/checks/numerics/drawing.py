@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from hypothesis.strategies import SearchStrategy
 
@@ -15,6 +15,8 @@ from harness.checks.numerics import classes
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import Args, Op
 
+ORDINARY_SHARE = 4
+"""The ordinary class and the mixtures each get this many times the cases of another class."""
 _MISSES = 16
 """Draws that a class may leave unchanged, as transposing does a vector, before it is dropped."""
 _POOL = 32
@@ -27,10 +29,26 @@ class CaseSource:
         self.op = op
         self.seed = seed
         self.cases = cases
+        self.known_to_run: frozenset[str] = frozenset()
+        """Functions of the release that the op is known to run, before any case has."""
+        self.problems: list[str] = []
+        """Why cases that should be there could not be made."""
         self._pools: dict[str, list[Args]] = {}
 
     def case(self, input_class: InputClass, args: Args, config: int = 0, magnitude: int = 0) -> Case:
         return classes.make_case(self.op, input_class, args, self.seed, config, magnitude)
+
+    def with_args(self, case: Case, args: Args) -> Case:
+        return dataclasses.replace(case, args=args)
+
+    def input_classes(self, form: str, extra_modes: Sequence[str]) -> list[InputClass]:
+        return classes.input_classes(self.op, form, extra_modes)
+
+    def for_short_pass(self, input_classes: list[InputClass]) -> list[InputClass]:
+        return input_classes
+
+    def wanted(self, input_class: InputClass) -> int:
+        return self.cases * (ORDINARY_SHARE if input_class.is_ordinary else 1)
 
     def pool(self, input_class: InputClass) -> list[Args]:
         """The arguments that classes with the same strategy take their cases from, the simplest first."""
@@ -76,10 +94,20 @@ class CaseSource:
         drawn = self._draw(classes.mixtures(self.op, form), f"mix {form} {batch}", 3 * count)
         return [self.case(each["class"], each["args"]) for each in drawn[-count:]]
 
-    def shrink(self, input_class: InputClass, fails: Callable[[Args], bool]) -> None:
+    def shrink(self, start: Case, fails: Callable[[Args], bool]) -> None:
         """Offer `fails` the pool's arguments until it accepts some, and then ever smaller ones."""
-        kind = input_class.kind
-        search.shrink(classes.strategy(self.op, input_class), self._seed(kind), self._pool_size(kind), fails)
+        input_class = start.input_class
+        pool = self.pool(input_class)
+        if fails(pool[0]):
+            return
+        # Straight to the case that is known to fail.
+        passed_over = {repr(args) for args in pool[: pool.index(start.args)]} if start.args in pool else set()
+        search.shrink(
+            classes.strategy(self.op, input_class),
+            self._seed(input_class.kind),
+            self._pool_size(input_class.kind),
+            lambda args: repr(args) not in passed_over and fails(args),
+        )
 
     def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:
         try:

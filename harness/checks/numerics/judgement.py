@@ -89,6 +89,8 @@ class Result:
     warning: str = ""
     jitters: bool = False
     """Whether the old release gave other bits when the case ran again."""
+    is_undecided: bool = False
+    """Whether the releases differ, and nothing says which is wrong."""
 
     @property
     def sides(self) -> list[Judgement]:

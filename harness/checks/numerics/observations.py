@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from harness.checks.numerics.reference import OutputKey, Reference
@@ -23,6 +24,27 @@ class Side:
     """By aspect, what made the two runs differ."""
     draws: tuple[Evaluation, ...] | None = None
     """For a random op, its results for other seeds."""
+    reference_from: int | None = None
+    """The side whose results are its reference, if that is not the first to return any."""
+
+
+class Law(StrEnum):
+    """What a right op keeps to, in the words for one that does not."""
+
+    FINITE = "the other release's result is finite"
+    STRIDES = "it disagrees with its own result on contiguous tensors"
+    PRECISION = "it disagrees with its own result at a higher precision"
+    GRADIENT = "it disagrees with finite differences of its own forward pass"
+    MEMORY = "it has a memory fault or a race"
+    FORWARD = "its forward pass is wrong"
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """On an output that the releases differ in. Without a law, none decides."""
+
+    law: Law | None = None
+    broken_by: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +55,8 @@ class Observations:
     """The outputs in which one side was seen to be near the truth and the other far, on other values too."""
     lost_defaults: bool = False
     """Whether a default changed, and the new release was seen not to take the old value as an option."""
+    rulings: dict[OutputKey, Ruling] = field(default_factory=dict)
+    """For a recorded op."""
 
     def with_side(self, index: int, **changes: Any) -> "Observations":
         sides = list(self.sides)

@@ -4,10 +4,11 @@ import inspect
 from dataclasses import dataclass
 
 from harness.cases import magnitudes, modes
-from harness.cases.case import Case, specs
+from harness.cases.case import AS_RECORDED, Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics.reference import Reference, from_oracle
 from harness.checks.numerics.sources import Oracle
+from harness.recording.ops import op_of
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import ASPECTS, Op
 from harness.suite.tensors import Floats
@@ -34,7 +35,7 @@ class Prepared:
 
 def prepare(suites: Suites, case: Case) -> Prepared | None:
     """None if the case's class changes nothing about these arguments, as transposing a vector does not."""
-    op = suites.ops[case.op]
+    op = op_of(suites, case)
     if not applies(op, case):
         return None
     try:
@@ -52,6 +53,8 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
     if is_invalid or case.input_class.mode == modes.GRAPHED or not magnitudes.has_gradients(case):
         aspects = ("forward",)
         upstream = {}
+    elif case.input_class.gradient == AS_RECORDED:
+        aspects = ("backward",)
     elif case.input_class.gradient and not input_layouts(op, case):
         # Without an oracle the outputs' shapes are unknown, and are taken to be like the inputs'.
         if not gradient_layouts(case, inputs if upstream is None else upstream):

@@ -11,7 +11,7 @@ import torch
 
 from harness.cases import modes, values
 from harness.cases.case import Case, specs
-from harness.cases.tensors import Tensors, arranged, gradient_layouts, input_layouts, seed_for
+from harness.cases.tensors import Tensors, all_layouts, arranged, gradient_layouts, seed_for
 from harness.checks.numerics import tolerance
 from harness.checks.numerics.arrays import Array, as_array, distances, largest
 from harness.checks.numerics.sources import Evaluation, Source, widened
@@ -206,7 +206,7 @@ def _perturbed(reference: Reference, size: float, number: int) -> tuple[Tensors,
         return result.where(result.float().isfinite(), tensor)
 
     drawn = {path for path, spec in specs(case.args).items() if isinstance(spec, Floats)}
-    inputs = arranged(reference.inputs, input_layouts(reference.op, case))
+    inputs = arranged(reference.inputs, all_layouts(reference.op, case))
     upstream = arranged(reference.upstream, gradient_layouts(case, reference.upstream))
     return (
         {path: moved(t) if path in drawn and t.itemsize > 1 else t for path, t in inputs.items()},

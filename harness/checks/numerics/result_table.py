@@ -1,13 +1,16 @@
 """What one op's trials showed, by input class and topic, and the findings that follow."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 
-from harness.cases.case import Case, InputClass, describe, specs
+from harness.cases.case import CALL, Case, InputClass, specs
 from harness.checks.numerics import summaries
 from harness.checks.numerics.judgement import Result, Topic, values_of
 from harness.checks.numerics.trial import Trial
+from harness.recording.model import invocation_of
+from harness.recording.ops import RecordedOp
+from harness.recording.source import describe
 from harness.report.model import PLAIN_ERROR, Finding, State, Status, finding_id
 from harness.suite.op import Op
 from harness.suite.tensors import Data
@@ -70,6 +73,8 @@ class ResultTable:
         self.flaky = False
         """Whether any wrong result varied by itself. One case can fail twice alike by chance."""
         self._jittery: set[tuple[str, Topic]] = set()
+        self._fixed: dict[tuple[int, Topic], list[InputClass]] = defaultdict(list)
+        """By the number of a recorded call."""
 
     def record(self, trial: Trial) -> None:
         for topic in trial.results:
@@ -83,8 +88,20 @@ class ResultTable:
         cell.statuses[result.status] += 1
         cell.offer(Example(trial, topic))
         self.flaky |= trial.flaky
+        if result.status is Status.FIXED and CALL in trial.case.args:
+            self._fixed[invocation_of(trial.case.args).number, topic].append(trial.case.input_class)
         if result.jitters and result.status is Status.SAME:
             self._jittery.add((input_class.form, topic))
+
+    def in_light_of_fixes(self, trial: Trial) -> Trial:
+        """Once a simpler form of a call has shown the old release wrong, to differ from it is no news."""
+        results = dict(trial.results)
+        factors = trial.case.input_class.factors.items()
+        for topic, result in trial.results.items():
+            fixed = self._fixed[invocation_of(trial.case.args).number, topic] if result.is_undecided else []
+            if any(simpler.factors.items() <= factors for simpler in fixed):
+                results[topic] = replace(result, status=Status.CHANGED, warning="")
+        return replace(trial, results=results)
 
     def explained(self, mixed: InputClass, topic: Topic, status: Status) -> bool:
         """Whether this class, or one that it includes, already shows the same thing."""
@@ -97,7 +114,7 @@ class ResultTable:
         """Whether no release can run the op here at all; then no other class is worth trying."""
         cell = self.cells.get((InputClass(form=form), values_of("forward")))
         if cell is None:
-            return False
+            return isinstance(self.op, RecordedOp)  # None of its calls could be made again.
         sides = [side for example in cell.shown.values() for side in example.result.sides]
         return all(side.state in (State.UNSUPPORTED, State.GAP) for side in sides)
 

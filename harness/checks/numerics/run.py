@@ -13,7 +13,7 @@ from harness.cases.case import ORDINARY, Case
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.result_table import Example
 from harness.checks.numerics.search import OpSearch, OutOfTime
-from harness.report.model import Finding, Kind, State, Status, finding_id
+from harness.report.model import NOT_REPLAYED, Finding, Kind, State, Status, finding_id
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _take_turns(searches: list[OpSearch], saved: Sequence[Case], deadline: float
 
 def summarise(search: OpSearch) -> OpResult:
     found = search.table.findings()
-    findings = [finding for finding, _ in found] + _never_visited(search)
+    findings = [finding for finding, _ in found] + _never_visited(search) + _not_replayed(search)
     return OpResult(
         search.op.name,
         tuple(_unless_it_never_returned(findings)),
@@ -101,6 +101,16 @@ def _never_visited(search: OpSearch) -> list[Finding]:
                 Finding(finding_id(Kind.NUMERICS, *where), Kind.NUMERICS, *where, Status.NOT_CHECKED, reason)
             )
     return findings
+
+
+def _not_replayed(search: OpSearch) -> list[Finding]:
+    if not search.source.problems:
+        return []
+    where = (search.op.name, NOT_REPLAYED, "as recorded")
+    name = finding_id(Kind.NUMERICS, *where)
+    return [
+        Finding(name, Kind.NUMERICS, *where, Status.NOT_CHECKED, search.source.problems[0], expected_gap=True)
+    ]
 
 
 def _unless_it_never_returned(findings: list[Finding]) -> list[Finding]:

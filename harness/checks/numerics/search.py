@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from harness.cases import magnitudes, modes, values
 from harness.cases.case import Case, InputClass
 from harness.checks.impact_analysis import Impact
-from harness.checks.numerics import classes, programs
-from harness.checks.numerics.drawing import CaseSource
+from harness.checks.numerics import programs
+from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
 from harness.checks.numerics.execute import Executor
 from harness.checks.numerics.judgement import Topic
 from harness.checks.numerics.result_table import BUGS, Cell, Example, ResultTable, size
@@ -19,8 +19,6 @@ from harness.checks.numerics.trial import Trial, run_trial
 from harness.report.model import MIXED, State, Status
 from harness.suite.op import Args
 
-ORDINARY_SHARE = 4
-"""The ordinary class and the mixtures each get this many times the cases of another class."""
 SHRINK_TRIALS = 30
 MOST_HANGS = 2
 
@@ -46,8 +44,8 @@ class OpSearch:
         """What the change can reach, for as long as a short pass may do."""
         self.deadline = math.inf
         self.table = ResultTable(self.op)
-        self._classes = [each for form in forms for each in classes.input_classes(self.op, form, extra_modes)]
-        self.unvisited = list(self._classes)
+        self._classes = [each for form in forms for each in source.input_classes(form, extra_modes)]
+        self.unvisited = list(source.for_short_pass(self._classes) if impact else self._classes)
         self.ran: set[str] = set()
         self.emulated = False
         self.kept_eager = False
@@ -93,7 +91,8 @@ class OpSearch:
         known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self.forms
         opt_in = found.mode == modes.DEEP or found.mode in modes.OPT_IN.values()
         if known and (not opt_in or found in self._classes):
-            self.impact = None
+            if self.impact:
+                self._start_over()
             self.table.record(self._run(case))
 
     def _run(self, case: Case, repeat: bool = False) -> Trial:
@@ -110,6 +109,7 @@ class OpSearch:
         if time.monotonic() > self.deadline:
             raise OutOfTime
         trial = run_trial(self.source.suites, self.executor, case, repeat, new_only)
+        trial = self.table.in_light_of_fixes(trial)
         self.ran |= trial.ran
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
@@ -136,7 +136,7 @@ class OpSearch:
             if trial.hung or not all(result.alike for result in trial.results.values()):
                 return False
             absent = not trial.ran and (new_only or self.table.unusable(input_class.form))
-            return absent or impact.spares(trial.ran)
+            return absent or impact.spares(trial.ran | self.source.known_to_run)
         return True
 
     def _start_over(self) -> None:
@@ -148,7 +148,7 @@ class OpSearch:
         if input_class.values in values.DRAWN:
             self._visit_magnitudes(input_class)
             return
-        wanted = self.source.cases * (ORDINARY_SHARE if input_class.is_ordinary else 1)
+        wanted = self.source.wanted(input_class)
         seen: set[str] = set()
         for case in self.source.candidates(input_class, wanted):
             if case.key in seen:
@@ -162,7 +162,7 @@ class OpSearch:
                 if not input_class.mode and input_class.kind not in self.op.refuses:
                     self._visit_configurations(trial)
             if self._may_hide_a_bug(trial):
-                wanted = self.source.cases * ORDINARY_SHARE
+                wanted = max(wanted, self.source.cases * ORDINARY_SHARE)
             if len(seen) == wanted or trial.hung:
                 break
         self._shrink(input_class)
@@ -239,21 +239,17 @@ class OpSearch:
             if repr(args) not in answers:
                 affordable = len(self._trials) < most_trials and not self.gave_up
                 answers[repr(args)] = self._shows(
-                    dataclasses.replace(start, args=args), cell, topic, status, affordable
+                    self.source.with_args(start, args), cell, topic, status, affordable
                 )
             return answers[repr(args)]
 
-        pool = self.source.pool(start.input_class)
         ordinary = InputClass(form=start.input_class.form)
         if start.input_class != ordinary and self.table.explained(ordinary, topic, status):
             # The ordinary class's case speaks for a bug that every class has.
             if not start.input_class.kind:
                 fails(self.table.cells[ordinary, topic].shown[status].trial.case.args)
-        elif not fails(pool[0]):
-            if start.args in pool:  # Straight to the case that is known to fail.
-                for args in pool[: pool.index(start.args)]:
-                    answers.setdefault(repr(args), False)
-            self.source.shrink(start.input_class, fails)
+        else:
+            self.source.shrink(start, fails)
         if self.op.program:
             most_trials = len(self._trials) + SHRINK_TRIALS
             answers.clear()

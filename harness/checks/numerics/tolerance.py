@@ -145,7 +145,7 @@ def _saturation(size: Array, terms: Array, precision: Precision) -> Array | floa
         return 0.0
     # By 16, exp(-x) is below float32's precision, so no larger term can leave a remainder.
     noise = ROUNDINGS * min(precision.unit, FLOAT32) * min(precision.input_size, 16)
-    # Far enough out the float64 reference saturates too, and perturbing its inputs no longer reveals the terms.
+    # Far enough out the float64 reference saturates too, and a perturbation no longer reveals the terms.
     is_unresolved = size < _FLOAT64_RESOLVES * precision.input_size
     return np.where((terms > 4 * size) | is_unresolved, noise, 0)
 

@@ -15,10 +15,13 @@ from harness.checks.numerics.judgement import Topic
 from harness.checks.numerics.observations import Observations, Side
 from harness.checks.numerics.prepare import Prepared, applies, is_complete, prepare
 from harness.checks.numerics.ranges import in_range
+from harness.checks.numerics.recorded.admission import admitted
+from harness.checks.numerics.recorded.laws import Laws
 from harness.checks.numerics.reference import Reference, from_oracle, from_results
 from harness.checks.numerics.sources import Oracle, Source, evaluation_of
 from harness.checks.numerics.status import worst
 from harness.errors import UsageError
+from harness.recording.ops import RecordedOp
 from harness.report.model import Fault, State, Status
 from harness.suite.loading import Suites
 from harness.worker.outcome import Outcome
@@ -35,6 +38,8 @@ class Trial:
     kept_eager: bool = False
     flaky: bool = False
     """Whether a result's error changed when the case ran again, and neither rounding nor poison did it."""
+    upstream: dict[str, list[int]] = field(default_factory=dict)
+    """The shapes of the outputs that took a gradient."""
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -54,7 +59,7 @@ def run_trial(
         again = prepare(suites, other)
         if again is None:
             return None
-        return _observations(again, _execute(again, executor, sides))
+        return _observations(again, _execute(again, executor, sides), executor, sides)
 
     prepared = prepare(suites, case) if _is_in_range(suites, executor, case) else None
     if prepared is None:
@@ -64,12 +69,17 @@ def run_trial(
     if prepared.is_invalid:
         return _trial(case, outcomes, judge_refusal(outcomes))
 
-    observed = _observations(prepared, outcomes)
+    observed = _observations(prepared, outcomes, executor, sides)
     results = judge(prepared.op, prepared.aspects, observed)
 
     diagnosed = Diagnosis(prepared, executor, sides, observe).diagnose(observed, results, repeat)
+    is_recorded = isinstance(prepared.op, RecordedOp)
+    if is_recorded:
+        diagnosed = Laws(prepared, executor, sides).rule(diagnosed)
     if diagnosed is not observed:
         results = judge(prepared.op, prepared.aspects, diagnosed)
+    if is_recorded:
+        results = admitted(case, diagnosed, results)
     flaky = any(_is_flaky(side, aspect) for side in diagnosed.sides for aspect in prepared.aspects)
     return dataclasses.replace(_trial(case, outcomes, results), flaky=flaky)
 
@@ -88,7 +98,11 @@ def _execute(prepared: Prepared, executor: Executor, sides: Sequence[int]) -> li
     return executor.run(sides, prepared.request, reuse=True)
 
 
-def _observations(prepared: Prepared, outcomes: Sequence[Outcome]) -> Observations:
+def _observations(
+    prepared: Prepared, outcomes: Sequence[Outcome], executor: Executor, sides: Sequence[int]
+) -> Observations:
+    if isinstance(prepared.op, RecordedOp):
+        return Laws(prepared, executor, sides).observations(outcomes)
     if prepared.case.input_class.mode == modes.DEEP:
         assert prepared.reference
         reference = deep.of_one_copy(prepared.reference)
@@ -139,4 +153,7 @@ def _trial(case: Case, outcomes: Sequence[Outcome], results: Results) -> Trial:
         emulated=any(outcome.emulated for outcome in outcomes),
         ran=frozenset(name for outcome in outcomes for name in outcome.ran),
         kept_eager=any(outcome.kept_eager for outcome in outcomes),
+        upstream={
+            name: list(each.forward.tensors[name].shape) for each in outcomes for name in each.upstream
+        },
     )

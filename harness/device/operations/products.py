@@ -18,17 +18,20 @@ _TF32_BITS = np.int32(-(2**13))
 _FIRST_WITH_TF32 = 80
 
 
+def is_tf32(op: Operation) -> bool:
+    has_precision = "inputPrecision" in op.attributes
+    return op.operand_types[0].element == "f32" and has_precision and op.integer("inputPrecision") == _TF32
+
+
 @builds("tt.dot", needs_launch=True)
 def dot(op: Operation, _: Context) -> Function:
     left_type, right_type = op.operand_types[:2]
     result = op.result_types[0].element
-    is_tf32 = left_type.element == "f32" and (
-        "inputPrecision" in op.attributes and op.integer("inputPrecision") == _TF32
-    )
+    asks_for_tf32 = is_tf32(op)
     rounded = numbers.rounder(result) if numbers.is_float(result) else None
 
     def product(launch: "Launch", programs: Array, left: Array, right: Array, start: Array) -> Array:
-        if is_tf32 and launch.card.capability >= _FIRST_WITH_TF32:
+        if asks_for_tf32 and launch.card.capability >= _FIRST_WITH_TF32:
             # Tensor cores ignore the last 13 bits: they truncate, and do not round.
             left, right = ((each.view(np.int32) & _TF32_BITS).view(np.float32) for each in (left, right))
         left, right = expanded(left, left_type.shape), expanded(right, right_type.shape)

@@ -1,0 +1,142 @@
+"""What a recorded op's trial is allowed to show. Like the judge, it is pure.
+
+A call that was made is valid, and stays so with other strides. With other sizes, dtypes or values it is valid
+only as far as a release shows it to be, by keeping the laws.
+"""
+
+import dataclasses
+import math
+
+from harness.cases import values
+from harness.cases.case import Case
+from harness.checks.numerics.comparators import compare
+from harness.checks.numerics.judge import Results, faults_of
+from harness.checks.numerics.judgement import Judgement, Result, Topic
+from harness.checks.numerics.observations import Law, Observations, Ruling, Side
+from harness.checks.numerics.recorded.laws import NEW, OLD, is_strided
+from harness.checks.numerics.summaries import describe
+from harness.recording.model import Sizes, invocation_of
+from harness.report.model import Fault, State, Status
+from harness.worker.outcome import Outcome
+
+_NON_FINITE = "non-finite results"
+_UNSURE = "no call that was recorded had such inputs"
+
+
+def flaws_of(outcome: Outcome, aspect: str) -> set[str]:
+    """What suggests that a call is invalid, short of an error in its forward pass."""
+    result = outcome.of(aspect)
+    flaws: set[str] = {fault for fault in result.faults if fault is not Fault.OVERWRITES}
+    if result.failure:
+        flaws.add(f"its {aspect} pass fails")
+    floats = [tensor for tensor in result.tensors.values() if tensor.is_floating_point()]
+    if not all(bool(tensor.double().isfinite().all()) for tensor in floats):
+        flaws.add(_NON_FINITE)
+    return flaws
+
+
+def admitted(case: Case, observed: Observations, results: Results) -> Results:
+    invocation = invocation_of(case.args)
+    is_sure = invocation.sizes in (Sizes.RECORDED, Sizes.CUT) and not (
+        case.input_class.dtype or case.input_class.values
+    )
+    kept = {}
+    for topic, judged in results.items():
+        result = _in_words(case, observed, topic, judged)
+        if result.status is Status.PRE_EXISTING and topic.detail == Fault.OVERWRITES:
+            continue
+        if is_strided(case) and result.only_bits and _differ_anyway(observed, topic.aspect):
+            continue  # The same call without these strides reports that.
+        admissible = result if is_sure else _if_valid(case, observed, topic, result)
+        if admissible:
+            kept[topic] = admissible
+    return kept
+
+
+def _in_words(case: Case, observed: Observations, topic: Topic, result: Result) -> Result:
+    """Names the law that decided, or says that none did."""
+    if topic.detail:
+        return result
+    if len(observed.sides) == 1:
+        for (aspect, name), ruling in observed.rulings.items():
+            if aspect == topic.aspect:
+                wrong = Judgement(State.WRONG, f"for `{name}`, {ruling.law}", name, math.inf)
+                return dataclasses.replace(result, status=Status.REGRESSED, summary=wrong.message, new=wrong)
+    culprit = result.culprit
+    if culprit.state is not State.WRONG or result.status is Status.CHANGED:
+        return result
+    ruling = observed.rulings.get((topic.aspect, culprit.output), Ruling())
+    if is_strided(case):
+        ruling = Ruling(Law.STRIDES, (OLD,) if result.status is Status.FIXED else (NEW,))
+    elif (topic.aspect, culprit.output) in observed.accuracy_gaps:
+        ruling = Ruling(Law.PRECISION, (OLD,) if result.status is Status.FIXED else (NEW,))
+    what = (
+        f"in `{culprit.output}`, "
+        if culprit.output not in ("", "output") and "`" not in culprit.message
+        else ""
+    )
+    what += describe(culprit)
+
+    if ruling.broken_by == (OLD, NEW) and ruling.law in (Law.MEMORY, Law.STRIDES):
+        return dataclasses.replace(
+            result, status=Status.PRE_EXISTING, summary=f"in both releases, {ruling.law}"
+        )
+    if len(ruling.broken_by) != 1:
+        is_undecided = (
+            result.status is Status.REGRESSED and result.old is not None and result.old.state is State.RIGHT
+        )
+        return (
+            dataclasses.replace(result, summary=f"differs from the old release: {what}", is_undecided=True)
+            if is_undecided
+            else result
+        )
+    if result.status is Status.FIXED:
+        return dataclasses.replace(result, summary=f"right (before: {what}, and {ruling.law})")
+    both = ", in both releases" if result.status is Status.PRE_EXISTING else ""
+    return dataclasses.replace(result, summary=f"{what}, and {ruling.law}{both}")
+
+
+def _differ_anyway(observed: Observations, aspect: str) -> bool:
+    tensors = observed.sides[-1].outcome.of(aspect).tensors
+    expected = observed.sides[0].reference.expected[aspect]
+    return any(compare(name, tensors.get(name), each).state is State.WRONG for name, each in expected.items())
+
+
+def _is_sound(case: Case, observed: Observations, index: int, aspect: str) -> bool:
+    """Whether this release takes the variant as well as the old one took the recorded call."""
+    side: Side = observed.sides[index]
+    known = set(invocation_of(case.args).flaws)
+    for each in dict.fromkeys(("forward", aspect)):
+        flaws = flaws_of(side.outcome, each) | set(faults_of(side, each)) - {Fault.OVERWRITES}
+        if side.outcome.of(each).failure or flaws - known:
+            return False
+    for (each, _), ruling in observed.rulings.items():
+        # A gradient that both get wrong may be wrong on purpose.
+        on_purpose = ruling.law is Law.GRADIENT and len(ruling.broken_by) == 2 and not case.input_class.values
+        if each == aspect and len(ruling.broken_by) == 2 and not on_purpose:
+            return False
+    return True
+
+
+def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) -> Result | None:
+    if result.status in (Status.PRE_EXISTING, Status.NOT_CHECKED):
+        return None
+    if not _is_sound(case, observed, 0, topic.aspect):
+        if result.status is not Status.FIXED or not _is_sound(case, observed, -1, topic.aspect):
+            return None
+        was_refused = result.old is not None and result.old.state is State.REFUSED
+        return dataclasses.replace(result, status=Status.CHANGED) if was_refused else result
+    if result.status is not Status.REGRESSED:
+        return result
+    is_guess = bool(case.input_class.values) or invocation_of(case.args).sizes is Sizes.SPLIT
+    is_refused = State.REFUSED in (observed.sides[-1].outcome.forward.state, result.new.state)
+    # At a tie or a kink, either choice is right.
+    at_a_tie = (
+        case.input_class.values in values.TIED
+        and result.new.state is State.WRONG
+        and result.new.error is not None
+        and math.isfinite(result.new.error)
+    )
+    if (is_guess and is_refused) or at_a_tie:
+        return dataclasses.replace(result, status=Status.CHANGED, warning=_UNSURE)
+    return result

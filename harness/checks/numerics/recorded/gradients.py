@@ -1,0 +1,125 @@
+"""Holds a gradient to central differences of the release's own forward pass."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from harness.cases.case import Case
+from harness.cases.tensors import Tensors, all_layouts, arranged, seed_for
+from harness.checks.numerics.reference import Reference
+from harness.checks.numerics.sources import Source
+from harness.recording.model import with_invocation
+
+_STEPS = (2.0**-4, 2.0**-7)
+"""Beside the input's spread. The long one survives rounding, and the short one curvature."""
+
+
+def in_float32(reference: Reference) -> tuple[Case, Tensors]:
+    """The case at no less precision than that, since a kernel seldom has more."""
+    case = reference.case
+    wide = Case(
+        case.op,
+        with_invocation(case.args, autocast=None),
+        case.input_class,
+        case.dtype,
+        case.seed,
+        case.config,
+        case.magnitude,
+    )
+    return wide, {
+        path: t.float() if t.is_floating_point() and t.itemsize == 2 else t
+        for path, t in reference.inputs.items()
+    }
+
+
+def _difference(
+    release: Source, reference: Reference, path: str, direction: torch.Tensor, step: float
+) -> tuple[torch.Tensor, float]:
+    """How far the input really moved, and how much that changed the sum that the gradient belongs to."""
+    case, inputs = in_float32(reference)
+    start = inputs[path]
+    spread = float(start.std(correction=0)) or float(start.abs().max()) or 1.0
+    change = (step * spread * direction).reshape(start.shape)
+    ends = []
+    totals = []
+    for sign in (1, -1):
+        moved = inputs | {path: (start + sign * change).to(start.dtype)}
+        ends.append(arranged(moved, all_layouts(reference.op, case))[path].double())
+        evaluation = release.evaluate(case, moved, {})
+        outputs = evaluation.tensors["forward"] if evaluation else {}
+        if any(
+            name not in outputs or outputs[name].shape != each.shape
+            for name, each in reference.upstream.items()
+        ):
+            return change, math.nan
+        totals.append(
+            sum(
+                float((outputs[name].double() * each.double()).sum())
+                for name, each in reference.upstream.items()
+            )
+        )
+    return ends[0] - ends[1], totals[0] - totals[1]
+
+
+def errors(
+    releases: Sequence[Source], reference: Reference, path: str, claims: Sequence[torch.Tensor]
+) -> Iterator[list[float]]:
+    """For each length of step, each release's error as a share of the gap between their gradients.
+
+    The step goes along that gap, which is the direction that tells them apart best.
+    """
+    gap = (claims[1] - claims[0]).flatten()
+    if not gap.isfinite().all() or not gap.any():
+        return
+    for step in _STEPS:
+        shares = []
+        for release, claim in zip(releases, claims, strict=True):
+            moved, measured = _difference(release, reference, path, gap / gap.abs().max(), step)
+            whole = abs(float(gap @ moved.flatten()))
+            shares.append(
+                abs(measured - float(claim.flatten() @ moved.flatten())) / whole if whole else math.nan
+            )
+        yield shares
+
+
+def plainly_wrong(release: Source, reference: Reference, gradients: Tensors) -> list[str]:
+    """For a release alone. A gradient that is wrong on purpose, as a straight-through one is, passes."""
+    wrong = []
+    for path, gradient in gradients.items():
+        claim = gradient.double().flatten()
+        passed_on = any(
+            each.numel() == claim.numel() and _is_multiple(claim, each.double().flatten())
+            for each in reference.upstream.values()
+        )
+        if passed_on or not claim.any():
+            continue
+        generator = torch.Generator().manual_seed(seed_for(reference.case.seed, f"direction of {path}"))
+        directions = [
+            claim / claim.abs().max(),
+            torch.randn(claim.shape, generator=generator, dtype=torch.float64),
+        ]
+        if any(_disagrees(release, reference, path, claim, direction) for direction in directions):
+            wrong.append(path)
+    return wrong
+
+
+def _is_multiple(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Wherever the first is not zero, since such a gradient is often clipped."""
+    ratios = (one / other)[one != 0]
+    return len(ratios) > 1 and bool(ratios.std() < 0.01 * ratios.abs().mean())
+
+
+def _disagrees(
+    release: Source, reference: Reference, path: str, claim: torch.Tensor, direction: torch.Tensor
+) -> bool:
+    slopes = []
+    for step in _STEPS:
+        moved, measured = _difference(release, reference, path, direction, step)
+        terms = claim * moved.flatten()
+        size = max(float(terms.norm()), abs(float(terms.sum())))
+        if not measured or not size:
+            return False  # The function is flat here, as a quantiser is.
+        slopes.append((measured - float(terms.sum())) / size)
+    # Only a smooth function gives the same error for both steps.
+    return abs(slopes[0] - slopes[1]) < 0.05 and abs(slopes[1]) > 0.25

@@ -1,0 +1,247 @@
+"""With no oracle, laws that any right op keeps say which release is wrong, so that a fix reads as a fix."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from harness.cases.case import AS_RECORDED, Case, substitute
+from harness.cases.tensors import Tensors, all_layouts, arranged, gradient_layouts
+from harness.checks.numerics.arrays import Array, as_array, distances
+from harness.checks.numerics.execute import Executor, ReleaseSource
+from harness.checks.numerics.judge import accuracy_gaps, faults_of, judge_outputs
+from harness.checks.numerics.observations import Law, Observations, Ruling, Side
+from harness.checks.numerics.prepare import Prepared
+from harness.checks.numerics.recorded import gradients
+from harness.checks.numerics.reference import OutputKey, Reference, from_results
+from harness.checks.numerics.sources import Evaluation, evaluation_of
+from harness.report.model import Fault, State
+from harness.suite.tensors import TensorSpec
+from harness.worker.outcome import Outcome
+
+# A law speaks if one side's error is about the whole gap between the sides, and the other's is a small part.
+_BREAKS = 0.5
+_KEEPS = 0.2
+OLD = 0
+NEW = 1
+
+
+def is_strided(case: Case) -> bool:
+    return bool(case.input_class.inputs) or case.input_class.gradient not in ("", AS_RECORDED)
+
+
+class Laws:
+    def __init__(self, prepared: Prepared, executor: Executor, sides: Sequence[int]) -> None:
+        self.prepared = prepared
+        self.case = prepared.case
+        self.releases = [ReleaseSource(executor, side) for side in sides]
+
+    def observations(self, outcomes: Sequence[Outcome]) -> Observations:
+        """For other strides each release is held to its own result without them, else to the old one's."""
+        if is_strided(self.case):
+            sides = [
+                Side(
+                    outcome, self._without_strides(index, outcome) or self._own(outcome), reference_from=index
+                )
+                for index, outcome in enumerate(outcomes)
+            ]
+            # A release that returned nothing is still to be judged on what the other returned.
+            fullest = max((side.reference for side in sides), key=lambda reference: len(reference.outputs))
+            return Observations(
+                tuple(
+                    side
+                    if len(side.reference.outputs) == len(fullest.outputs) or not _failed(side.outcome)
+                    else Side(side.outcome, fullest)
+                    for side in sides
+                )
+            )
+        old, new = (evaluation_of(outcomes[index], self.case) for index in (0, -1))
+        tensors = {aspect: old.tensors[aspect] or new.tensors[aspect] for aspect in old.tensors}
+        merged = dataclasses.replace(old, tensors=tensors, upstream=old.upstream or new.upstream)
+        reference = self._reference(self.case, self.prepared.request.inputs, merged, outcomes[0])
+        return Observations(tuple(Side(outcome, reference) for outcome in outcomes))
+
+    def _reference(self, case: Case, inputs: Tensors, results: Evaluation, outcome: Outcome) -> Reference:
+        """A release that multiplies in tf32 has promised no more."""
+        return from_results(
+            dataclasses.replace(self.prepared.op, tf32=outcome.used_tf32), case, inputs, results
+        )
+
+    def _own(self, outcome: Outcome) -> Reference:
+        return self._reference(
+            self.case, self.prepared.request.inputs, evaluation_of(outcome, self.case), outcome
+        )
+
+    def _without_strides(self, index: int, outcome: Outcome) -> Reference | None:
+        if outcome.forward.state is not State.RETURNED:
+            return None
+
+        def contiguous(_: str, spec: TensorSpec) -> TensorSpec:
+            return dataclasses.replace(spec, strides=None, offset=0)  # type: ignore[call-arg]
+
+        input_class = self.case.input_class.without("inputs")
+        if input_class.gradient != AS_RECORDED:
+            input_class = input_class.without("gradient")
+        case = dataclasses.replace(
+            self.case, input_class=input_class, args=substitute(self.case.args, contiguous)
+        )
+        # A layout that broadcasts changes the values too.
+        inputs = arranged(self.prepared.request.inputs, all_layouts(self.prepared.op, self.case))
+        upstream = evaluation_of(outcome, self.case).upstream
+        upstream = arranged(upstream, gradient_layouts(self.case, upstream))
+        results = self.releases[index].evaluate(case, inputs, upstream)
+        if results is None:
+            return None
+        return self._reference(case, inputs, dataclasses.replace(results, upstream=upstream), outcome)
+
+    def rule(self, observed: Observations) -> Observations:
+        """Adds a ruling for each output in which the releases differ."""
+        if is_strided(self.case):
+            return observed
+        if len(observed.sides) == 1:
+            return self._rule_alone(observed)
+        self.observed = observed
+        gaps = accuracy_gaps(observed, ["forward"])
+        old_is_wrong = any(gaps.get(key) == OLD for key in observed.accuracy_gaps)
+        rulings = {}
+        for aspect in self.prepared.aspects:
+            for old, new in zip(*(judge_outputs(side, aspect) for side in observed.sides), strict=False):
+                if (old.state, new.state) != (State.RIGHT, State.WRONG) or not new.output:
+                    continue
+                ruling = self._ruling((aspect, new.output), new.wrong_where)
+                if aspect == "backward" and old_is_wrong and len(ruling.broken_by) != 1:
+                    ruling = Ruling(Law.FORWARD, (OLD,))
+                old_is_wrong |= aspect == "forward" and ruling.broken_by == (OLD,)
+                rulings[aspect, new.output] = ruling
+        return _with_rulings(observed, rulings)
+
+    def _rule_alone(self, observed: Observations) -> Observations:
+        (side,) = observed.sides
+        if not self.case.input_class.is_ordinary or side.outcome.backward.state is not State.RETURNED:
+            return observed
+        wrong = gradients.plainly_wrong(self.releases[0], side.reference, side.outcome.backward.tensors)
+        return dataclasses.replace(
+            observed, rulings={("backward", name): Ruling(Law.GRADIENT, (0,)) for name in wrong}
+        )
+
+    def _ruling(self, key: OutputKey, where: Array | None) -> Ruling:
+        ruling = Ruling()
+        if where is None:  # A shape, a text, or a distribution.
+            return ruling
+        tests = {
+            Law.FINITE: self._not_finite,
+            Law.STRIDES: self._depends_on_strides,
+            Law.PRECISION: self._imprecise,
+            Law.GRADIENT: self._wrong_gradient,
+            Law.MEMORY: self._misuses_memory,
+        }
+        for law, test in tests.items():
+            broken_by = test(key, where)
+            if len(broken_by) == 1:
+                return Ruling(law, broken_by)
+            if broken_by and ruling.law is None:
+                ruling = Ruling(law, broken_by)
+        return ruling
+
+    def _values(self, key: OutputKey) -> list[Array]:
+        return [as_array(side.outcome.of(key[0]).tensors[key[1]]) for side in self.observed.sides]
+
+    def _not_finite(self, key: OutputKey, where: Array) -> tuple[int, ...]:
+        """An infinity that the recorded call returned may be meant, as in a mask."""
+        is_variant = bool(self.case.input_class.factors.keys() & {"kind", "dtype", "values"})
+        is_bad = (lambda values: ~np.isfinite(values)) if is_variant else np.isnan
+        return tuple(index for index, values in enumerate(self._values(key)) if is_bad(values[where]).any())
+
+    def _by_second_opinion(
+        self, key: OutputKey, where: Array, opinions: Sequence[Array | None]
+    ) -> tuple[int, ...]:
+        """The sides whose result is far from another of their own."""
+        old, new = self._values(key)
+        gap = np.nan_to_num(distances(old, new)[where], posinf=0).max()
+        shares = []
+        for values, opinion in zip((old, new), opinions, strict=True):
+            if opinion is None or opinion.shape != values.shape or not gap:
+                return ()
+            shares.append(float(distances(values, opinion)[where].max() / gap))
+        return _broken_by(shares)
+
+    def _depends_on_strides(self, key: OutputKey, where: Array) -> tuple[int, ...]:
+        if not all_layouts(self.prepared.op, self.case):
+            return ()
+        opinions = [
+            each.outputs[key].truth if each and key in each.outputs else None for each in self._contiguous
+        ]
+        return self._by_second_opinion(key, where, opinions)
+
+    @functools.cached_property
+    def _contiguous(self) -> list[Reference | None]:
+        return [self._without_strides(index, side.outcome) for index, side in enumerate(self.observed.sides)]
+
+    def _imprecise(self, key: OutputKey, where: Array) -> tuple[int, ...]:
+        if self.case.dtype not in ("float16", "bfloat16"):
+            return ()
+        tensors = [each.tensors[key[0]].get(key[1]) if each else None for each in self._wide]
+        return self._by_second_opinion(
+            key, where, [None if each is None else as_array(each) for each in tensors]
+        )
+
+    @functools.cached_property
+    def _wide(self) -> list[Evaluation | None]:
+        reference = self.observed.sides[0].reference
+        case, inputs = gradients.in_float32(reference)
+        return [release.evaluate(case, inputs, reference.upstream) for release in self.releases]
+
+    def _wrong_gradient(self, key: OutputKey, where: Array) -> tuple[int, ...]:
+        if key[0] != "backward":
+            return ()
+        claims = [torch.from_numpy(values) for values in self._values(key)]
+        verdicts = {
+            _broken_by(shares)
+            for shares in gradients.errors(self.releases, self.observed.sides[0].reference, key[1], claims)
+        }
+        # A step that is too long or too short makes both sides look wrong, and never the wrong one right.
+        decided = {each for each in verdicts if len(each) == 1}
+        if len(decided) == 1:
+            return decided.pop()
+        return (OLD, NEW) if verdicts == {(OLD, NEW)} else ()
+
+    def _misuses_memory(self, key: OutputKey, where: Array) -> tuple[int, ...]:
+        def has_fault(side: Side) -> bool:
+            faults = faults_of(side, "forward") | faults_of(side, key[0])
+            return bool(faults.keys() - {Fault.OVERWRITES, Fault.CHANGES_SETTINGS})
+
+        broken_by = tuple(index for index, side in enumerate(self.observed.sides) if has_fault(side))
+        # A fault that both have, and that changes no result, must not hide a difference.
+        return () if len(broken_by) == 2 and not self.observed.sides[OLD].dependence else broken_by
+
+
+def _failed(outcome: Outcome) -> bool:
+    return any(each.failure for each in (outcome.forward, outcome.backward))
+
+
+def _broken_by(shares: Sequence[float]) -> tuple[int, ...]:
+    if not all(share > _BREAKS or share < _KEEPS for share in shares):
+        return ()
+    return tuple(index for index, share in enumerate(shares) if share > _BREAKS)
+
+
+def _with_rulings(observed: Observations, rulings: dict[OutputKey, Ruling]) -> Observations:
+    """Where the old release is the wrong one, the new one's result becomes the truth."""
+    reference = observed.sides[0].reference
+    outputs = dict(reference.outputs)
+    for (aspect, name), ruling in rulings.items():
+        tensor = observed.sides[NEW].outcome.of(aspect).tensors.get(name)
+        if ruling.broken_by == (OLD,) and tensor is not None and tensor.shape == outputs[aspect, name].shape:
+            zeros = np.zeros_like(outputs[aspect, name].truth)
+            response = np.nan_to_num(outputs[aspect, name].response, posinf=0)
+            outputs[aspect, name] = dataclasses.replace(
+                outputs[aspect, name],
+                truth=as_array(tensor),
+                plain_error=zeros,
+                response=response,
+                near_tie=zeros,
+            )
+    ruled = observed.with_reference(reference, dataclasses.replace(reference, outputs=outputs))
+    return dataclasses.replace(ruled, rulings=rulings) if rulings else observed

@@ -1,0 +1,126 @@
+"""The stage that runs the user's programs, and records their calls into the old release."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.checks.own_tests import OwnTests
+from harness.checks.used_names import check_uses
+from harness.comparison.stage import Context, Results
+from harness.errors import UsageError
+from harness.recording import journal, merging
+from harness.recording.model import Program, Recording
+from harness.report.formatting import counted
+from harness.report.model import NOT_REPLAYED, Finding, Kind, State, Status, finding_id
+from harness.targets.release import mentions_cuda
+from harness.worker.messages import Options, ProgramEnded, Record, RunScript, RunTests
+from harness.worker.process import Worker, WorkerFailed
+
+MOST_SCRIPT_SECONDS = 600.0
+_SCRIPT_SHARE = 0.3
+"""Of what is left of a budget."""
+
+
+def run_programs(context: Context, results: Results) -> Results:
+    plan = context.plan
+    if not plan.programs or not results.workers:
+        return results
+    release = results.workers[0].release
+    recording = Recording(plan.package, release.module)
+    for saved in plan.recordings:
+        if saved.module.partition(".")[0] != release.module.partition(".")[0]:
+            raise UsageError(
+                f"The recording holds calls into {saved.module}, and the target is {release.title}. "
+                "Name that package in the targets, or with --package."
+            )
+        merging.add(recording, saved)
+
+    # The program may ask for a GPU where the package itself never does.
+    wants_cuda = not plan.suites.package(release.package).on_host and mentions_cuda(plan.programs.sources())
+    workers = []
+    for worker in results.workers:
+        on_gpu = replace(worker.release, wants_cuda=worker.release.wants_cuda or wants_cuda)
+        workers.append(context.pool.worker(on_gpu, Options(takes_host_tensors=True)))
+    with tempfile.TemporaryDirectory() as scratch:
+        for command in plan.programs.scripts:
+            _record_script(context, workers[0], command, recording, Path(scratch))
+        if plan.programs.pytest:
+            results = _run_tests(context, results, workers, recording, Path(scratch))
+
+    breaks, usable = check_uses(workers, recording, is_old_side_s=not plan.recordings)
+    unfinished = [
+        f"{program.name} stopped early: {program.failure}. The calls that it made until then were checked."
+        for program in recording.programs
+        if program.failure
+    ]
+    if not recording.calls and not plan.programs.pytest:
+        unfinished.append(f"No call into {release.module} was recorded. Does the program use that package?")
+    return replace(
+        results,
+        recording=usable,
+        findings=(*results.findings, *breaks, *_unrecorded(usable)),
+        unfinished=(*results.unfinished, *unfinished),
+    )
+
+
+def _record_script(
+    context: Context, worker: Worker, command: Sequence[str], recording: Recording, scratch: Path
+) -> None:
+    name = Path(command[0]).name
+    context.progress(f"recording {name}")
+    path = scratch / f"script-{len(recording.programs)}"
+    path.touch()
+    seconds = min(MOST_SCRIPT_SECONDS, max(context.share_of_budget(_SCRIPT_SHARE) - time.monotonic(), 1))
+    try:
+        failure = worker.ask(
+            RunScript(list(command), Record(str(path), len(recording.calls))), ProgramEnded, seconds
+        ).failure
+    except WorkerFailed as failed:
+        failure = failed.failure.message
+        if failed.failure.state is State.HUNG:
+            failure = f"it was stopped after {seconds:.0f} s; give it fewer steps, or use `harness record`"
+    worker.stop()
+    journal.read_into(recording, path)
+    recording.programs.append(Program(name, failure=failure, end=len(recording.calls)))
+
+
+def _run_tests(
+    context: Context, results: Results, workers: list[Worker], recording: Recording, scratch: Path
+) -> Results:
+    plan = context.plan
+    context.progress("tests: collecting")
+    saves_time = plan.device == "cpu" and results.workers[0].release.wants_cuda and not plan.request.full
+    tests = OwnTests(workers, RunTests(list(plan.programs.pytest), saves_time), context.progress)
+    tests.run(recording, scratch)
+    recording.programs.append(Program("the tests", is_script=False, end=len(recording.calls)))
+    findings = tests.findings()
+    notices = []
+    unfinished = []
+    run = tests.runs[-1]
+    if run.chosen < run.collected:
+        notices.append(
+            f"Without a GPU, {run.chosen} of {counted(run.collected, 'test')} were chosen: the smallest that "
+            "try every option of every test function. --full runs them all."
+        )
+    if not recording.calls and not any(each.cases or each.status is Status.REGRESSED for each in findings):
+        reason = f" pytest said: {run.problem}" if run.problem else ""
+        unfinished.append(f"No test passed with either release, so they checked nothing.{reason}")
+    return replace(
+        results,
+        findings=(*results.findings, *findings),
+        notices=(*results.notices, *notices),
+        unfinished=(*results.unfinished, *unfinished),
+    )
+
+
+def _unrecorded(recording: Recording) -> list[Finding]:
+    findings = {}
+    for each in recording.unrecorded:
+        where = (each.op, NOT_REPLAYED, f"at {each.place}")
+        name = finding_id(Kind.NUMERICS, each.op, NOT_REPLAYED, "not recorded")
+        findings[name] = Finding(
+            name, Kind.NUMERICS, *where, Status.NOT_CHECKED, f"not recorded: {each.reason}", expected_gap=True
+        )
+    return list(findings.values())

@@ -1,0 +1,22 @@
+"""What a launched kernel holds, be it the CPU device's or one that Triton compiled for a GPU."""
+
+import re
+from typing import Any
+
+from harness.device.faults import Line
+from harness.device.kernel import Kernel
+
+_LOCATION = re.compile(r'loc\("((?:[^"\\]|\\.)*)":(\d+):\d+')
+
+
+def source_lines(kernel: Any) -> set[Line]:
+    """Those that this specialisation was made of."""
+    if isinstance(kernel, Kernel):
+        return kernel.source_lines
+    return {Line(file, int(number)) for file, number in _LOCATION.findall(kernel.asm["ttir"])}
+
+
+def uses_tf32(kernel: Any) -> bool:
+    if isinstance(kernel, Kernel):
+        return kernel.uses_tf32
+    return bool(re.search(r"inputPrecision = tf32\b[^\n]* : tensor<[\dx]*f32>", kernel.asm["ttir"]))

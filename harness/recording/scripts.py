@@ -1,0 +1,43 @@
+"""Runs a user's script under a recorder."""
+
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+
+from harness.recording import names
+from harness.recording.recorder import Recorder
+
+
+def run_script(recorder: Recorder, command: Sequence[str], is_module: bool = False) -> tuple[int, str]:
+    """Its exit status, and why it did not run to its end. A traceback goes to standard error."""
+    sys.argv = list(command)
+    # As Python sets it. The release's own names are served ahead of any path.
+    sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(command[0])))
+    try:
+        if is_module:
+            runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+        else:
+            recorder.note_names(command[0])
+            runpy.run_path(command[0], run_name="__main__")
+    except SystemExit as request:
+        if not request.code:
+            return 0, ""
+        if isinstance(request.code, int):
+            return request.code, f"it exited with status {request.code}"
+        print(request.code, file=sys.stderr)
+        return 1, f"it exited: {request.code}"
+    except KeyboardInterrupt:
+        return 130, "it was interrupted"
+    except Exception as error:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [
+            frame for frame in report.stack if not frame.filename.startswith(names.NOT_THE_PROGRAM_S)
+        ]
+        print(*report.format(), sep="", end="", file=sys.stderr)
+        own = [frame for frame in report.stack if frame.filename == command[0]]
+        where = f" at {names.Place(own[-1].filename, own[-1].lineno or 0)}" if own else ""
+        first_line = str(error).partition("\n")[0]
+        return 1, f"it raised {type(error).__name__}{where}: {first_line}"
+    return 0, ""

@@ -1,0 +1,182 @@
+"""A recorded call at other sizes. Equal sizes move together, and integers stay in their range."""
+
+import dataclasses
+import math
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from harness.cases import properties
+from harness.cases.case import CALL, leaves, specs
+from harness.recording.model import CONSTRUCTOR, DETAILS, Sizes, with_invocation
+from harness.suite.op import Args
+from harness.suite.tensors import Recorded, RecordedFloats, RecordedInts
+
+SMALL = 2**13
+"""Elements in the largest tensor of a call that is varied."""
+AFFORDABLE = 2**18
+"""In that of a call that is checked as it is."""
+LAST_RESORT = 2**22
+"""In that of a call that cannot be cut."""
+_LEAST_MOVING_NUMBER = 5
+"""A smaller argument that equals a size is more likely to be a dimension or a mode."""
+_AWKWARD = (1, 2, 3, 7, 17, 24, 33, 65, 100, 129)
+
+
+def _specs(args: Args) -> dict[str, Recorded]:
+    return {path: spec for path, spec in specs(args).items() if isinstance(spec, Recorded)}
+
+
+def largest(args: Args) -> int:
+    return max((math.prod(spec.shape) for spec in _specs(args).values()), default=0)
+
+
+def movable(args: Args) -> list[int]:
+    """A size of 1 may be there to be broadcast, and a view of another argument has fixed strides."""
+    if any(".view." in path and DETAILS in path for path, _ in leaves(args)):
+        return []
+    return sorted({size for spec in _specs(args).values() for size in spec.shape if size > 1})
+
+
+def resized(
+    args: Args, new: Mapping[int, int], how: Sizes, moves_numbers: bool = True, only: str = ""
+) -> Args:
+    """With `only`, no size moves but the last of the tensor at that path."""
+    sizes = movable(args)
+    of_state = {
+        size for path, spec in _specs(args).items() if path.startswith("self.") for size in spec.shape
+    }
+
+    def walk(value: Any, path: str) -> Any:
+        if isinstance(value, Recorded):
+            return tensor(value, path)
+        if isinstance(value, dict):
+            return {
+                key: item if key in (CALL, DETAILS) else walk(item, f"{path}{key}.")
+                for key, item in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return type(value)(walk(item, f"{path}{index}.") for index, item in enumerate(value))
+        if type(value) is not int or only:
+            return value
+        shapes_state = CONSTRUCTOR in path and value in of_state
+        return (
+            new.get(value, value)
+            if shapes_state or (moves_numbers and value >= _LEAST_MOVING_NUMBER)
+            else value
+        )
+
+    def tensor(spec: Recorded, path: str) -> Recorded:
+        shape = [new.get(size, size) for size in spec.shape]
+        if only:
+            return (
+                dataclasses.replace(spec, shape=[*spec.shape[:-1], shape[-1]]) if path == f"{only}." else spec
+            )
+        if isinstance(spec, RecordedInts):
+            return dataclasses.replace(spec, shape=shape, among=_range(spec, sizes, new))
+        return dataclasses.replace(spec, shape=shape)
+
+    return with_invocation(walk(args, ""), sizes=how)
+
+
+def _range(spec: RecordedInts, sizes: list[int], new: Mapping[int, int]) -> int:
+    """Which size a tensor's integers count in is not known, so they stay below each that they were below."""
+    assert isinstance(spec.among, int)
+    top = spec.among - 1
+    if properties.SORTED in spec.properties and top in sizes:  # Offsets, which end at a length.
+        return new.get(top, top) + 1
+    return min([spec.among, *(new.get(size, size) + (size == top) for size in sizes if size >= top)])
+
+
+def cuts(args: Args, limit: int) -> Iterator[Args]:
+    """Ways to bring a call down to the limit, the likeliest to be valid first. There may be none."""
+    sizes = movable(args)
+    widths = {
+        spec.shape[-1] for spec in _specs(args).values() if isinstance(spec, RecordedFloats) and spec.shape
+    }
+    seen = []
+    # Batches and sequences go first. Then all sizes together, which keeps a half or a double what it is.
+    for new in (
+        _halved(args, [size for size in sizes if size not in widths], limit),
+        _in_proportion(args, sizes, widths, limit),
+        _halved(args, sizes, limit),
+    ):
+        for moves_numbers in (True, False):
+            cut = resized(args, new, Sizes.CUT, moves_numbers)
+            if largest(cut) <= limit and cut not in seen:
+                seen.append(cut)
+                yield cut
+
+
+def with_one_real_size(args: Args) -> Iterator[Args]:
+    """For a call that is too large: each of its sizes in turn as it was, with the others cut."""
+    sizes = movable(args)
+    for size in reversed(sizes):
+        others = [other for other in sizes if other != size]
+        cut = resized(args, _halved(args, others, max(SMALL, 4 * size), least=2), Sizes.VARIED)
+        if size > 64 and largest(cut) <= AFFORDABLE:
+            yield cut
+
+
+def _largest_with(args: Args, new: Mapping[int, int]) -> int:
+    return max(math.prod(new.get(size, size) for size in spec.shape) for spec in _specs(args).values())
+
+
+def _halved(args: Args, sizes: list[int], limit: int, least: int = 3) -> dict[int, int]:
+    """The largest is halved until the call fits. An odd one stays odd."""
+    new = {size: size for size in sizes}
+    while new and _largest_with(args, new) > limit:
+        size = max(new, key=new.__getitem__)
+        if new[size] <= least + 1:
+            break
+        new[size] = new[size] // 2 | size % 2
+    return new
+
+
+def _in_proportion(args: Args, sizes: list[int], widths: set[int], limit: int) -> dict[int, int]:
+    new = {size: size for size in sizes}
+    lengths = [size for size in sizes if size not in widths]
+    new |= {size: min(size, 16 + size % 2) for size in lengths}
+    while _largest_with(args, new) > limit:
+        wide = [size for size in sizes if size in widths and new[size] >= 32 and new[size] % 2 == 0]
+        if not wide:
+            break
+        new |= {size: new[size] // 2 for size in wide}
+    return new
+
+
+def varied(args: Args, chance: random.Random) -> Iterator[Args]:
+    """First each size alone, to one that no tile divides. Then several at once, for ever."""
+    sizes = movable(args)
+    if not sizes:
+        return
+    for size in reversed(sizes):
+        yield resized(args, {size: size + size // 2}, Sizes.VARIED)
+    for size in reversed(sizes):
+        yield resized(args, {size: 2 * size + 1}, Sizes.VARIED)
+    while True:
+        moving = chance.sample(sizes, chance.randint(1, min(len(sizes), 2)))
+        new = {size: chance.choice([*_AWKWARD, size - 1, size + 1, 2 * size, 4 * size]) for size in moving}
+        yield resized(args, new, Sizes.VARIED, moves_numbers=chance.random() < 0.75)
+
+
+def split(args: Args) -> Iterator[Args]:
+    """One tensor made wider than those that were as wide, as attention's values can be."""
+    floats = {
+        path: spec
+        for path, spec in _specs(args).items()
+        if isinstance(spec, RecordedFloats) and len(spec.shape) > 1 and spec.strided
+    }
+    for path, spec in reversed(floats.items()) if movable(args) else ():
+        width = spec.shape[-1]
+        if width > 1 and sum(other.shape[-1] == width for other in floats.values()) > 2:
+            yield resized(args, {width: 2 * width}, Sizes.SPLIT, only=path)
+
+
+def smaller(args: Args) -> Iterator[Args]:
+    """Steps towards the smallest call, the boldest first."""
+    sizes = movable(args)[::-1]
+    for step in (lambda size: 2, lambda size: 3, lambda size: size // 2):
+        for size in sizes:
+            if 1 < step(size) < size and step(size) not in sizes:
+                yield resized(args, {size: step(size)}, Sizes.VARIED)

@@ -1,0 +1,146 @@
+"""Runs a package's own pytest tests, in a worker where the release is already the one imported."""
+
+import contextlib
+import io
+import math
+import signal
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+import torch
+from _pytest.outcomes import Skipped
+
+from harness.device.faults import CannotExecute
+from harness.report.model import State
+from harness.worker.failures import classify, sendable
+from harness.worker.messages import Message, ProgramEnded, RunTests, TestEvent, TestsChosen, TestState
+from harness.worker.programs import sampling
+from harness.worker.programs.recording import start_recorder
+from harness.worker.session import Session
+
+_MOST_IN_A_CALL = 2**21
+_MOST_IN_A_TENSOR = 2**26
+"""Elements. A test may make a larger tensor than it may pass on, since its call is then still recorded."""
+_MOST_SECONDS = 20
+_FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
+
+
+class _TooLarge(Skipped):
+    def __init__(self) -> None:
+        super().__init__("it is too large without a GPU; --full runs it")
+
+
+def run_tests(session: Session, request: RunTests, tell: Callable[[Message], None]) -> ProgramEnded:
+    """`tell` is called as each test starts and ends, so that a crash names its test."""
+    recorder = start_recorder(session.module, request.record)
+    if request.saves_time:
+        recorder.on_size = _limit(_MOST_IN_A_CALL)
+        _limit_factories()
+    # Without the project's addopts, which may hand the tests to other processes.
+    flags = ["-q", "--tb=line", "-o", "addopts=", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
+    with session.as_on_a_gpu(), contextlib.redirect_stderr(io.StringIO()) as said:
+        status = pytest.main([*request.arguments, *flags], plugins=[_Plugin(session, request, tell)])
+    if status != pytest.ExitCode.USAGE_ERROR:
+        return ProgramEnded()
+    lines = [line.removeprefix("E ").strip() for line in said.getvalue().splitlines()]
+    reasons = [line for line in lines if "error" in line.lower()]
+    return ProgramEnded(sendable((reasons or ["pytest did not start"])[-1][:300]))
+
+
+def _limit(most: int) -> Callable[[int], None]:
+    def check(elements: int) -> None:
+        if elements > most:
+            raise _TooLarge
+
+    return check
+
+
+def _limit_factories() -> None:
+    check = _limit(_MOST_IN_A_TENSOR)
+
+    def limited(factory: Callable[..., Any]) -> Callable[..., Any]:
+        def create(*args: Any, **kwargs: Any) -> Any:
+            shape = next(
+                (each for each in (*args, kwargs.get("size")) if isinstance(each, list | tuple)), args
+            )
+            if str(kwargs.get("device")) != "meta":
+                check(math.prod(size for size in shape if type(size) is int))
+            return factory(*args, **kwargs)
+
+        return create
+
+    torch.utils._device._device_constructors()  # It is made once, and must hold torch's own.
+    for name in _FACTORIES:
+        setattr(torch, name, limited(getattr(torch, name)))
+
+
+class _Plugin:
+    def __init__(self, session: Session, request: RunTests, tell: Callable[[Message], None]) -> None:
+        self.session = session
+        self.request = request
+        self.tell = tell
+        self.is_sampled = False
+
+    @pytest.hookimpl(trylast=True)  # After the user's own selection.
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        collected = len(items)
+        if self.request.only is not None:
+            only = set(self.request.only)
+            items[:] = [item for item in items if item.nodeid in only]
+        elif self.request.saves_time and collected > sampling.MOST_UNSAMPLED:
+            self.is_sampled = True
+            items[:] = sampling.sample(items)
+        self.tell(TestsChosen(len(items), collected))
+        done = set(self.request.skip)
+        items[:] = [item for item in items if item.nodeid not in done]
+
+    def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
+        """For any failure, in a test or in importing its file."""
+        error = call.excinfo.value
+        if call.when == "collect":
+            error = error.__cause__ or error
+        reason = self._why_not_here(error)
+        first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
+        state = TestState.CANNOT_RUN if reason else TestState.FAILED
+        self.tell(TestEvent(node.nodeid, state, sendable((reason or first_line)[:300])))
+
+    def _why_not_here(self, error: BaseException | None) -> str:
+        top = self.session.module.partition(".")[0]
+        while error is not None:
+            if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] != top:
+                return f"it needs the module {error.name}; install that beside kernel-harness"
+            if isinstance(error, CannotExecute):
+                return str(error)
+            if isinstance(error, Exception) and error.__traceback__:
+                failure = classify(error, self.session)
+                if failure.state is State.GAP or failure.out_of_memory:
+                    return failure.message
+            error = error.__cause__
+        return ""
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.tell(TestEvent(nodeid, TestState.STARTED))
+        self.session.seed(0)  # Both releases get the same numbers, whatever ran before.
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Iterator[None]:
+        def stop(*_: Any) -> None:
+            raise _TooLarge
+
+        if self.is_sampled:
+            signal.signal(signal.SIGVTALRM, stop)
+            signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_SECONDS)
+        try:
+            return (yield)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
+        report = yield
+        if call.excinfo and isinstance(call.excinfo.value, _TooLarge):
+            self.tell(TestEvent(item.nodeid, TestState.CANNOT_RUN, str(call.excinfo.value)))
+        elif report.failed or report.skipped or report.when == "call":
+            self.tell(TestEvent(item.nodeid, TestState(report.outcome)))  # A failure's reason follows.
+        return report
