@@ -1,29 +1,39 @@
 """`harness init`: a first suite, the configuration and a workflow for the project in this folder."""
 
 import ast
+import itertools
+import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.cases.case import Case, InputClass
+from harness.cases.tensors import input_values
 from harness.checks.api.diff import is_promised
 from harness.checks.api.surface import read_surface
-from harness.comparison.plan import make_plan
-from harness.comparison.run import compare
+from harness.checks.numerics.drawing import CaseSource
+from harness.checks.numerics.execute import WorkerGroup
 from harness.config import read_table
-from harness.errors import BrokenRelease, UsageError
-from harness.files import write_text
-from harness.report.model import Status
-from harness.request import Request, Side
+from harness.errors import UsageError
+from harness.files import read_toml, write_text
+from harness.report.formatting import listed
+from harness.report.model import Fault
+from harness.request import resolve_device
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import Installer, package_named_by
 from harness.targets.release import Release
 from harness.targets.spec import parse_target
+from harness.targets.trees import source_files
+from harness.worker.messages import RunRequest
+from harness.worker.process import Pool
+from harness.worker.wire import Packed
 
 SUITE = Path("harness_suite.py")
 WORKFLOW = Path(".github/workflows/kernel-harness.yml")
 _MOST_FUNCTIONS = 30
+_PROBES = 4
 _SHAPES = ("shapes(rank=2)", "shapes(rank=1)", "shapes(rank=2, square=True)")
 
 _HEAD = '''"""What kernel-harness checks in {package}.
@@ -107,42 +117,58 @@ def _functions(release: Release) -> dict[str, _Function | None]:
     return found
 
 
-def _probe(
-    head: str, functions: list[_Function], package: str, index: Index, progress: Callable[[str], None]
-) -> dict[str, str]:
+def _probe(head: str, functions: list[_Function], release: Release) -> dict[str, str]:
     """For each function, the first shapes that it really runs on."""
-    trials = {
-        f"probe{n}_{k}": (function, shapes)
-        for n, function in enumerate(functions)
-        for k, shapes in enumerate(_SHAPES)
-    }
-    if not trials:
+    if not functions:
         return {}
+    trials = {
+        f"probe{number}_{index}": (function, shapes)
+        for number, function in enumerate(functions)
+        for index, shapes in enumerate(_SHAPES)
+    }
+    working: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
         suite = Path(scratch, SUITE)
         suite.write_text(
             head + "".join(function.op(name, shapes) for name, (function, shapes) in trials.items())
         )
-        sides = [Side("."), Side(".")]
-        request = Request(
-            sides,
-            package=package,
-            suites=[suite],
-            ops=["probe*"],
-            checks=["numerics"],
-            cases=1,
-            index=index,
-            out=Path(scratch),
-            explain=False,
-            machine_code=False,
-            reproducers=False,
-        )
-        report = compare(make_plan(request), progress).report
-    if report.new.broken:
-        raise BrokenRelease(report.new.broken)
-    ordinary = [f for f in report.findings if (f.aspect, f.input_class) == ("forward", "ordinary")]
-    working = {f.op for f in ordinary if f.cases} - {f.op for f in ordinary if f.status is not Status.SAME}
-    return {function.path: shapes for name, (function, shapes) in reversed(trials.items()) if name in working}
+        suites = load_suites([suite])
+        with Pool(suites.paths, resolve_device("auto")) as pool:
+            workers = WorkerGroup([pool.worker(release)])
+            for name, (function, shapes) in trials.items():
+                cases = CaseSource(suites, suites.ops[name], seed=0, cases=1).candidates(
+                    InputClass(), _PROBES
+                )
+                if function.path not in working and all(
+                    _runs(workers, case) for case in itertools.islice(cases, _PROBES)
+                ):
+                    working[function.path] = shapes
+    return working
+
+
+def _runs(workers: WorkerGroup, case: Case) -> bool:
+    (outcome,) = workers.run([0], RunRequest(Packed(case), input_values(case), None))
+    faults = outcome.forward.faults.keys() - {Fault.OVERWRITES}
+    return bool(outcome.forward.tensors) and not faults and not outcome.backward.failure
+
+
+def _tests(config: Path) -> list[str]:
+    """Where pytest is told to look, or else the outermost folders of tests, and the test files beside them."""
+    options = read_toml(config).get("tool", {}).get("pytest", {}) if config.exists() else {}
+    named = options.get("ini_options", options).get("testpaths", [])
+    named = [path for path in (named.split() if isinstance(named, str) else named) if Path(path).exists()]
+    if named:
+        return named
+    found: dict[str, None] = {}
+    for file in source_files(Path.cwd()):
+        if file.match("test_*.py") or file.match("*_test.py"):
+            path = file.relative_to(Path.cwd())
+            folders = [
+                folder for folder in reversed(path.parents) if folder.name.lower() in ("test", "tests")
+            ]
+            found[(folders[0] if folders else path).as_posix()] = None
+    at_the_top = [path for path in found if path.lower() in ("test", "tests")]
+    return at_the_top or list(found)
 
 
 def initialise(package: str | None, index: Index, action: str, progress: Callable[[str], None]) -> list[str]:
@@ -160,7 +186,8 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
     text = _HEAD.format(package=package, module=release.module)
     functions = _functions(release)
     candidates = [function for function in functions.values() if function][:_MOST_FUNCTIONS]
-    working = _probe(text, candidates, package, index, progress)
+    progress("trying the public functions")
+    working = _probe(text, candidates, release)
     # A built-in op of the same name has other arguments, and other packages bound to it.
     taken = set(load_suites().ops)
     for function in (each for each in candidates if each.path in working):
@@ -172,11 +199,18 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
             f"#   {path}\n" for path in rest
         )
     write_text(SUITE, text)
+    table = f'\n[tool.harness]\npackage = "{package}"\nsuites = ["{SUITE}"]\n'
+    tests = _tests(config)
+    if tests:
+        table += f"pytest = {json.dumps(tests, ensure_ascii=False)}\n"
     with config.open("a", encoding="utf-8") as file:
-        file.write(f'\n[tool.harness]\npackage = "{package}"\nsuites = ["{SUITE}"]\n')
+        file.write(table)
+    gated = (
+        f", which gates on {listed(tests, 3)} and the calls made there" if tests else "; no tests were found"
+    )
     done = [
         f"{SUITE}: {len(working)} of {len(functions)} public functions run as ops",
-        f"{config}: added [tool.harness]",
+        f"{config}: added [tool.harness]{gated}",
     ]
     if WORKFLOW.exists():
         return [*done, f"{WORKFLOW}: kept as it was"]

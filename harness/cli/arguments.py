@@ -285,9 +285,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", type=Path, help="where it is saved (default: reports/PACKAGE/history)")
     add("--all", action="store_true", help="list every op's bugs")
 
-    init = command(
-        "init", "running:init", "write a suite, the configuration and a workflow for this project", None
-    )
+    init = command("init", "running:init", "set this project up to be gated on its own tests", None)
     init.add_argument("--package", metavar="NAME", help="the distribution (default: from the project)")
     init.add_argument(
         "--action",

@@ -129,7 +129,7 @@ def init(options: argparse.Namespace) -> int:
         done = initialise(options.package, Index(options.find_links, options.offline), options.action, say)
     print(
         *map(printable, done),
-        "Next: add oracles to the suite, commit, and run `harness gate` on a branch.",
+        "Next: commit these, and run `harness gate` on a branch.",
         sep="\n",
     )
     return 0

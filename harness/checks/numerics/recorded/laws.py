@@ -108,9 +108,14 @@ class Laws:
         rulings = {}
         for aspect in self.prepared.aspects:
             for old, new in zip(*(judge_outputs(side, aspect) for side in observed.sides), strict=False):
-                if (old.state, new.state) != (State.RIGHT, State.WRONG) or not new.output:
+                if old.state is not State.RIGHT or not new.output:
                     continue
-                ruling = self._ruling((aspect, new.output), new.wrong_where)
+                if new.state is State.WRONG:
+                    ruling = self._ruling((aspect, new.output), new.wrong_where)
+                elif self._lost_its_nan((aspect, new.output)):
+                    ruling = Ruling(Law.FINITE, (OLD,))
+                else:
+                    continue
                 if aspect == "backward" and old_is_wrong and len(ruling.broken_by) != 1:
                     ruling = Ruling(Law.FORWARD, (OLD,))
                 old_is_wrong |= aspect == "forward" and ruling.broken_by == (OLD,)
@@ -147,6 +152,11 @@ class Laws:
 
     def _values(self, key: OutputKey) -> list[Array]:
         return [as_array(side.outcome.of(key[0]).tensors[key[1]]) for side in self.observed.sides]
+
+    def _lost_its_nan(self, key: OutputKey) -> bool:
+        """The judge takes a NaN in the reference for "unspecified", and so sees no difference."""
+        old, new = self._values(key)
+        return bool(np.isnan(old).any() and np.isfinite(new[np.isnan(old)]).all())
 
     def _not_finite(self, key: OutputKey, where: Array) -> tuple[int, ...]:
         """An infinity that the recorded call returned may be meant, as in a mask."""
