@@ -89,7 +89,8 @@ def _package_meant(specs: Sequence[Spec], config: Config, suites: Suites) -> str
         named = package_named_by(spec)
         if named:
             return named
-    fallback = configured or suites.default_package()
+    is_local = any(spec.place == here or (spec.kind is Origin.GIT and not spec.place) for spec in specs)
+    fallback = configured or (None if is_local else suites.default_package())
     if fallback is None:
         raise UsageError("Which package is meant? Pass --package NAME, or write a target as NAME==VERSION.")
     return fallback

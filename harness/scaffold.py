@@ -153,7 +153,7 @@ def _runs(workers: WorkerGroup, case: Case) -> bool:
 
 
 def _tests(config: Path) -> list[str]:
-    """Where pytest is told to look, or else the outermost folders of tests, and the test files beside them."""
+    """Where pytest is told to look, or else the outermost folders of tests and the test files."""
     options = read_toml(config).get("tool", {}).get("pytest", {}) if config.exists() else {}
     named = options.get("ini_options", options).get("testpaths", [])
     named = [path for path in (named.split() if isinstance(named, str) else named) if Path(path).exists()]

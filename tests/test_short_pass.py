@@ -64,6 +64,22 @@ PACKAGE = {
         class Scaled(Base):
             FACTOR = 5
     """,
+    "toy/registry.py": """
+        TABLE = {}
+
+        def register(function):
+            TABLE["only"] = function
+            return function
+
+        @register
+        def _negated(x):
+            return -x
+
+        def _default():
+            return 7
+
+        _DEFAULT = _default()
+    """,
 }
 RAN = {
     "double": "toy/maths.py::double",
@@ -103,8 +119,13 @@ def edited(write, tmp_path):
         ("TILE = 64", "TILE = 0", {"halve"}),
         ('"low"', '"high"', None),
         ("from math import floor", "from math import ceil as floor", {"third"}),
-        ("_times, 3", "_times, 4", {"triple", "quarter"}),  # A lambda is known only by its file.
-        ("x / 4", "x / 5", {"quarter"}),
+        ("_times, 3", "_times, 4", None),
+        ("factor * x", "x * factor", {"triple", "quarter"}),  # A lambda is known only by its file.
+        ("from .limits import LIMIT", "from .limits import OTHER as LIMIT", None),
+        ("from .maths import", "from . import limits\nfrom .maths import", None),
+        ("from math import floor", "from math import floor\n__all__ = ['third']", None),
+        ("return -x", "return x", None),  # It is in a registry.
+        ("return 7", "return 8", None),  # It runs at import.
         ("FACTOR = 5", "FACTOR = 6", {"scaled", "quarter"}),
         ("return 1", "return 2", None),
         ("import functools", "import functools, torch\ntorch.set_default_dtype(torch.half)", None),

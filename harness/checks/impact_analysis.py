@@ -1,35 +1,20 @@
 """Which functions and classes a change can reach, read from the source of both releases.
 
-Names are matched across the whole package, whatever module they are in. That errs towards "reached", which
-costs time and never a finding.
+It answers only for the changes that it can follow: to a function, a class, a literal constant or an import of
+another library, none of which runs or is handed to anything at import. Names are matched across the whole
+package, whatever module they are in. That errs towards "reached", which costs time and never a finding.
 """
 
-import ast
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
-from harness.checks.source import Definition, differing_files, is_docstring, is_packaging, parse
+from harness.checks.source import differing_files, is_packaging, parse
+from harness.checks.statements import Statement, imported_tops, statements_of
 from harness.targets.release import Release
 
 MOST_BYTES = 8 * 2**20
 """Of Python. Reading a larger package would take longer than the cases that it saves."""
-
-
-@dataclass(frozen=True)
-class _Statement:
-    """One at the top of a module."""
-
-    file: str
-    binds: frozenset[str]
-    mentions: frozenset[str]
-    code: str
-    passes_on: frozenset[str] = frozenset()
-    """It never shows among what ran, as `f = partial(g, 1)` does not, so these stand in for it."""
-    calls: frozenset[str] | None = None
-    """For a statement that is there for its effect rather than to define a name, what it calls."""
-    foreign: bool = False
-    """An import of another library, whose name means that only in this file."""
 
 
 class Impact:
@@ -47,44 +32,77 @@ def analyse_impact(old: Release, new: Release) -> Impact | None:
     """None if the change could reach anything."""
     if (old.package, old.module, old.dependencies) != (new.package, new.module, new.dependencies):
         return None
-    differing = [name for name, _, _ in differing_files(old, new) if not is_packaging(name)]
+    sides = [release.files() for release in (old, new)]
+    if sum(path.stat().st_size for name, path in sides[1].items() if name.endswith(".py")) > MOST_BYTES:
+        return None
+    own = _tops_in_use(new.module, sides[1])
+    differing = [
+        name
+        for name, _, _ in differing_files(old, new)
+        if not is_packaging(name) and (_top(name) in own or not name.endswith((".py", ".md", ".rst")))
+    ]
     if not differing:
         return Impact((), changed=False)
-    sides = [{name: path for name, path in r.files().items() if name.endswith(".py")} for r in (old, new)]
-    size = sum(path.stat().st_size for path in sides[1].values())
-    if size > MOST_BYTES or not all(name.endswith(".py") for name in differing):
+    if not all(name.endswith(".py") and name in sides[0] and name in sides[1] for name in differing):
         return None
-    own = {name.split("/")[0].removesuffix(".py") for side in sides for name in side}
-    statements: list[_Statement] = []
-    changed: list[_Statement] = []
-    for name in sides[0] | sides[1]:
+
+    statements: list[Statement] = []
+    changed: list[Statement] = []
+    for name in (name for name in sides[1] if name.endswith(".py") and _top(name) in own):
         versions = []
         for side in sides if name in differing else sides[1:]:
-            if (tree := parse(side[name]) if name in side else ast.Module([], [])) is None:
+            tree = parse(side[name])
+            if tree is None:
                 return None
-            versions.append(list(_statements(name, tree.body, own, [])))
-        statements += (statement for version in versions for statement in version)
+            versions.append(list(statements_of(name, tree.body, own)))
+            statements += versions[-1]
         changed += _differences(versions[0], versions[-1])
-    if any(statement.calls is not None for statement in changed):
+    if not all(statement.can_be_followed for statement in changed):
         return None
     reached = _spread(statements, changed)
-    names = {name for statement in reached if not statement.foreign for name in statement.binds}
-    libraries = {(each.file, name) for each in statements if each.foreign for name in each.binds}
-    for effect in (statement for statement in reached if statement.calls is not None):
-        # It runs changed code, or hands something changed to another library.
-        if names & (effect.calls or set()) or any(
-            (effect.file, name) in libraries for name in effect.mentions
-        ):
-            return None
+    if _acts_at_import(statements, reached):
+        return None
+    if changed:  # Code that looks a name up at run time may find any.
+        reached = _spread(statements, [*reached, *(each for each in statements if each.computes_names)])
     places = {(each.file, name) for each in reached for name in each.binds}
     return Impact(places | {(each.file, "<lambda>") for each in reached}, bool(changed))
 
 
-def _differences(old: Sequence[_Statement], new: Sequence[_Statement]) -> list[_Statement]:
+def _top(file: str) -> str:
+    return file.split("/")[0].removesuffix(".py")
+
+
+def _tops_in_use(module: str, files: dict[str, Path]) -> set[str]:
+    """The package and what it imports of its release. A folder also holds tests and examples."""
+    present = {_top(name) for name in files if name.endswith(".py")}
+    tops: set[str] = set()
+    pending = [module.partition(".")[0]]
+    while pending:
+        top = pending.pop()
+        tops.add(top)
+        if present - tops:
+            trees = (parse(path) for name, path in files.items() if _top(name) == top)
+            pending += {each for tree in trees if tree for each in imported_tops(tree)} & present - tops
+    return tops
+
+
+def _acts_at_import(statements: Sequence[Statement], reached: Collection[Statement]) -> bool:
+    """Whether importing runs changed code, or puts it where no name leads, as in a registry."""
+    names = {name for statement in reached if not statement.foreign for name in statement.binds}
+    functions = [statement for statement in statements if statement.is_function]
+    storing = {name for each in functions if each.stores for name in each.binds}
+    harmless = {name for each in functions for name in each.binds} - storing
+    for statement in reached:
+        if statement.is_effect or statement.calls & (names | storing) or statement.decorators - harmless:
+            return True
+    return False
+
+
+def _differences(old: Sequence[Statement], new: Sequence[Statement]) -> list[Statement]:
     """Order counts among the statements that define one name, and among those that have an effect."""
 
-    def group(statement: _Statement) -> frozenset[str]:
-        return statement.binds if statement.calls is None else frozenset()
+    def group(statement: Statement) -> frozenset[str]:
+        return frozenset() if statement.is_effect else statement.binds
 
     codes: dict[frozenset[str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for index, side in enumerate((old, new)):
@@ -93,90 +111,22 @@ def _differences(old: Sequence[_Statement], new: Sequence[_Statement]) -> list[_
     return [each for each in (*old, *new) if codes[group(each)][0] != codes[group(each)][1]]
 
 
-def _spread(statements: Sequence[_Statement], changed: Sequence[_Statement]) -> set[_Statement]:
-    users, makers = defaultdict(list), defaultdict(list)
+def _spread(statements: Sequence[Statement], changed: Sequence[Statement]) -> set[Statement]:
+    users = defaultdict(list)
+    makers = defaultdict(list)
     for statement in statements:
         for name in statement.mentions:
             users[name].append(statement)
         for name in () if statement.foreign else statement.binds:
             makers[name].append(statement)
-    reached, pending = set[_Statement](), list(changed)
+    reached: set[Statement] = set()
+    pending = list(changed)
     while pending:
-        if (statement := pending.pop()) not in reached:
-            reached.add(statement)
-            using = (user for name in statement.binds for user in users[name])
-            pending += (user for user in using if not statement.foreign or user.file == statement.file)
-            pending += (maker for name in statement.passes_on for maker in makers[name])
+        statement = pending.pop()
+        if statement in reached:
+            continue
+        reached.add(statement)
+        using = (user for name in statement.binds for user in users[name])
+        pending += (user for user in using if not statement.foreign or user.file == statement.file)
+        pending += (maker for name in statement.passes_on for maker in makers[name])
     return reached
-
-
-def _statements(
-    file: str, body: list[ast.stmt], own: set[str], guards: list[ast.AST]
-) -> Iterator[_Statement]:
-    """Those under an `if` or a `try` come one by one, each with its conditions."""
-    for node in body:
-        if isinstance(node, ast.If):
-            yield from _statements(file, node.body, own, [*guards, node.test])
-            yield from _statements(file, node.orelse, own, [*guards, ast.UnaryOp(ast.Not(), node.test)])
-        elif isinstance(node, ast.Try):
-            # Whether a handler runs depends on all that was tried.
-            for part in (node.body, node.orelse, node.finalbody):
-                yield from _statements(file, part, own, guards)
-            for handler in node.handlers:
-                tried = [*guards, *node.body, handler.type or ast.Pass()]
-                yield from _statements(file, handler.body, own, tried)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            yield from _imports(file, node, own, guards)
-        elif not is_docstring(node) and not isinstance(node, ast.Pass):
-            yield from _other(file, node, guards)
-
-
-def _imports(
-    file: str, node: ast.Import | ast.ImportFrom, own: set[str], guards: list[ast.AST]
-) -> Iterator[_Statement]:
-    origin = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else ""
-    for alias in node.names:
-        foreign = origin[:1] != "." and (origin or alias.name).split(".")[0] not in own
-        name = frozenset([] if foreign else [alias.name])
-        binds = frozenset({alias.asname or alias.name.split(".")[0]} - {"*"})
-        code = f"{origin} {alias.name} {_code(guards)}"
-        # An import that renames nothing is not reached through its name, which its users mention themselves.
-        mentions = (name - binds) | _mentions(guards)
-        yield _Statement(file, binds, mentions, code, name, None if binds else frozenset(), foreign)
-
-
-def _other(file: str, node: ast.stmt, guards: list[ast.AST]) -> Iterator[_Statement]:
-    for inner in ast.walk(node):
-        if isinstance(inner, Definition):
-            inner.body = [each for each in inner.body if not is_docstring(each)]
-    mentions, code = _mentions([node, *guards]), _code([node, *guards])
-    if isinstance(node, Definition):
-        shows = any(getattr(member, "name", "") == "__init__" for member in node.body)
-        bases = _mentions(node.bases if isinstance(node, ast.ClassDef) and not shows else [])
-        yield _Statement(file, frozenset([node.name]), mentions, code, bases)
-        return
-    targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
-    names = [target.id for target in targets if isinstance(target, ast.Name)]
-    if names == ["__all__"]:
-        return
-    if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and len(names) == len(targets):
-        yield _Statement(file, frozenset(names), mentions, code, mentions)
-        return
-    called = [inner.func for inner in ast.walk(node) if isinstance(inner, ast.Call)]
-    calls = frozenset(getattr(each, "id", None) or getattr(each, "attr", "") for each in called)
-    stored = (
-        each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-    )
-    defined = (each.name for each in ast.walk(node) if isinstance(each, Definition))
-    yield _Statement(file, frozenset([*stored, *defined]), mentions, code, mentions, calls)
-
-
-def _code(nodes: Sequence[ast.AST]) -> str:
-    return " ".join(map(ast.dump, nodes))
-
-
-def _mentions(nodes: Sequence[ast.AST]) -> frozenset[str]:
-    """Names, attributes, and strings that `getattr` could take for either."""
-    fields = {ast.Name: "id", ast.Attribute: "attr", ast.alias: "name", ast.Constant: "value"}
-    found = (getattr(each, fields.get(type(each), ""), None) for node in nodes for each in ast.walk(node))
-    return frozenset(name for name in found if isinstance(name, str) and name.isidentifier())

@@ -1,5 +1,6 @@
 """What the device reports, and whom it reports to."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
@@ -57,6 +58,9 @@ class Monitor:
 
     takes_host_tensors = False
     """Whether a launch may have all of its tensors on the host, which a GPU would refuse."""
+    work_left = math.inf
+    """In lanes times operations, of which the device does a few thousand million a second. Unlike a limit of
+    time, it gives the same answer on any machine."""
 
     def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:
         """`traffic` is None if the grid was empty or the launch failed."""

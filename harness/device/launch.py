@@ -11,7 +11,7 @@ import torch
 from harness.device import numbers, scheduler
 from harness.device.cards import Card
 from harness.device.cuda import placement
-from harness.device.faults import DeviceFault, FaultKind, KernelError, Line, Traffic
+from harness.device.faults import CannotExecute, DeviceFault, FaultKind, KernelError, Line, Traffic
 from harness.device.ir import Site
 from harness.device.memory import Memory
 from harness.device.races import AccessLog, Race
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from harness.device.kernel import Kernel
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_WORK_OF_A_STEP = 8000
 _BYTE = np.dtype(np.uint8)
 
 
@@ -51,6 +52,12 @@ class Launch:
         self.faults: dict[tuple[FaultKind, str], DeviceFault] = {}
         self.log = AccessLog() if self.programs > 1 and not is_probe else None
         self.memory = Memory(self.report, self.describe, self.log)
+
+    def spend(self, operations: int, programs: int) -> None:
+        monitor = self.kernel.device.monitor
+        monitor.work_left -= operations * (programs * self.kernel.program.largest_tile + _WORK_OF_A_STEP)
+        if monitor.work_left < 0:
+            raise CannotExecute("a call this large in good time")
 
     def coordinates(self, program: int) -> tuple[int, int, int]:
         x, y, _ = self.grid

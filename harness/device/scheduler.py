@@ -102,6 +102,8 @@ def _run(groups: list[_Group], launch: "Launch | None", waiting: list[_Waiting])
         group = groups.pop() if len(groups) == 1 else _take_earliest(groups)
         block = group.block
         registers = group.registers
+        if launch:
+            launch.spend(len(block.steps), group.size)
         for step in block.steps:
             result = step.function(*[registers[register] for register in step.inputs])
             outputs = step.outputs

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import torch
 
+from harness.device.faults import CannotExecute
 from harness.recording import file, kinds, names, results
 from harness.recording.capture import Capture, Unrecordable, dtype_name, named_arguments, sample_of
 from harness.recording.construction import Construction, construction_of, remember
@@ -175,16 +176,19 @@ class Recorder:
         # A function without tensors may be a whole program, whose own calls are the ones to keep.
         kind.is_recordable = bool(capture.tensors)
         trace = LineTrace(self.module)
+        kind.elements = max([kind.elements, *(tensor.numel() for tensor in capture.tensors.values())])
+        is_made = False
         try:
             if self.on_size:
-                self.on_size(max([kind.elements, *(tensor.numel() for tensor in capture.tensors.values())]))
-        except BaseException:
-            kind.elements = max([kind.elements, *(tensor.numel() for tensor in capture.tensors.values())])
-            if self._kept[op].takes(key, set()):
-                self.write(op, captured, capture, place, [])
+                self.on_size(kind.elements)
+            is_made = True
+            with trace.active() if kind.is_recordable else contextlib.nullcontext():
+                result = self._run(callee.function, args, kwargs, kind.is_recordable)
+        except BaseException as error:
+            # A call that raises may be invalid. One that is only too much for this machine is not.
+            if (not is_made or isinstance(error, CannotExecute)) and self._kept[op].takes(key, trace.code):
+                self.write(op, captured, capture, place, trace.ran)
             raise
-        with trace.active() if kind.is_recordable else contextlib.nullcontext():
-            result = self._run(callee.function, args, kwargs, kind.is_recordable)
         self._note_uses(capture.uses)
         outputs = results.tensors_in(result)
         if not capture.tensors and not outputs:

@@ -145,19 +145,19 @@ def _in_proportion(args: Args, sizes: list[int], widths: set[int], limit: int) -
     return new
 
 
-def varied(args: Args, chance: random.Random) -> Iterator[Args]:
-    """First each size alone, to one that no tile divides. Then several at once, for ever."""
-    sizes = movable(args)
-    if not sizes:
-        return
-    for size in reversed(sizes):
-        yield resized(args, {size: size + size // 2}, Sizes.VARIED)
-    for size in reversed(sizes):
-        yield resized(args, {size: 2 * size + 1}, Sizes.VARIED)
-    while True:
+def varied(args: Args, chance: random.Random, count: int) -> Iterator[Args]:
+    """First each size alone, to one that no tile divides, and then several at once."""
+    sizes = movable(args)[::-1]
+    changes = [{size: size + size // 2} for size in sizes] + [{size: 2 * size + 1} for size in sizes]
+    for _ in range(count if sizes else 0):
         moving = chance.sample(sizes, chance.randint(1, min(len(sizes), 2)))
-        new = {size: chance.choice([*_AWKWARD, size - 1, size + 1, 2 * size, 4 * size]) for size in moving}
-        yield resized(args, new, Sizes.VARIED, moves_numbers=chance.random() < 0.75)
+        changes.append(
+            {size: chance.choice([*_AWKWARD, size - 1, size + 1, 2 * size, 4 * size]) for size in moving}
+        )
+    for index, new in enumerate(changes):
+        if _largest_with(args, new) <= max(8 * largest(args), SMALL // 4):
+            # A number that equals a size is most often that size, and sometimes not.
+            yield resized(args, new, Sizes.VARIED, moves_numbers=index < 2 * len(sizes) or index % 4 > 0)
 
 
 def split(args: Args) -> Iterator[Args]:

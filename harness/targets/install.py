@@ -43,8 +43,10 @@ def package_named_by(spec: Spec) -> str | None:
     for metadata in folder.glob("*.dist-info"):
         return importlib.metadata.PathDistribution(metadata).name
     inside = [path.parent.name for path in (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py"))]
-    inside = [name for name in inside if name not in ("tests", "test")]
-    return inside[0] if len(inside) == 1 else None
+    inside = [name for name in inside if name not in trees.NOT_PACKAGES]
+    if len(inside) == 1:
+        return inside[0]
+    return next((name for name in inside if canonicalize_name(name) == canonicalize_name(folder.name)), None)
 
 
 def install_target(spec: Spec, suites: Suites, index: Index, pins: Sequence[str] = ()) -> Release:

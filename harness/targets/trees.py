@@ -11,7 +11,7 @@ from harness.errors import UsageError
 from harness.targets import git
 
 MAX_FILES = 100_000
-_NOT_PACKAGES = {
+NOT_PACKAGES = {
     "tests",
     "test",
     "docs",
@@ -82,7 +82,7 @@ def importable_names(root: Path) -> list[str]:
     names = [path.stem for path in root.glob("*.py")]
     names += [path.name for path in root.iterdir() if path.is_dir() and any(path.rglob("*.py"))]
     return sorted(
-        name for name in names if name.isidentifier() and name not in _NOT_PACKAGES and name[0] != "_"
+        name for name in names if name.isidentifier() and name not in NOT_PACKAGES and name[0] != "_"
     )
 
 

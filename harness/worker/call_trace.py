@@ -1,5 +1,6 @@
 """What one call did, as seen by the launch hooks. One call runs at a time, so there is one record."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ class CallTrace:
     faults: dict[Fault, str] = field(default_factory=dict)
     kernels: dict[Any, None] = field(default_factory=dict)
     """Those that the CPU device ran, in order and each once."""
+    work_left: float = math.inf
+    """For the CPU device, in its own measure."""
     launches: int = 0
     allocations: int = 0
     loaded: int = 0

@@ -53,6 +53,7 @@ def run_case(
     guards = Guards(session.device, request.poison)
     outcome = Outcome()
     TRACE.reset(case.config)
+    TRACE.work_left = request.most_work
     session.seed(case.seed + request.draw)
 
     inputs = _place(request.inputs, all_layouts(op, case), guards, "`{}`")
@@ -200,6 +201,7 @@ def _note_trace(session: Session, outcome: Outcome) -> None:
     outcome.emulated = TRACE.emulated
     outcome.kept_eager = TRACE.kept_eager
     outcome.used_tf32 = TRACE.used_tf32
+    outcome.ran_out_of_work = TRACE.work_left < 0
 
 
 def record_error(session: Session, result: PassResult, error: BaseException) -> None:

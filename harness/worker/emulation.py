@@ -26,6 +26,14 @@ class _Tracer(Monitor):
     def __init__(self, takes_host_tensors: bool) -> None:
         self.takes_host_tensors = takes_host_tensors
 
+    @property
+    def work_left(self) -> float:
+        return TRACE.work_left
+
+    @work_left.setter
+    def work_left(self, work: float) -> None:
+        TRACE.work_left = work
+
     def launched(self, kernel: Kernel, traffic: Traffic | None) -> None:
         TRACE.emulated = True
         TRACE.used_tf32 |= kernel.uses_tf32

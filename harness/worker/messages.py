@@ -4,6 +4,7 @@ A worker gets one `Setup` and answers `Ready`. It then answers each request with
 names, or with `Failed`. `Mistake` can come at any time.
 """
 
+import math
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -88,6 +89,8 @@ class RunRequest(Message):
     poison: Poison = Poison()
     draw: int = 0
     """Added to the seed of torch's generator."""
+    most_work: float = math.inf
+    """Past it the CPU device gives up. See `Monitor.work_left`."""
 
 
 class ForwardRan(Message):

@@ -55,6 +55,7 @@ class Outcome(Struct):
     drew_random: bool = False
     """Whether the call took numbers from torch's or Python's global generator."""
     used_tf32: bool = False
+    ran_out_of_work: bool = False
     packed_defaults: Packed | None = None
 
     @property

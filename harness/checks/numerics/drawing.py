@@ -17,6 +17,7 @@ from harness.suite.op import Args, Op
 
 ORDINARY_SHARE = 4
 """The ordinary class and the mixtures each get this many times the cases of another class."""
+_SHRINK_TRIALS = 30
 _MISSES = 16
 """Draws that a class may leave unchanged, as transposing does a vector, before it is dropped."""
 _POOL = 32
@@ -43,6 +44,10 @@ class CaseSource:
 
     def input_classes(self, form: str, extra_modes: Sequence[str]) -> list[InputClass]:
         return classes.input_classes(self.op, form, extra_modes)
+
+    def shrink_trials(self, is_first: bool) -> int:
+        """`is_first` is whether no other class of the op has shown this kind of bug."""
+        return _SHRINK_TRIALS
 
     def for_short_pass(self, input_classes: list[InputClass]) -> list[InputClass]:
         return input_classes

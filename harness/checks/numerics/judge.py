@@ -168,6 +168,8 @@ def _faults(aspect: str, sides: Sequence[Side]) -> Results:
     for fault in seen[0] | seen[-1]:
         if fault not in seen[-1] and not new_returned:
             continue  # It may have stopped before it came to the fault.
+        if fault not in seen[0] and sides[0].outcome.of(aspect).state in (State.CRASHED, State.HUNG):
+            continue  # What the old release saw went with its process.
         judgements = []
         for faults in seen:
             if fault in faults:

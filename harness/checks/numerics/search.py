@@ -19,7 +19,6 @@ from harness.checks.numerics.trial import Trial, run_trial
 from harness.report.model import MIXED, State, Status
 from harness.suite.op import Args
 
-SHRINK_TRIALS = 30
 MOST_HANGS = 2
 
 
@@ -53,6 +52,7 @@ class OpSearch:
         """The largest ordinary case that launched a kernel without a GPU."""
         self._trials: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
+        self._shrunk: set[tuple[Topic, Status]] = set()
         self._hangs = 0
 
     @property
@@ -231,7 +231,9 @@ class OpSearch:
     def _shrink_one(self, cell: Cell, topic: Topic, status: Status) -> None:
         """A smaller case must have the same status, so that a new bug cannot shrink into an old one."""
         start = cell.shown[status].trial.case
-        most_trials = len(self._trials) + SHRINK_TRIALS
+        allowance = self.source.shrink_trials(is_first=(topic, status) not in self._shrunk)
+        self._shrunk.add((topic, status))
+        most_trials = len(self._trials) + allowance
         # Hypothesis replays its last example, and must get the same answer even if time has run out.
         answers: dict[str, bool] = {}
 
@@ -251,7 +253,7 @@ class OpSearch:
         else:
             self.source.shrink(start, fails)
         if self.op.program:
-            most_trials = len(self._trials) + SHRINK_TRIALS
+            most_trials = len(self._trials) + allowance
             answers.clear()
             programs.shorten(cell.shown[status].trial.case.args, self.op.program, fails)
 

@@ -13,6 +13,7 @@ from _pytest.outcomes import Skipped
 
 from harness.device.faults import CannotExecute
 from harness.report.model import State
+from harness.worker.call_trace import TRACE
 from harness.worker.failures import classify, sendable
 from harness.worker.messages import Message, ProgramEnded, RunTests, TestEvent, TestsChosen, TestState
 from harness.worker.programs import sampling
@@ -22,13 +23,17 @@ from harness.worker.session import Session
 _MOST_IN_A_CALL = 2**21
 _MOST_IN_A_TENSOR = 2**26
 """Elements. A test may make a larger tensor than it may pass on, since its call is then still recorded."""
-_MOST_SECONDS = 20
+_MOST_WORK = 1e11
+_MOST_WORK_IN_A_SAMPLE = 3e9
+_MOST_SECONDS_IN_A_SAMPLE = 10
+"""For what torch itself computes, which the device does not count."""
+_TOO_LARGE = "it is too large without a GPU; --full runs it"
 _FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 
 
 class _TooLarge(Skipped):
     def __init__(self) -> None:
-        super().__init__("it is too large without a GPU; --full runs it")
+        super().__init__(_TOO_LARGE)
 
 
 def run_tests(session: Session, request: RunTests, tell: Callable[[Message], None]) -> ProgramEnded:
@@ -107,6 +112,8 @@ class _Plugin:
 
     def _why_not_here(self, error: BaseException | None) -> str:
         top = self.session.module.partition(".")[0]
+        if TRACE.work_left < 0:
+            return _TOO_LARGE
         while error is not None:
             if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] != top:
                 return f"it needs the module {error.name}; install that beside kernel-harness"
@@ -122,6 +129,9 @@ class _Plugin:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self.tell(TestEvent(nodeid, TestState.STARTED))
         self.session.seed(0)  # Both releases get the same numbers, whatever ran before.
+        TRACE.reset()
+        if self.request.saves_time:
+            TRACE.work_left = _MOST_WORK_IN_A_SAMPLE if self.is_sampled else _MOST_WORK
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Iterator[None]:
@@ -130,7 +140,7 @@ class _Plugin:
 
         if self.is_sampled:
             signal.signal(signal.SIGVTALRM, stop)
-            signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_SECONDS)
+            signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_SECONDS_IN_A_SAMPLE)
         try:
             return (yield)
         finally:

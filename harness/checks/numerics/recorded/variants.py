@@ -15,7 +15,7 @@ from harness.checks.numerics.recorded.admission import flaws_of
 from harness.recording import sizes
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.recording.ops import RecordedOp, with_anything_overwritable
-from harness.report.model import State
+from harness.report.model import Fault, State
 from harness.suite.loading import Suites
 from harness.suite.op import Args
 from harness.worker.messages import RunRequest
@@ -35,6 +35,17 @@ _MAGNITUDES = {
 }
 _SIZES_SHARE = 5
 """Times the cases of another class."""
+_WORK_OF_A_CALL = 1e9
+"""In the CPU device's measure: about half a second."""
+_ALLOWANCES = (
+    (sizes.SMALL, 2e8),
+    (sizes.SMALL // 16, 2e8),
+    (sizes.SMALL, 2e9),
+    (sizes.AFFORDABLE, 2e9),
+    (sizes.LAST_RESORT, 2e10),
+)
+"""The elements of a tensor and the work of a call that is varied, from the most wanted."""
+_AT_ANY_SIZE = {Fault.READS_UNINITIALISED, Fault.FALSE_HINT}
 
 
 class Variants(CaseSource):
@@ -45,6 +56,7 @@ class Variants(CaseSource):
         self.executor = executor
         self.known_to_run = op.ran
         self._probed: dict[str, Args | None] = {}
+        self._too_much: dict[str, float] = {}
         self._turn = itertools.count()
         self._last_problem = ""
         self._differentiable = {
@@ -68,6 +80,10 @@ class Variants(CaseSource):
         classes += [InputClass(kind=OTHER_SIZES), InputClass(kind=UNEQUAL_WIDTHS)]
         classes += [InputClass(dtype=name) for name in _DTYPES]
         return classes + [InputClass(values=name) for name in (*_VALUES, *_MAGNITUDES)]
+
+    def shrink_trials(self, is_first: bool) -> int:
+        """With no oracle, each takes dozens of runs."""
+        return 12 if is_first else 2
 
     def for_short_pass(self, classes: list[InputClass]) -> list[InputClass]:
         return classes[:1]
@@ -136,18 +152,17 @@ class Variants(CaseSource):
         """Each call as it was if that is quick, and else cut down and with one real size at a time."""
         for args in self.op.calls:
             self._last_problem = "it is too large to check here, and its sizes cannot be cut"
-            is_affordable = sizes.largest(args) <= sizes.AFFORDABLE
-            base = self._probe(args) if is_affordable and is_whole else self._base(args)
+            whole = None
+            if is_whole and sizes.largest(args) <= sizes.AFFORDABLE:
+                whole = self._probe(args, _WORK_OF_A_CALL)
+            base = whole or self._base(args)
             if base is None:
                 self.problems.append(self._last_problem)
                 continue
             yield base
-            if is_whole and not is_affordable:
-                learnt = invocation_of(base)
-                for each in sizes.with_one_real_size(args):
-                    yield with_invocation(
-                        each, overwrites=learnt.overwrites, results=learnt.results, flaws=learnt.flaws
-                    )
+            if is_whole and invocation_of(base).sizes is Sizes.CUT:
+                probed = (self._probe(each, _WORK_OF_A_CALL) for each in sizes.with_one_real_size(args))
+                yield from (with_invocation(each, flaws=invocation_of(base).flaws) for each in probed if each)
 
     def _bases(self, count: int, suits: Callable[[Args], bool] = lambda _: True) -> Iterator[Args]:
         """The small forms of up to `count` calls. Classes take turns through the calls, so each gets some."""
@@ -159,38 +174,43 @@ class Variants(CaseSource):
 
     def _other_sizes(self, count: int) -> Iterator[Args]:
         chance = random.Random(self._seed(f"sizes {next(self._turn)}"))
-        streams = [itertools.islice(sizes.varied(args, chance), count) for args in self._bases(3)]
+        streams = [sizes.varied(args, chance, count) for args in self._bases(3)]
         in_turn = (args for each in itertools.zip_longest(*streams) for args in each if args)
-        return itertools.islice((args for args in in_turn if sizes.largest(args) <= sizes.AFFORDABLE), count)
+        return itertools.islice(in_turn, count)
 
     def _base(self, args: Args) -> Args | None:
-        """The smallest form of a call that the old release takes."""
-        largest = sizes.largest(args)
-        for limit in (sizes.SMALL, sizes.AFFORDABLE, sizes.LAST_RESORT):
-            for form in [args] if largest <= limit else sizes.cuts(args, limit):
-                probed = self._probe(form)
-                is_sound = probed and (form is args or not invocation_of(probed).flaws)
-                if is_sound or (probed and limit == sizes.LAST_RESORT):
+        """The form of a call that is varied: one that is quick, and that the old release takes."""
+        for elements, work in _ALLOWANCES:
+            for form in [args] if sizes.largest(args) <= elements else sizes.cuts(args, elements):
+                probed = self._probe(form, work)
+                if probed is None:
+                    continue
+                # A flaw may mean that the cut is invalid, until no other way is left.
+                is_last = (elements, work) == _ALLOWANCES[-1]
+                if form is args or is_last or set(invocation_of(probed).flaws) <= _AT_ANY_SIZE:
                     return probed
-            if largest <= limit:
-                break
         return None
 
-    def _probe(self, args: Args) -> Args | None:
-        """The call, with what one run shows of it. None if no release takes it."""
+    def _probe(self, args: Args, most_work: float) -> Args | None:
+        """The call, with what one run shows of it. None if no release takes it, or it is too much work."""
         case = self.case(InputClass(), with_anything_overwritable(args))
-        if case.key not in self._probed:
-            self._probed[case.key] = None
-            request = RunRequest(Packed(case), input_values(case), None)
-            # A cut is for the old release to accept. A call that was really made may need the new one.
-            is_cut = invocation_of(args).sizes is Sizes.CUT
-            for side in self.executor.sides[: 1 if is_cut else 2]:
-                (outcome,) = self.executor.run([side], request)
-                if outcome.forward.state is State.RETURNED:
-                    self._probed[case.key] = self._learnt(args, outcome)
-                    break
-                self._last_problem = _problem(outcome, is_cut)
-        return self._probed[case.key]
+        key = case.key
+        if key in self._probed or most_work <= self._too_much.get(key, 0):
+            return self._probed.get(key)
+        request = RunRequest(Packed(case), input_values(case), None, most_work=most_work)
+        # A cut is for the old release to accept. A call that was really made may need the new one.
+        is_cut = invocation_of(args).sizes is not Sizes.RECORDED
+        for side in self.executor.sides[: 1 if is_cut else 2]:
+            (outcome,) = self.executor.run([side], request)
+            if outcome.ran_out_of_work:
+                self._too_much[key] = most_work
+                return None
+            if outcome.forward.state is State.RETURNED:
+                self._probed[key] = self._learnt(args, outcome)
+                return self._probed[key]
+            self._last_problem = _problem(outcome, is_cut)
+        self._probed[key] = None
+        return None
 
     def _learnt(self, args: Args, outcome: Outcome) -> Args:
         written = outcome.forward.overwritten

@@ -1,0 +1,100 @@
+"""Every kind of call is recorded and made again, and a one-line fault in each is found."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.recording.toy import OPS, PACKAGE, SCRIPT
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("replay")]
+
+FAULTS = {
+    "toy.nested": ("/ options.mode.value", "* options.mode.value"),
+    "toy.is_shared": ("x + y\n", "x + y if x is not y else x\n"),
+    "toy.add_into": ("out.add_(", "out.copy_("),
+    "toy.Norm": ("if self.training:", "if True:"),
+    "toy.Momentum": ('moment.mul_(group["beta"])', 'moment.mul_(group["beta"] if group["lr"] == 0.5 else 0)'),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(write, tmp_path_factory):
+    faulty = PACKAGE
+    for right, wrong in FAULTS.values():
+        assert faulty.count(right) == 1
+        faulty = faulty.replace(right, wrong)
+    files = {"old/toy/__init__.py": PACKAGE, "new/toy/__init__.py": faulty, "train.py": SCRIPT}
+    return write(tmp_path_factory.mktemp("replay"), files)
+
+
+@pytest.fixture(scope="module")
+def compared(cli, folder):
+    return cli("gate", "old", "new", "--script", "train.py", "--cases", 1, cwd=folder)
+
+
+def test_each_outermost_call_is_an_op(compared):
+    assert set(compared.report["run"]["ops"]) == OPS
+    assert compared.report["program"]["calls"]["toy.add_into"] == "train.py:15"
+
+
+def test_the_faults_are_found_and_traced_and_nothing_else_is(compared):
+    regressions = compared.found(status="regressed", kind="numerics")
+    assert (compared.status, {finding["op"] for finding in regressions}) == (1, set(FAULTS))
+    for finding in regressions:
+        assert [(cause["symbol"].split(".")[0], cause["proven"]) for cause in finding["cause"]] == [
+            (finding["op"][4:], True)
+        ]
+    assert compared.found(status="pre-existing") == []
+
+
+def test_the_first_line_answers_for_the_program(compared):
+    assert "on the CPU: not safe for train.py (toy." in compared.words
+    assert "toy.apply was not checked; no regression in 2 of its 8 calls" in compared.words
+
+
+def test_a_call_that_cannot_be_recorded_is_listed_with_its_reason(compared):
+    reasons = {finding["op"]: finding["summary"] for finding in compared.found(aspect="call")}
+    assert reasons.keys() == {"toy.apply", "toy.version"}
+    assert "`function` is code of the program's own" in reasons["toy.apply"]
+
+
+@pytest.mark.parametrize("op", ["toy.nested", "toy.add_into", "toy.Norm", "toy.Momentum"])
+def test_a_reproducer_needs_only_torch_and_the_package(compared, folder, op):
+    script = compared.folder / compared.found(id=f"numerics.{op}.forward.ordinary")[0]["reproducer"]
+    old, new = (
+        subprocess.run(
+            [sys.executable, script], env={"PYTHONPATH": folder / side}, capture_output=True, text=True
+        )
+        for side in ("old", "new")
+    )
+    assert (old.stdout, "AssertionError" in new.stderr) == ("passed\n", True), old.stderr + new.stderr
+
+
+@pytest.mark.parametrize("form", ["markdown", "junit", "html", "annotations"])
+def test_every_format_shows_it(cli, compared, form):
+    assert "add_into" in cli("report", compared.folder, "--format", form).out.replace("\\", "")
+
+
+def test_shards_and_names_choose_among_the_recorded_ops(cli, folder):
+    flags = [
+        "--script",
+        "train.py 1",
+        "--cases",
+        1,
+        "--only",
+        "numerics",
+        "--no-causes",
+        "--op",
+        "ADD_INTO",
+        "--op",
+        "toy.Sq*",
+    ]
+    shards = [cli("gate", "old", "new", *flags, "--shard", f"{number}/2", cwd=folder) for number in (1, 2)]
+    assert [shard.report["run"]["ops"] for shard in shards] == [["toy.Square"], ["toy.add_into"]]
+    merged = cli("merge", *(shard.folder for shard in shards))
+    assert (merged.report["verdict"], (merged.folder / "recorded.calls").is_file()) == ("regressed", True)
+
+
+def test_calls_are_timed_as_they_were_made(compared):
+    assert "as recorded" in compared.classes(kind="performance", op="toy.Norm")
