@@ -9,7 +9,7 @@ import msgspec
 
 from harness.recording import journal
 from harness.recording.model import Recording
-from harness.report.model import Finding, Kind, Status, finding_id
+from harness.report.model import TEST, Finding, Kind, Status, finding_id
 from harness.worker.messages import ProgramEnded, Record, RunTests, TestEvent, TestsChosen, TestState
 from harness.worker.process import Worker, WorkerFailed
 
@@ -135,7 +135,7 @@ class OwnTests:
                     f"{finding_id(Kind.NUMERICS, 'test')}.{test}",
                     Kind.NUMERICS,
                     test,
-                    "test",
+                    TEST,
                     "",
                     status,
                     summary,

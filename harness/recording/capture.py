@@ -19,7 +19,7 @@ from harness.recording.construction import SCALARS, Construction, construction_o
 from harness.recording.file import MOST_RANK
 from harness.recording.model import ATTRIBUTES, CONSTRUCTOR, Invocation, Node, Sample, Use, node
 from harness.suite.op import DTYPES, Args
-from harness.suite.tensors import RecordedFloats, RecordedInts, TensorSpec
+from harness.suite.tensors import Recorded, RecordedFloats, RecordedInts, TensorSpec
 
 _MOST_FLOATS = 2**14
 _MOST_INTS = 2**18
@@ -71,11 +71,13 @@ class Capture:
         self.on_host: list[str] = []
         self.tensors: dict[str, torch.Tensor] = {}
         self.takes_gradients = torch.is_grad_enabled()
+        self._viewed: set[str] = set()
         self._values = itertools.count()
 
     def finish(self, args: Args, invocation: Invocation) -> Args:
         """Tensors of the leading dtype go with the case's from here on, so that it can be varied."""
         floats = {path: spec for path, spec in specs(args).items() if isinstance(spec, RecordedFloats)}
+        args = substitute(args, self._unless_viewed)
         # An activation leads before a weight, and a weight before a scale.
         ranked = sorted(floats, key=lambda path: (path.startswith("self."), len(floats[path].shape) < 2))
         if ranked and not invocation.autocast:
@@ -85,6 +87,12 @@ class Capture:
         invocation.dtype = invocation.autocast or invocation.dtype
         invocation.on_host = self.on_host
         return {**args, CALL: msgspec.to_builtins(invocation)}
+
+    def _unless_viewed(self, path: str, spec: TensorSpec) -> TensorSpec:
+        """A view of a tensor needs that tensor's strides to stay."""
+        if path in self._viewed and isinstance(spec, Recorded):
+            return dataclasses.replace(spec, strided=False)
+        return spec
 
     def path_of(self, value: Any, file: str = "") -> str:
         path = names.path_of(self.module, value, file or self.file)
@@ -229,6 +237,7 @@ class Capture:
                 )
             alias = self._alias(tensor)
             if alias:
+                self._viewed.update([alias.of] if alias.view else [])
                 return node(Node.ALIAS, alias)
             self.tensors[path] = tensor
             if not is_cuda:

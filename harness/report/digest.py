@@ -3,14 +3,14 @@
 import itertools
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.report import metrics
 from harness.report.formatting import counted, listed, where
-from harness.report.model import PLAIN_ERROR, USED, Cause, Finding, Kind, Program, Report, State, Status
+from harness.report.model import PLAIN_ERROR, TEST, USED, Cause, Finding, Kind, Program, Report, State, Status
 from harness.report.summary import is_alone, is_time
 
 Tone = Literal["bad", "warning", "good", "plain"]
@@ -35,7 +35,9 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
 
     def pick(kinds: Sequence[str], status: str, waived: bool = False) -> list[Finding]:
         return [
-            f for f in report.findings if f.kind in kinds and f.status == status and bool(f.waived) == waived
+            f
+            for f in report.findings
+            if f.kind in kinds and f.status == status and bool(f.waived) == waived and f.aspect != TEST
         ]
 
     results, speed = (Kind.NUMERICS, Kind.MEMORY), (Kind.PERFORMANCE,)
@@ -54,6 +56,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         detail=True,
         program=report.program,
     )
+    found += _tests(report, most, (Status.REGRESSED,))
     breaks = sorted(pick((Kind.API,), Status.REGRESSED), key=lambda f: f.aspect != USED)  # The user's first.
     found += _api("API BREAK", "bad", breaks, most and 8)
     found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, Status.REGRESSED), everything)
@@ -83,6 +86,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         found += _brief("UNCLEAR", f"{counted(len(unsure), 'timing')} too noisy to call", unsure)
     return (
         found
+        + _tests(report, most, (Status.FIXED, Status.PRE_EXISTING, Status.NOT_CHECKED, Status.SAME))
         + _compiled(report, most)
         + _same(report, most)
         + _unchanged(report, most)
@@ -190,6 +194,36 @@ def _cause_lines(causes: list[Cause], most: int | None) -> list[str]:
     return [f"{'cause' if proven else 'suspects (unproven)'}: {places}"] if causes else []
 
 
+def _tests(report: Report, most: int | None, statuses: Sequence[Status]) -> list[Entry]:
+    """The package's own. One that fails with both releases may need a GPU's rounding, so it is no old bug."""
+    headings: dict[Status, tuple[str, Tone, str]] = {
+        Status.REGRESSED: ("WRONG" if is_alone(report) else "REGRESSED", "bad", "failed"),
+        Status.FIXED: ("FIXED", "good", "passed, and failed before"),
+        Status.PRE_EXISTING: ("TESTS", "warning", "failed with both releases"),
+        Status.NOT_CHECKED: ("NOT CHECKED", "plain", "did not run"),
+        Status.SAME: ("TESTS", "plain", "passed"),
+    }
+    groups: dict[tuple[Status, str], list[Finding]] = defaultdict(list)
+    for status in statuses:
+        for finding in report.findings:
+            if finding.aspect == TEST and finding.status is status:
+                groups[status, finding.waived].append(finding)
+    made = []
+    for (status, waived), group in groups.items():
+        label, tone, words = headings[status]
+        if waived:
+            label, tone, words = "WAIVED", "warning", f"failed: {waived}"
+        lines = [f"{f.op}: {f.summary}" for f in group if status is not Status.SAME]
+        if most and status is Status.NOT_CHECKED:
+            reasons = Counter(f.summary for f in group).most_common()
+            lines = [f"{reason} ({count})" for reason, count in reasons]
+        shown = lines[: most and (most if tone == "bad" or status is Status.NOT_CHECKED else 1)]
+        if len(shown) < len(lines):
+            shown.append(f"and {len(lines) - len(shown)} more")
+        made.append(Entry(label, tone, f"{counted(len(group), 'test')} {words}", shown, group))
+    return made
+
+
 def _api(label: str, tone: Tone, findings: list[Finding], most: int | None) -> list[Entry]:
     made = [Entry(label, tone, f"{f.op} {f.summary}", findings=[f]) for f in findings[:most]]
     rest = findings[len(made) :]
@@ -271,7 +305,7 @@ def _same(report: Report, most: int | None) -> list[Entry]:
         if f.kind in (Kind.NUMERICS, Kind.MEMORY) and f.status is not Status.NOT_CHECKED
     ]
     said = []
-    for aspect in ("forward", "backward", "test"):
+    for aspect in ("forward", "backward"):
         ops = {f.op for f in results if f.aspect == aspect and f.cases}
         differing = sorted({f.op for f in results if f.aspect == aspect and f.status is not Status.SAME})
         if same := ops - set(differing):
@@ -312,7 +346,7 @@ def _unchanged(report: Report, most: int | None) -> list[Entry]:
 def _unchecked(report: Report, most: int | None) -> list[Entry]:
     by_reason: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
     for finding in report.findings:
-        if finding.status is Status.NOT_CHECKED:
+        if finding.status is Status.NOT_CHECKED and finding.aspect != TEST:
             by_reason[finding.expected_gap, finding.summary].append(finding)
     # Whole ops first, then the reasons that cover the most.
     ranked = sorted(by_reason.items(), key=lambda item: (item[0][0], not _whole_ops(item[1]), -len(item[1])))

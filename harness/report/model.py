@@ -10,6 +10,8 @@ MIXED = "several classes mixed"
 """The input class of cases that vary several things at once."""
 NOT_REPLAYED = "call"
 """The aspect of a finding about a program's call that could not be recorded, or made again."""
+TEST = "test"
+"""The aspect of a finding about one of the package's own tests, whose name is in `op`."""
 USED = "use"
 """The aspect of an API break that hits a recorded program."""
 PLAIN_ERROR = 0.05

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.report import metrics, safety
 from harness.report.formatting import counted, listed
-from harness.report.model import Finding, Kind, Report, Status, Verdict, finding_id
+from harness.report.model import TEST, Finding, Kind, Report, Status, Verdict, finding_id
 
 
 def subject(report: Report) -> str:
@@ -38,7 +38,11 @@ def _in_all(report: Report) -> str:
         return {
             f.op
             for f in report.findings
-            if f.kind in kinds and f.status == status and not f.waived and timed in (None, is_time(f))
+            if f.kind in kinds
+            and f.status == status
+            and not f.waived
+            and timed in (None, is_time(f))
+            and f.aspect != TEST
         }
 
     results, speed = (Kind.NUMERICS, Kind.MEMORY), (Kind.PERFORMANCE,)
@@ -60,8 +64,15 @@ def _in_all(report: Report) -> str:
         for names, one, many in parts
         if names
     ]
-    if breaks := ops((Kind.API,), Status.REGRESSED):
+    breaks = ops((Kind.API,), Status.REGRESSED)
+    if breaks:
         said.insert(bool(parts[0][0]), counted(len(breaks), "API break"))
+    failing = sum(f.aspect == TEST and f.status is Status.REGRESSED and not f.waived for f in report.findings)
+    if failing:
+        said.insert(
+            bool(parts[0][0]),
+            f"{counted(failing, 'test')} {'failed' if is_alone(report) else 'stopped passing'}",
+        )
     if waived := sum(bool(f.waived) for f in report.findings):
         said.append(f"{counted(waived, 'regression')} waived")
     if report.verdict is Verdict.INCOMPLETE:

@@ -30,7 +30,7 @@ def folder(write, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def compared(cli, folder):
-    return cli("gate", "old", "new", "--script", "train.py", "--cases", 1, cwd=folder)
+    return cli("gate", "old", "new", "--script", "train.py", "--cases", 1, "--only", "numerics", cwd=folder)
 
 
 def test_each_outermost_call_is_an_op(compared):
@@ -96,5 +96,21 @@ def test_shards_and_names_choose_among_the_recorded_ops(cli, folder):
     assert (merged.report["verdict"], (merged.folder / "recorded.calls").is_file()) == ("regressed", True)
 
 
-def test_calls_are_timed_as_they_were_made(compared):
-    assert "as recorded" in compared.classes(kind="performance", op="toy.Norm")
+def test_calls_are_timed_as_they_were_made(cli, write, tmp_path):
+    files = {
+        "old/toy/__init__.py": "def double(x):\n    return x * 2",
+        "new/toy/__init__.py": "import torch\ndef double(x):\n    return torch.stack([row * 2 for row in x])",
+        "train.py": "import torch, toy\ntoy.double(torch.randn(256, 8))",
+    }
+    done = cli(
+        "gate",
+        "old",
+        "new",
+        "--script",
+        "train.py",
+        "--only",
+        "performance",
+        "--no-causes",
+        cwd=write(tmp_path, files),
+    )
+    assert (done.status, done.classes(status="regressed", op="toy.double")) == (1, {"as recorded"})

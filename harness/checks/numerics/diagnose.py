@@ -32,6 +32,8 @@ _LEAST_RECURRENCES = 5
 """In `_REDRAWS` other values. Where a case is ill-conditioned, either side can be near the truth by luck."""
 _PLAINLY_WRONG = 1000.0
 """Times the tolerance, in a quarter of the elements. More samples would not excuse that."""
+_ENOUGH_RELEASE_SAMPLES = 8
+"""For an error that large in any number of elements. A release is far slower than an oracle."""
 
 Observe = Callable[[Case], Observations | None]
 """The first two steps of a trial, for another case."""
@@ -82,6 +84,8 @@ class Diagnosis:
         wrong = [each for each in self._outputs(side) if each.state is State.WRONG]
         if side.reference.samples == 0:  # Nothing is known yet about the case's conditioning.
             return any(each.element for each in wrong)
+        if not self.prepared.oracle and side.reference.samples >= _ENOUGH_RELEASE_SAMPLES:
+            wrong = [each for each in wrong if each.excess < _PLAINLY_WRONG]
         return any(
             each.wrong_where is not None
             and (each.excess < _PLAINLY_WRONG or each.wrong_where.mean() < 0.25 or each.wrong_where.size < 16)

@@ -73,7 +73,7 @@ class ResultTable:
         self.flaky = False
         """Whether any wrong result varied by itself. One case can fail twice alike by chance."""
         self._jittery: set[tuple[str, Topic]] = set()
-        self._fixed: dict[tuple[int, Topic], list[InputClass]] = defaultdict(list)
+        self._bugs: dict[tuple[int, Topic, Status], list[InputClass]] = defaultdict(list)
         """By the number of a recorded call."""
 
     def record(self, trial: Trial) -> None:
@@ -88,20 +88,37 @@ class ResultTable:
         cell.statuses[result.status] += 1
         cell.offer(Example(trial, topic))
         self.flaky |= trial.flaky
-        if result.status is Status.FIXED and CALL in trial.case.args:
-            self._fixed[invocation_of(trial.case.args).number, topic].append(trial.case.input_class)
+        if result.status in BUGS and CALL in trial.case.args:
+            self._bugs[invocation_of(trial.case.args).number, topic, result.status].append(
+                trial.case.input_class
+            )
         if result.jitters and result.status is Status.SAME:
             self._jittery.add((input_class.form, topic))
 
-    def in_light_of_fixes(self, trial: Trial) -> Trial:
-        """Once a simpler form of a call has shown the old release wrong, to differ from it is no news."""
-        results = dict(trial.results)
-        factors = trial.case.input_class.factors.items()
+    def in_light_of_earlier(self, trial: Trial) -> Trial:
+        """Once a simpler form of a call has shown one release wrong, that they differ is no news."""
+        if CALL not in trial.case.args:
+            return trial
+        results = {}
         for topic, result in trial.results.items():
-            fixed = self._fixed[invocation_of(trial.case.args).number, topic] if result.is_undecided else []
-            if any(simpler.factors.items() <= factors for simpler in fixed):
+            if result.is_undecided and self._has_shown(trial.case, topic, Status.FIXED):
                 results[topic] = replace(result, status=Status.CHANGED, warning="")
+            elif not (result.warning and self._has_shown(trial.case, topic, Status.REGRESSED)):
+                results[topic] = result
         return replace(trial, results=results)
+
+    def has_no_reference(self, case: Case) -> bool:
+        """Whether it varies a call whose results differ as it is. Then only strides can tell more."""
+        if CALL not in case.args or not case.input_class.factors.keys() & {"kind", "dtype", "values"}:
+            return False
+        return (
+            InputClass()
+            in self._bugs[invocation_of(case.args).number, values_of("forward"), Status.REGRESSED]
+        )
+
+    def _has_shown(self, case: Case, topic: Topic, status: Status) -> bool:
+        classes = self._bugs[invocation_of(case.args).number, topic, status]
+        return any(simpler.factors.items() <= case.input_class.factors.items() for simpler in classes)
 
     def explained(self, mixed: InputClass, topic: Topic, status: Status) -> bool:
         """Whether this class, or one that it includes, already shows the same thing."""

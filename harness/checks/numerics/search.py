@@ -108,8 +108,10 @@ class OpSearch:
     def _try(self, case: Case, repeat: bool = False, new_only: bool = False) -> Trial:
         if time.monotonic() > self.deadline:
             raise OutOfTime
+        if self.table.has_no_reference(case):
+            return Trial(case)
         trial = run_trial(self.source.suites, self.executor, case, repeat, new_only)
-        trial = self.table.in_light_of_fixes(trial)
+        trial = self.table.in_light_of_earlier(trial)
         self.ran |= trial.ran
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager

@@ -1,0 +1,1 @@
+"""False alarms of recorded calls, over consecutive releases of real packages."""
