@@ -218,6 +218,18 @@ def test_the_documented_suite_finds_a_wrong_gradient(cli, pair):
     assert "rms_norm: it has no toy.rms_norm" in done.words
 
 
+def test_the_documented_recipe_finds_a_parameter_s_wrong_gradient(cli, pair):
+    _, suite = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/suites.md").read_text(), re.DOTALL
+    )
+    good = "import torch\nclass Scale(torch.nn.Module):\n    def __init__(self, width):\n        super().__init__()\n"
+    good += "        self.weight = torch.nn.Parameter(torch.ones(width))\n    def forward(self, x):\n        return x * self.weight"
+    done = cli("gate", *pair(good, good + ".detach()", suite.replace("mykernels", "toy")), "--cases", 1)
+    assert {(f["aspect"], f["new"]["output"]) for f in done.found(status="regressed")} == {
+        ("backward", "weight")
+    }
+
+
 def test_an_old_bug_in_most_of_a_class_does_not_hide_a_new_one_in_the_rest(cli, pair):
     old = "def double(x):\n    return x * (3 if x.storage_offset() and len(x) > 2 else 2)"
     for seed in range(3):
