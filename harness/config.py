@@ -39,6 +39,8 @@ class Config:
     workloads: list[tuple[str, Workload]] = field(default_factory=list)
     accept: list[Acceptance] = field(default_factory=list)
     programs: Programs = field(default_factory=Programs)
+    fails_unchecked: bool = False
+    """Whether changed code that never ran makes a run incomplete."""
 
     def threshold(self, op: str, metric: str, default: float) -> float:
         matches = [
@@ -71,7 +73,8 @@ def _lowered(table: Any) -> dict[str, Any]:
     return {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else {}
 
 
-def load_config(path: Path | None) -> Config:
+def load_config(path: Path | None, project: Path | None = None) -> Config:
+    """`project` holds the scripts and the tests, if they are not beside the file: a change brings its own."""
     if path is None:
         return Config()
     raw = read_table(path)
@@ -79,7 +82,7 @@ def load_config(path: Path | None) -> Config:
         table = _table(
             raw,
             "tool.harness",
-            ["package", "suites", "fail_on", "thresholds", "workloads", "accept", *_PROGRAMS],
+            ["package", "suites", "fail_on", "thresholds", "workloads", "accept", "unchecked", *_PROGRAMS],
         )
         fail_on = [kind.lower() for kind in _list(table.get("fail_on", list(KINDS)), str, "fail_on")]
         for kind in fail_on:
@@ -95,7 +98,13 @@ def load_config(path: Path | None) -> Config:
             _thresholds(_typed(table.get("thresholds", {}), dict, "thresholds")),
             [_workload(entry) for entry in _list(table.get("workloads", []), dict, "workloads")],
             [_acceptance(entry) for entry in _list(table.get("accept", []), dict, "accept")],
-            parse_programs(scripts, pytest, calls, path.parent),
+            parse_programs(scripts, pytest, calls, project or path.parent),
+            _known(
+                _typed(table.get("unchecked", "warn"), str, "unchecked").lower(),
+                ["warn", "fail"],
+                "unchecked",
+            )
+            == "fail",
         )
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.config import Config, load_config, read_table
 from harness.errors import UsageError
+from harness.suite.sources import files_of
 from harness.targets import git
 
 
@@ -18,7 +19,7 @@ def base_config(config_file: Path, commit: str, scratch: Path) -> Path | None:
 
 
 def _contents(config: Config, root: Path) -> dict[str, bytes]:
-    files = [file for suite in config.suites for file in (suite.rglob("*.py") if suite.is_dir() else [suite])]
+    files = [file for suite in config.suites for file in files_of(suite)]
     return {os.path.relpath(f, root): f.read_bytes().replace(b"\r\n", b"\n") for f in files if f.is_file()}
 
 

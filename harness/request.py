@@ -55,6 +55,8 @@ class Request:
     full: bool = False
     """No short pass for ops that the change cannot reach, and no outcomes from earlier runs."""
     short_pass: bool = True
+    is_current: bool = True
+    """False for a step of a history or a bisection, which may predate the ops of the project's suite."""
     modes: Sequence[str] = ()
 
 

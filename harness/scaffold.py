@@ -199,7 +199,7 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
             f"#   {path}\n" for path in rest
         )
     write_text(SUITE, text)
-    table = f'\n[tool.harness]\npackage = "{package}"\nsuites = ["{SUITE}"]\n'
+    table = f'\n[tool.harness]\npackage = "{package}"\nsuites = ["{SUITE}"]\nunchecked = "fail"\n'
     tests = _tests(config)
     if tests:
         table += f"pytest = {json.dumps(tests, ensure_ascii=False)}\n"

@@ -33,7 +33,11 @@ def concluded(report: Report, config: Config) -> Report:
         for f in findings
     ]
     report = dataclasses.replace(report, findings=findings, notices=list(dict.fromkeys(notices)))
-    return dataclasses.replace(report, verdict=verdict_of(report))
+    verdict = verdict_of(report)
+    # One shard runs only its share of the change.
+    if verdict is Verdict.CLEAN and config.fails_unchecked and report.unchecked and not report.run.shard:
+        verdict = Verdict.INCOMPLETE
+    return dataclasses.replace(report, verdict=verdict)
 
 
 def _waived(finding: Finding, reason: str) -> Finding:

@@ -31,6 +31,7 @@ class Functions:
     """An `Executor` whose releases are functions."""
 
     device = "cpu"
+    architecture = ""
 
     def __init__(self, op: Op, functions: Sequence[Function]) -> None:
         self.op = op

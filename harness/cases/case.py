@@ -15,6 +15,8 @@ from harness.suite.tensors import Data, Floats, Ints, RecordedFloats, RecordedIn
 ORDINARY = "ordinary"
 CALL = "(call)"
 """The key under which a recorded case's arguments say how the call is made."""
+THRESHOLD = "sizes at a threshold"
+"""In place of one of an op's own classes."""
 AS_RECORDED = "as recorded"
 """In place of a layout of the upstream gradients: the ones that the recorded program sent."""
 _AS_THEY_ARE = {bool, int, str}

@@ -35,11 +35,11 @@ def analyse_impact(old: Release, new: Release) -> Impact | None:
     sides = [release.files() for release in (old, new)]
     if sum(path.stat().st_size for name, path in sides[1].items() if name.endswith(".py")) > MOST_BYTES:
         return None
-    own = _tops_in_use(new.module, sides[1])
+    own = tops_in_use(new.module, sides[1])
     differing = [
         name
         for name, _, _ in differing_files(old, new)
-        if not is_packaging(name) and (_top(name) in own or not name.endswith((".py", ".md", ".rst")))
+        if not is_packaging(name) and (top_of(name) in own or not name.endswith((".py", ".md", ".rst")))
     ]
     if not differing:
         return Impact((), changed=False)
@@ -48,7 +48,7 @@ def analyse_impact(old: Release, new: Release) -> Impact | None:
 
     statements: list[Statement] = []
     changed: list[Statement] = []
-    for name in (name for name in sides[1] if name.endswith(".py") and _top(name) in own):
+    for name in (name for name in sides[1] if name.endswith(".py") and top_of(name) in own):
         versions = []
         for side in sides if name in differing else sides[1:]:
             tree = parse(side[name])
@@ -68,20 +68,20 @@ def analyse_impact(old: Release, new: Release) -> Impact | None:
     return Impact(places | {(each.file, "<lambda>") for each in reached}, bool(changed))
 
 
-def _top(file: str) -> str:
+def top_of(file: str) -> str:
     return file.split("/")[0].removesuffix(".py")
 
 
-def _tops_in_use(module: str, files: dict[str, Path]) -> set[str]:
+def tops_in_use(module: str, files: dict[str, Path]) -> set[str]:
     """The package and what it imports of its release. A folder also holds tests and examples."""
-    present = {_top(name) for name in files if name.endswith(".py")}
+    present = {top_of(name) for name in files if name.endswith(".py")}
     tops: set[str] = set()
     pending = [module.partition(".")[0]]
     while pending:
         top = pending.pop()
         tops.add(top)
         if present - tops:
-            trees = (parse(path) for name, path in files.items() if _top(name) == top)
+            trees = (parse(path) for name, path in files.items() if top_of(name) == top)
             pending += {each for tree in trees if tree for each in imported_tops(tree)} & present - tops
     return tops
 

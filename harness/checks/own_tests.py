@@ -120,6 +120,15 @@ class OwnTests:
             return TestEvent(test, TestState.PASSED)  # A file whose tests were collected.
         return TestEvent(test, TestState.MISSING, run.problem)
 
+    def judged_lines(self) -> frozenset[tuple[str, int]]:
+        """Those that the new release ran in a test that either release passes."""
+        return frozenset(
+            line
+            for test, event in self.runs[-1].events.items()
+            if any(self._outcome(run, test).state is TestState.PASSED for run in self.runs)
+            for line in event.lines
+        )
+
     def findings(self) -> list[Finding]:
         findings = []
         for test in self._tests():

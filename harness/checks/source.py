@@ -96,7 +96,7 @@ def _fingerprints(body: list[ast.stmt], owner: str = "") -> dict[str, list[str]]
                 node.body = [inner for inner in node.body if not is_docstring(inner)]
         elif is_docstring(node):
             continue
-        elif not owner and _sets_version(node):
+        elif not owner and sets_version(node):
             name = "<version>"
         found.setdefault(name, []).append(ast.dump(node))
     return found
@@ -106,7 +106,7 @@ def is_docstring(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def _sets_version(node: ast.stmt) -> bool:
+def sets_version(node: ast.stmt) -> bool:
     targets = (
         node.targets
         if isinstance(node, ast.Assign)

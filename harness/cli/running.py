@@ -147,18 +147,18 @@ def _with_policy(request: Request, options: argparse.Namespace, scratch: Path) -
     place = config_file or Path.cwd() / "pyproject.toml"
     base_file = policy.base_config(place, git.commit_of(Path.cwd(), old.wanted), scratch)
     changed = policy.changes(place, base_file)
+    uses_base = options.base_policy and base_file is not None and bool(read_table(base_file))
+    if uses_base:
+        request = dataclasses.replace(request, config=config_from(options, base_file, place.parent))
     if not changed:
         return request
-    notice = f"This change edits what judges it: {', '.join(changed)}. "
-    if options.base_policy and base_file and read_table(base_file):
-        return dataclasses.replace(
-            request, config=config_from(options, base_file), notices=[notice + "The base's copies were used."]
-        )
-    return dataclasses.replace(request, notices=[notice + "The edited copies were used."])
+    whose = "base's" if uses_base else "edited"
+    notice = f"This change edits what judges it: {', '.join(changed)}. The {whose} copies were used."
+    return dataclasses.replace(request, notices=[notice])
 
 
-def config_from(options: argparse.Namespace, file: Path | None = None) -> Config:
-    config = load_config(file or find_config(Path.cwd()))
+def config_from(options: argparse.Namespace, file: Path | None = None, project: Path | None = None) -> Config:
+    config = load_config(file or find_config(Path.cwd()), project)
     given = [parse_threshold(text) for text in getattr(options, "threshold", [])]
     return dataclasses.replace(config, thresholds=[*config.thresholds, *given])
 

@@ -1,9 +1,11 @@
 """The stage that checks values and memory: which workers search which op."""
 
 import contextlib
+import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
@@ -16,8 +18,9 @@ from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.outcome_cache import OutcomeCache, cache_for
 from harness.checks.numerics.recorded.variants import Variants
-from harness.checks.numerics.run import search_all, summarise
+from harness.checks.numerics.run import OpResult, search_all, summarise
 from harness.checks.numerics.search import OpSearch
+from harness.checks.steering import Steering
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.errors import HarnessError
@@ -26,6 +29,7 @@ from harness.report import store
 from harness.report.model import Status
 from harness.request import Request, default_jobs, usable_gpus
 from harness.suite.op import Op
+from harness.suite.sources import files_of
 from harness.worker.messages import Options
 
 # Of what is left of a budget. The later stages get the rest.
@@ -50,13 +54,15 @@ def check_numerics(context: Context, results: Results) -> Results:
         caches = [cache_for(worker, plan.suites.paths) for worker in results.workers]
     groups = _worker_groups(context, results, caches)
     impact = _impact(plan, results)
+    steering = Steering(results.workers[-1].release, results.changed)
+    steering.note(results.lines)
     lanes: dict[WorkerGroup, list[OpSearch]] = {}
     searches = []
     for op, group in zip(ops, itertools.cycle(groups)):
         source = CaseSource(plan.suites, op, plan.request.seed, plan.request.cases)
         if isinstance(op, RecordedOp):
             source = Variants(plan.suites, op, plan.request.seed, plan.request.cases, group)
-        searches.append(OpSearch(source, group, _forms(plan, op), plan.modes, impact))
+        searches.append(OpSearch(source, group, _forms(plan, op), plan.modes, impact, steering))
         lanes.setdefault(group, []).append(searches[-1])
 
     try:
@@ -65,11 +71,11 @@ def check_numerics(context: Context, results: Results) -> Results:
             context.progress(f"past 2^31 elements: {search.op.name}")
             search.go_deep()
     except KeyboardInterrupt:
-        raise Interrupted(_with_searches(plan, results, searches, caches)) from None
+        raise Interrupted(_with_searches(plan, results, searches, caches, steering)) from None
     for group in groups[1:]:
         for worker in group.workers:
             worker.stop()
-    return _with_uncovered(plan, _with_searches(plan, results, searches, caches))
+    return _with_uncovered(plan, _with_searches(plan, results, searches, caches, steering))
 
 
 def _may_save_work(request: Request) -> bool:
@@ -130,7 +136,11 @@ def _saved_cases(plan: Plan, results: Results) -> list[Case]:
 
 
 def _with_searches(
-    plan: Plan, results: Results, searches: Sequence[OpSearch], caches: Sequence[OutcomeCache | None]
+    plan: Plan,
+    results: Results,
+    searches: Sequence[OpSearch],
+    caches: Sequence[OutcomeCache | None],
+    steering: Steering,
 ) -> Results:
     summaries = tuple(map(summarise, searches))
     notices = list(results.notices)
@@ -145,15 +155,37 @@ def _with_searches(
             "Recorded calls have no oracle. With one release, only their strides, their gradients and "
             "their use of memory are checked."
         )
-    unfinished = list(results.unfinished)
+    unfinished = [*results.unfinished, *_suite_mistakes(plan, summaries)]
     unvisited = sum(each.unvisited for each in summaries)
     if unvisited:
         advice = " Raise --budget, or choose ops with --op." if plan.request.budget else ""
         unfinished.append(f"{unvisited} input classes were not visited.{advice}")
     reused = sum(cache.reused for cache in caches if cache)
     return replace(
-        results, searches=summaries, reused=reused, notices=tuple(notices), unfinished=tuple(unfinished)
+        results,
+        searches=summaries,
+        lines=steering.lines,
+        reused=reused,
+        notices=tuple(notices),
+        unfinished=tuple(unfinished),
     )
+
+
+def _suite_mistakes(plan: Plan, searches: Sequence[OpResult]) -> Iterator[str]:
+    """A project's own suite is written for the project as it is. A built-in one covers many releases."""
+    own = [path.resolve() for path in (*plan.request.config.suites, *plan.request.suites)]
+    helpers = {file for path in own for file in files_of(path)}
+    calls = plan.suites.package(plan.packages[-1]).calls
+    for search in searches:
+        code = getattr(inspect.unwrap(calls[search.op]), "__code__", None)
+        if search.op in plan.suites.recorded or (code and Path(code.co_filename) not in helpers):
+            continue
+        label = plan.labels[search.op]
+        if search.is_absent and plan.request.is_current:
+            reason = next(each.summary for each in search.findings if each.status is Status.NOT_CHECKED)
+            yield f"The suite's op {label} ran on no release: {reason}. Mend its binding, or remove it."
+        elif search.returned_nothing:
+            yield f"The suite's binding of {label} returns nothing to compare. Make it return the result."
 
 
 def _with_uncovered(plan: Plan, results: Results) -> Results:

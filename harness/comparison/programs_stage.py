@@ -109,6 +109,7 @@ def _run_tests(
         unfinished.append(f"No test passed with either release, so they checked nothing.{reason}")
     return replace(
         results,
+        lines=tests.judged_lines(),
         findings=(*results.findings, *findings),
         notices=(*results.notices, *notices),
         unfinished=(*results.unfinished, *unfinished),

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from harness.checks.api.diff import changed_at_import, diff_api
 from harness.checks.api.surface import read_surface
+from harness.checks.changed_lines import ChangedLines
 from harness.checks.source import diff_source
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Results
 from harness.errors import BrokenRelease
 from harness.report.model import Target
-from harness.targets import excerpt
+from harness.targets import excerpt, trees
 from harness.targets.install import install_target
 from harness.targets.spec import Origin
 
@@ -31,7 +32,14 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
             label = Path(spec.place).name if spec.place and spec.kind is not Origin.GIT else version
             targets.append(Target(package, label, broken=str(broken)))
             continue
-        targets.append(Target(package, release.label, release.version))
+        # Shards of a working tree have one label, whatever the tree held when each of them ran.
+        sources = (
+            [path for name, path in release.files().items() if name.endswith(".py")]
+            if plan.request.shard
+            else []
+        )
+        fingerprint = trees.fingerprint(release.root, sources)[:16] if sources else ""
+        targets.append(Target(package, release.label, release.version, fingerprint=fingerprint))
         releases.append(release)
         notices += release.notices
     notices += [_CHECKED_ALONE.format(target.broken) for target in targets[:-1] if target.broken]
@@ -53,6 +61,10 @@ def compare_source(context: Context, results: Results) -> Results:
     if not results.share_source:
         return results
     context.progress("comparing source")
+    if "numerics" in plan.checks:
+        changed = ChangedLines(*results.releases)
+        context.pool.trace_lines(results.releases[-1], list(changed.trees))
+        results = replace(results, changed=changed)
     if "source" in plan.checks:
         results = replace(results, source=diff_source(*results.releases))
     if "api" in plan.checks:

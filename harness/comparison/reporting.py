@@ -69,6 +69,8 @@ def build_report(plan: Plan, results: Results, run: Run) -> tuple[Report, dict[s
         unfinished=list(results.unfinished),
         unchanged=[plan.labels[op] for op in results.unchanged],
         program=_program(results),
+        changed_lines=len(results.changed.changes) if results.changed else None,
+        unchecked=results.changed.unchecked(results.lines) if results.changed else [],
     )
     report = concluded(report, plan.request.config)
     if any(finding.measurement and finding.measurement.samples for finding in findings):

@@ -94,6 +94,7 @@ class Series:
             explain=False,
             machine_code=False,
             short_pass=not first,
+            is_current=False,
         )
         comparison = compare(make_plan(request), lambda text: self.progress(f"{old} -> {new}: {text}"), pool)
         report = comparison.report

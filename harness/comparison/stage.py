@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from harness.checks.changed_lines import ChangedLines
 from harness.checks.numerics.run import OpResult
 from harness.checks.performance.sampling import Benchmark
 from harness.comparison.plan import Plan
@@ -38,6 +39,9 @@ class Results:
     workers: tuple[Worker, ...] = ()
     """Of the releases that import; none if the new one does not."""
     source: Source | None = None
+    changed: ChangedLines | None = None
+    lines: frozenset[tuple[str, int]] = frozenset()
+    """Those of the changed files that ran in a test or a case with a judged result."""
     recording: Recording | None = None
     searches: tuple[OpResult, ...] = ()
     reused: int = 0

@@ -47,10 +47,13 @@ class KernelError(RuntimeError):
 
 @dataclass(frozen=True)
 class Traffic:
-    """The bytes that one launch moved."""
+    """What one launch did."""
 
     loaded: int
     stored: int
+    """In bytes."""
+    sites: frozenset[tuple[int, int]] = frozenset()
+    """Of the operations that any program came to."""
 
 
 class Monitor:
@@ -61,6 +64,11 @@ class Monitor:
     work_left = math.inf
     """In lanes times operations, of which the device does a few thousand million a second. Unlike a limit of
     time, it gives the same answer on any machine."""
+
+    @property
+    def runs_corners_only(self) -> bool:
+        """Whether to run only the programs at the corners of a grid, which have its extreme addresses."""
+        return False
 
     def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:
         """`traffic` is None if the grid was empty or the launch failed."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.device.faults import Line
 from harness.device.kernel import Kernel
+from harness.device.sources import Sources
 
 _LOCATION = re.compile(r'loc\("((?:[^"\\]|\\.)*)":(\d+):\d+')
 
@@ -14,6 +15,13 @@ def source_lines(kernel: Any) -> set[Line]:
     if isinstance(kernel, Kernel):
         return kernel.source_lines
     return {Line(file, int(number)) for file, number in _LOCATION.findall(kernel.asm["ttir"])}
+
+
+def named_functions(kernel: Any) -> list[Any]:
+    """The kernel's own function, and the jitted ones that it names."""
+    sources = Sources()
+    sources.add(kernel.src.fn)
+    return sources.functions
 
 
 def uses_tf32(kernel: Any) -> bool:

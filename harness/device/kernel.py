@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -143,11 +143,12 @@ class Kernel:
             if index < len(self.sources.functions)
         ]
 
+    def lines_of(self, sites: Iterable[ir.Site]) -> set[Line]:
+        return {self.sources.line(site) for site in sites if site[0] < len(self.sources.functions)}
+
     @functools.cached_property
     def source_lines(self) -> set[Line]:
-        return {
-            self.sources.line(site) for site in self._prepared.sites if site[0] < len(self.sources.functions)
-        }
+        return self.lines_of(self._prepared.sites)
 
     @property
     def uses_tf32(self) -> bool:

@@ -14,6 +14,7 @@ from harness.device.cuda import placement
 from harness.device.faults import CannotExecute, DeviceFault, FaultKind, KernelError, Line, Traffic
 from harness.device.ir import Site
 from harness.device.memory import Memory
+from harness.device.program import Block
 from harness.device.races import AccessLog, Race
 from harness.device.values import Descriptor, Pointer
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _WORK_OF_A_STEP = 8000
+_WORK_OF_A_POLL = 20_000
+"""Programs take their turns at a lock one by one."""
 _BYTE = np.dtype(np.uint8)
 
 
@@ -50,12 +53,19 @@ class Launch:
         """Whether this is the second run, with poison in masked lanes. It reports and prints nothing."""
         self.programs = max(math.prod(grid), 0)
         self.faults: dict[tuple[FaultKind, str], DeviceFault] = {}
-        self.log = AccessLog() if self.programs > 1 and not is_probe else None
+        self.runs_corners_only = kernel.device.monitor.runs_corners_only
+        self._blocks: set[Block] = set()
+        self.log = AccessLog() if self.programs > 1 and not (is_probe or self.runs_corners_only) else None
         self.memory = Memory(self.report, self.describe, self.log)
 
-    def spend(self, operations: int, programs: int) -> None:
+    def enter(self, block: Block, programs: int) -> None:
+        self._blocks.add(block)
         monitor = self.kernel.device.monitor
-        monitor.work_left -= operations * (programs * self.kernel.program.largest_tile + _WORK_OF_A_STEP)
+        monitor.work_left -= len(block.steps) * (
+            programs * self.kernel.program.largest_tile + _WORK_OF_A_STEP
+        )
+        if block.loop and block.loop.polls:
+            monitor.work_left -= programs * _WORK_OF_A_POLL
         if monitor.work_left < 0:
             raise CannotExecute("a call this large in good time")
 
@@ -80,7 +90,7 @@ class Launch:
     def run(self, arguments: Sequence[Any]) -> Traffic:
         memory = self.memory
         values = list(self._values(arguments))
-        if self.kernel.program.has_undefined_lanes:
+        if self.kernel.program.has_undefined_lanes and not self.runs_corners_only:
             memory.saved = {}
         try:
             with np.errstate(all="ignore"):
@@ -93,7 +103,9 @@ class Launch:
                     self._probe_undefined_lanes(values)
         finally:
             del self.memory  # It refers back to this object, and a cycle would keep the tensors alive.
-        return Traffic(memory.loaded, memory.stored)
+        return Traffic(
+            memory.loaded, memory.stored, frozenset().union(*(block.sites for block in self._blocks))
+        )
 
     def _report_race(self, race: Race) -> None:
         earlier, later = race.earlier, race.later

@@ -119,6 +119,10 @@ class _Lowering:
 
     def operation(self, operation: ir.Operation) -> None:
         inputs = [self.register_of[value] for value in operation.operands]
+        for each in (
+            [operation] if operation.name.startswith("scf.") else ir.walk([ir.Block("", [], [operation])])
+        ):
+            self.current.sites.update(each.sites)  # With those of a reduction's own function.
         for kind in operation.result_types:
             self.largest_tile = max(self.largest_tile, math.prod(kind.shape))
         match operation.name:

@@ -41,6 +41,7 @@ class Block:
     """In source order. The earliest group runs first, so those that have parted meet again."""
     live: set[int] = field(default_factory=set)
     """The registers that it or a later block reads, its parameters included."""
+    sites: set[Site] = field(default_factory=set)
     loop: "Loop | None" = None
     """If its edge is the back edge of a `while` loop."""
 

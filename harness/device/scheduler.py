@@ -5,6 +5,7 @@ where a branch differs between its programs, and groups that reach the same bloc
 spins on a lock or a flag steps aside until the others have run.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,12 @@ def run_function(program: Program, count: int, arguments: Sequence[Any]) -> list
 
 
 def _slices(program: Program, launch: "Launch", arguments: Sequence[Any]) -> Iterator[_Group]:
+    if launch.runs_corners_only:
+        x, y, _ = launch.grid
+        corners = itertools.product(*({0, size - 1} for size in launch.grid))
+        for number in sorted(i + x * (j + y * k) for i, j, k in corners) if launch.programs else ():
+            yield _start(program, launch, np.array([number]), arguments)
+        return
     size = min(max(SLICE_ELEMENTS // program.largest_tile, 1), 2**14)
     for first in range(0, launch.programs, size):
         yield _start(program, launch, np.arange(first, min(first + size, launch.programs)), arguments)
@@ -103,7 +110,7 @@ def _run(groups: list[_Group], launch: "Launch | None", waiting: list[_Waiting])
         block = group.block
         registers = group.registers
         if launch:
-            launch.spend(len(block.steps), group.size)
+            launch.enter(block, group.size)
         for step in block.steps:
             result = step.function(*[registers[register] for register in step.inputs])
             outputs = step.outputs

@@ -56,10 +56,18 @@ def bisect(
 ) -> list[str]:
     """Each step is compared with the good target, and is bad if it has a regression that the bad one has."""
 
+    # A step that also changes code which no op runs is still good or bad.
+    config = dataclasses.replace(request.config, fails_unchecked=False)
+
     def against(target: str) -> Report:
         return compare(
             dataclasses.replace(
-                request, sides=[request.sides[0], Side(target)], explain=False, reproducers=False
+                request,
+                config=config,
+                sides=[request.sides[0], Side(target)],
+                explain=False,
+                reproducers=False,
+                is_current=False,
             )
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from harness.cases import modes
 from harness.cases.case import AS_RECORDED, CALL, Case
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.tensors import input_values
@@ -34,7 +35,8 @@ def _case_from(saved: dict[str, Any], recording: Recording | None) -> Case:
         raise ValueError(case)
     if recording:
         file.check_arguments(case.args, {sample.digest: sample for sample in recording.samples})
-    input_values(case)
+    if case.input_class.mode != modes.PRODUCTION:
+        input_values(case)
     return case
 
 

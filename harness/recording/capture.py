@@ -5,7 +5,7 @@ import enum
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -57,6 +57,17 @@ def named_arguments(function: Callable[..., Any], args: tuple[Any, ...], skip: i
         parameters = []
     known = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return [*known, *map(str, range(len(known), len(args)))][: len(args)]
+
+
+def default_options(function: Callable[..., Any], given: Collection[str]) -> dict[str, bool | str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    by_keyword = (
+        each for each in parameters if each.kind is not each.POSITIONAL_ONLY and each.name not in given
+    )
+    return {each.name: each.default for each in by_keyword if type(each.default) in (bool, str)}
 
 
 class Capture:
@@ -190,6 +201,7 @@ class Capture:
             Use(details.path, str(construction.place), (len(args), tuple(kwargs)), by_package=by_package)
         )
         given = dict(zip(positional, args, strict=True)) | kwargs
+        details.defaults = default_options(construction.init, given)
         inside: Args = {CONSTRUCTOR: self.arguments(given, f"{path}.{CONSTRUCTOR}.", depth)}
         attributes = plain_attributes(made)
         before = construction.attributes

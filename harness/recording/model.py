@@ -61,6 +61,7 @@ class Object(Struct, omit_defaults=True):
     positional: list[Name] = []
     evaluating: list[str] = []
     """The modules inside it that are not in training mode. The empty name is itself."""
+    defaults: dict[Name, bool | str] = {}
     buffers: dict[str, FloatDtype] = {}
     """Those that are still as the constructor made them, with the dtypes that they were moved to."""
     on_host: bool = False
@@ -73,8 +74,8 @@ class Sizes(StrEnum):
     CUT = "cut"
     """Made smaller, in a way that the old release was seen to take."""
     VARIED = "varied"
-    SPLIT = "split"
-    """Sizes that were equal no longer are."""
+    GUESSED = "guessed"
+    """Sizes that were equal no longer are, or an option has a value that was read from the source."""
 
 
 class Invocation(Struct, omit_defaults=True):
@@ -85,6 +86,8 @@ class Invocation(Struct, omit_defaults=True):
     method: Name | None = None
     """If it is called on the argument `self`."""
     positional: list[Name] = []
+    defaults: dict[Name, bool | str] = {}
+    """The switches and the named modes that it leaves out."""
     is_optimizer: bool = False
     dtype: FloatDtype = "float32"
     leading: str = ""

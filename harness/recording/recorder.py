@@ -14,7 +14,14 @@ import torch
 
 from harness.device.faults import CannotExecute
 from harness.recording import file, kinds, names, results
-from harness.recording.capture import Capture, Unrecordable, dtype_name, named_arguments, sample_of
+from harness.recording.capture import (
+    Capture,
+    Unrecordable,
+    default_options,
+    dtype_name,
+    named_arguments,
+    sample_of,
+)
 from harness.recording.construction import Construction, construction_of, remember
 from harness.recording.interception import Callee, Function
 from harness.recording.journal import Journal
@@ -242,6 +249,8 @@ class Recorder:
 
         captured = capture.arguments(dict(zip(positional, args, strict=True)) | kwargs)
         invocation = Invocation(0, path, positional=positional, no_grad=not torch.is_grad_enabled())
+        if callee.method != "apply":  # That takes no keywords.
+            invocation.defaults = default_options(callee.function, captured)
         if callee.takes_self:
             captured["self"] = capture.value(made, "self")
             invocation.method = callee.method

@@ -1,16 +1,16 @@
-"""A recorded call at other sizes. Equal sizes move together, and integers stay in their range."""
+"""A call at other sizes. Equal sizes move together, and integers stay in their range."""
 
 import dataclasses
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.cases import properties
 from harness.cases.case import CALL, leaves, specs
 from harness.recording.model import CONSTRUCTOR, DETAILS, Sizes, with_invocation
 from harness.suite.op import Args
-from harness.suite.tensors import Recorded, RecordedFloats, RecordedInts
+from harness.suite.tensors import Data, Floats, Ints, RecordedFloats, RecordedInts
 
 SMALL = 2**13
 """Elements in the largest tensor of a call that is varied."""
@@ -23,8 +23,8 @@ _LEAST_MOVING_NUMBER = 5
 _AWKWARD = (1, 2, 3, 7, 17, 24, 33, 65, 100, 129)
 
 
-def _specs(args: Args) -> dict[str, Recorded]:
-    return {path: spec for path, spec in specs(args).items() if isinstance(spec, Recorded)}
+def _specs(args: Args) -> dict[str, Floats | Ints]:
+    return {path: spec for path, spec in specs(args).items() if not isinstance(spec, Data)}
 
 
 def largest(args: Args) -> int:
@@ -33,6 +33,8 @@ def largest(args: Args) -> int:
 
 def movable(args: Args) -> list[int]:
     """A size of 1 may be there to be broadcast, and a view of another argument has fixed strides."""
+    if any(isinstance(spec, Data) for spec in specs(args).values()):
+        return []  # A suite's literal tensor fits only the sizes that it was made for.
     if any(".view." in path and DETAILS in path for path, _ in leaves(args)):
         return []
     return sorted({size for spec in _specs(args).values() for size in spec.shape if size > 1})
@@ -48,7 +50,7 @@ def resized(
     }
 
     def walk(value: Any, path: str) -> Any:
-        if isinstance(value, Recorded):
+        if isinstance(value, Floats | Ints):
             return tensor(value, path)
         if isinstance(value, dict):
             return {
@@ -66,24 +68,27 @@ def resized(
             else value
         )
 
-    def tensor(spec: Recorded, path: str) -> Recorded:
+    def tensor(spec: Floats | Ints, path: str) -> Floats | Ints:
         shape = [new.get(size, size) for size in spec.shape]
         if only:
             return (
                 dataclasses.replace(spec, shape=[*spec.shape[:-1], shape[-1]]) if path == f"{only}." else spec
             )
-        if isinstance(spec, RecordedInts):
+        if isinstance(spec, Ints) and isinstance(spec.among, int):
             return dataclasses.replace(spec, shape=shape, among=_range(spec, sizes, new))
         return dataclasses.replace(spec, shape=shape)
 
-    return with_invocation(walk(args, ""), sizes=how)
+    changed = walk(args, "")
+    return with_invocation(changed, sizes=how) if CALL in args else changed
 
 
-def _range(spec: RecordedInts, sizes: list[int], new: Mapping[int, int]) -> int:
+def _range(spec: Ints, sizes: list[int], new: Mapping[int, int]) -> int:
     """Which size a tensor's integers count in is not known, so they stay below each that they were below."""
     assert isinstance(spec.among, int)
     top = spec.among - 1
-    if properties.SORTED in spec.properties and top in sizes:  # Offsets, which end at a length.
+    if (
+        isinstance(spec, RecordedInts) and properties.SORTED in spec.properties and top in sizes
+    ):  # Offsets, which end at a length.
         return new.get(top, top) + 1
     return min([spec.among, *(new.get(size, size) + (size == top) for size in sizes if size >= top)])
 
@@ -112,21 +117,29 @@ def with_one_real_size(args: Args) -> Iterator[Args]:
     """For a call that is too large: each of its sizes in turn as it was, with the others cut."""
     sizes = movable(args)
     for size in reversed(sizes):
-        others = [other for other in sizes if other != size]
-        cut = resized(args, _halved(args, others, max(SMALL, 4 * size), least=2), Sizes.VARIED)
+        cut = with_size(args, size, size)
         if size > 64 and largest(cut) <= AFFORDABLE:
             yield cut
+
+
+def with_size(args: Args, size: int, target: int) -> Args:
+    """One size at the target, and the others halved for as long as the call is not small."""
+    others = [other for other in movable(args) if other != size]
+    new = _halved(args, others, max(SMALL, 4 * target), least=2, fixed={size: target})
+    return resized(args, new, Sizes.VARIED)
 
 
 def _largest_with(args: Args, new: Mapping[int, int]) -> int:
     return max(math.prod(new.get(size, size) for size in spec.shape) for spec in _specs(args).values())
 
 
-def _halved(args: Args, sizes: list[int], limit: int, least: int = 3) -> dict[int, int]:
+def _halved(
+    args: Args, sizes: list[int], limit: int, least: int = 3, fixed: Mapping[int, int] | None = None
+) -> dict[int, int]:
     """The largest is halved until the call fits. An odd one stays odd."""
-    new = {size: size for size in sizes}
-    while new and _largest_with(args, new) > limit:
-        size = max(new, key=new.__getitem__)
+    new = {size: size for size in sizes} | dict(fixed or {})
+    while sizes and _largest_with(args, new) > limit:
+        size = max(sizes, key=new.__getitem__)
         if new[size] <= least + 1:
             break
         new[size] = new[size] // 2 | size % 2
@@ -160,7 +173,7 @@ def varied(args: Args, chance: random.Random, count: int) -> Iterator[Args]:
             yield resized(args, new, Sizes.VARIED, moves_numbers=index < 2 * len(sizes) or index % 4 > 0)
 
 
-def split(args: Args) -> Iterator[Args]:
+def split(args: Args, widths: Sequence[int] = ()) -> Iterator[Args]:
     """One tensor made wider than those that were as wide, as attention's values can be."""
     floats = {
         path: spec
@@ -170,7 +183,8 @@ def split(args: Args) -> Iterator[Args]:
     for path, spec in reversed(floats.items()) if movable(args) else ():
         width = spec.shape[-1]
         if width > 1 and sum(other.shape[-1] == width for other in floats.values()) > 2:
-            yield resized(args, {width: 2 * width}, Sizes.SPLIT, only=path)
+            for wider in widths or [2 * width]:
+                yield resized(args, {width: wider}, Sizes.GUESSED, only=path)
 
 
 def smaller(args: Args) -> Iterator[Args]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.report import metrics
-from harness.report.formatting import counted, listed, where
+from harness.report.formatting import counted, line_ranges, listed, where
 from harness.report.model import PLAIN_ERROR, TEST, USED, Cause, Finding, Kind, Program, Report, State, Status
 from harness.report.summary import is_alone, is_time
 
@@ -62,6 +62,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
     found += _speed(("SLOWER", "MORE WORK"), "bad", pick(speed, Status.REGRESSED), everything)
     found += _results("WAIVED", "warning", pick((*results, Kind.API), Status.REGRESSED, waived=True), most)
     found += _speed(("WAIVED", "WAIVED"), "warning", pick(speed, Status.REGRESSED, waived=True), everything)
+    found += _never_ran(report, most)
     found += _results("WARNING", "warning", [f for f in changed if f.warning], most)
     found += _results("FIXED", "good", pick(results, Status.FIXED), most, detail=everything)
     found += _results("OLD BUG", "warning", pick(results, Status.PRE_EXISTING), most, detail=everything)
@@ -192,6 +193,16 @@ def _cause_lines(causes: list[Cause], most: int | None) -> list[str]:
     proven = [cause for cause in causes if cause.proven]
     places = listed((f"{c.file}, {c.symbol}" for c in proven or causes), most and 2, "; ")
     return [f"{'cause' if proven else 'suspects (unproven)'}: {places}"] if causes else []
+
+
+def _never_ran(report: Report, most: int | None) -> list[Entry]:
+    by_advice: dict[str, list[str]] = defaultdict(list)
+    for each in report.unchecked:
+        by_advice[each.advice].append(f"{each.file}:{line_ranges(each.lines)}, {each.symbol}")
+    return [
+        Entry("NEVER RAN", "warning", listed(places, most, "; "), [advice] if advice else [])
+        for advice, places in by_advice.items()
+    ]
 
 
 def _tests(report: Report, most: int | None, statuses: Sequence[Status]) -> list[Entry]:

@@ -25,6 +25,17 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
+def line_ranges(lines: Iterable[int]) -> str:
+    """As in `3,8-11`."""
+    runs: list[list[int]] = []
+    for line in lines:
+        if runs and line == runs[-1][-1] + 1:
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
 def where(input_classes: Iterable[str], most: int | None) -> str:
     classes = list(filter(None, input_classes))
     if "ordinary" in classes and most is not None:

@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 
 from harness.errors import UsageError
-from harness.report.model import Report
+from harness.report.model import Report, Unchecked
 
 
 def _identity(report: Report) -> tuple[object, ...]:
-    sides = [side and (side.package, side.label, side.version) for side in (report.old, report.new)]
+    sides = [
+        side and (side.package, side.label, side.version, side.fingerprint)
+        for side in (report.old, report.new)
+    ]
     return (
         *sides,
         report.run.seed,
@@ -19,13 +22,23 @@ def _identity(report: Report) -> tuple[object, ...]:
     )
 
 
+def _unchecked_in_all(shards: Sequence[Report]) -> list[Unchecked]:
+    missed = [{(each.file, line) for each in shard.unchecked for line in each.lines} for shard in shards]
+    common = set.intersection(*missed)
+    entries = (
+        dataclasses.replace(each, lines=[line for line in each.lines if (each.file, line) in common])
+        for each in shards[0].unchecked
+    )
+    return [each for each in entries if each.lines]
+
+
 def merged(shards: Sequence[Report]) -> Report:
     """Its verdict is still to be concluded."""
     if not all(len(shard.run.shard) == 2 for shard in shards):
         raise UsageError("Only reports that were made with --shard K/N can be merged.")
     if any(_identity(shard) != _identity(shards[0]) for shard in shards):
         raise UsageError(
-            "These shards are of different runs: their targets, seed, cases, checks, device or N differ."
+            "These shards are of different runs: their code, seed, cases, checks, device or N differ."
         )
     shards = sorted(shards, key=lambda shard: shard.run.shard)
     numbers, first = [shard.run.shard[0] for shard in shards], shards[0]
@@ -49,5 +62,6 @@ def merged(shards: Sequence[Report]) -> Report:
         findings=list({finding.id: finding for shard in shards for finding in shard.findings}.values()),
         notices=list(dict.fromkeys(notice for shard in shards for notice in shard.notices)),
         unchanged=sorted(op for shard in shards for op in shard.unchanged),
+        unchecked=_unchecked_in_all(shards),
         unfinished=[*missing, *dict.fromkeys(text for shard in shards for text in shard.unfinished)],
     )

@@ -197,6 +197,8 @@ class Target:
     shims: list[str] = field(default_factory=list)
     broken: str = ""
     """Why it does not build or import."""
+    fingerprint: str = ""
+    """Of its Python source, in a shard's report."""
 
 
 @dataclass(frozen=True)
@@ -246,6 +248,17 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Unchecked:
+    """Changed statements of one function that ran in no case with a judged result."""
+
+    file: str
+    symbol: str
+    lines: list[int]
+    """In the new release: the first of each statement."""
+    advice: str = ""
+
+
+@dataclass(frozen=True)
 class Program:
     """The scripts whose calls were checked."""
 
@@ -276,3 +289,6 @@ class Report:
     unchanged: list[str] = field(default_factory=list)
     """Ops that run no changed code, and so got one case for each class and no timing."""
     program: Program | None = None
+    changed_lines: int | None = None
+    """How many statements the new release changed. Null unless numerics were checked on two releases."""
+    unchecked: list[Unchecked] = field(default_factory=list)

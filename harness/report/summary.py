@@ -28,9 +28,13 @@ def is_time(finding: Finding) -> bool:
 def answer(report: Report) -> str:
     if report.new.broken:
         return "it does not build or import"
-    if report.program is None:
-        return _in_all(report)
-    return f"{safety.answer(report, report.program, is_alone(report))}. In all: {_in_all(report)}"
+    text = _in_all(report)
+    if report.program:
+        text = f"{safety.answer(report, report.program, is_alone(report))}. In all: {text}"
+    if report.changed_lines:
+        ran = report.changed_lines - sum(len(each.lines) for each in report.unchecked)
+        text += f". {ran} of {counted(report.changed_lines, 'changed line')} ran."
+    return text
 
 
 def _in_all(report: Report) -> str:

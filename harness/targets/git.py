@@ -124,6 +124,6 @@ def working_files(folder: Path) -> list[Path] | None:
     for path in (folder / name for name in listed.split("\0") if name):
         if (path / ".git").exists():
             files += working_files(path) or []
-        elif path.is_file():
+        elif path.is_file() or path.is_symlink():
             files.append(path)
     return files or None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -37,20 +38,40 @@ def source_files(folder: Path) -> list[Path]:
                 and not Path(parent, name, "pyvenv.cfg").exists()
                 and not (name == "build" and Path(parent) == folder)
             ]
-            found += [path for name in names if (path := Path(parent, name)).is_file()]
+            paths = (Path(parent, name) for name in (*names, *folders))
+            found += [path for path in paths if path.is_file() or path.is_symlink()]
             if len(found) > MAX_FILES:
                 break
     if len(found) > MAX_FILES:
         raise UsageError(f"{folder} holds more than {MAX_FILES} files. Name the project's own folder.")
     # Earlier reports are no part of a release, and would make every run look like a new one.
-    reports = {path.parent for path in found if path.name == "report.json" and path.parent != folder}
-    reports = {path for path in reports if not (path / "__init__.py").exists()}
+    reports = {path.parent for path in found if path.parent != folder and _is_report(path)}
     return sorted({p for p in found if "__pycache__" not in p.parts and reports.isdisjoint(p.parents)})
+
+
+def _is_report(path: Path) -> bool:
+    """One of the harness's own, and not any file of that name."""
+    if path.name != "report.json" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb'{\s*"schema": \d+,\s*"package": .*,\s*"verdict": ', file.read(1000)))
+
+
+def _stays_a_link(base: Path, path: Path) -> bool:
+    """As in a git export. Only a link to a file elsewhere has to be copied, or it would lead nowhere."""
+    if not path.is_symlink():
+        return False
+    is_inside = not os.path.isabs(os.readlink(path)) and Path(os.path.realpath(path)).is_relative_to(base)
+    return is_inside or not path.is_file()
 
 
 def fingerprint(base: Path, files: list[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
+        if _stays_a_link(base, path):
+            digest.update(bytes(path.relative_to(base)) + b"\1" + os.fsencode(os.readlink(path)))
+            if not path.is_file():
+                continue
         with path.open("rb") as content:
             digest.update(
                 bytes(path.relative_to(base)) + b"\0" + hashlib.file_digest(content, "sha256").digest()
@@ -61,7 +82,7 @@ def fingerprint(base: Path, files: list[Path]) -> str:
 def copy_files(base: Path, files: list[Path], tree: Path) -> None:
     for path in files:
         (copy := tree / path.relative_to(base)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, copy)
+        shutil.copy(path, copy, follow_symlinks=not _stays_a_link(base, path))
 
 
 def copy_tree(source: Path, place: Path) -> None:

@@ -21,6 +21,8 @@ class CallTrace:
     """Those that the CPU device ran, in order and each once."""
     work_left: float = math.inf
     """For the CPU device, in its own measure."""
+    runs_corners_only: bool = False
+    tiles: set[int] = field(default_factory=set)
     launches: int = 0
     allocations: int = 0
     loaded: int = 0

@@ -28,6 +28,7 @@ from harness.worker import execution_modes, settings
 from harness.worker.call_trace import TRACE
 from harness.worker.failures import classify
 from harness.worker.guards import Guards, storage_bytes
+from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import RunRequest
 from harness.worker.outcome import Failure, Outcome, PassResult
 from harness.worker.session import Session
@@ -74,7 +75,7 @@ def run_case(
         outcome.forward.tensors = _copies(outputs)
         outcome.forward.aliases = _shared(outputs, inputs)
         outcome.drew_random = _generator_states(session) != generators
-    _note_trace(session, outcome)
+    note_trace(session, outcome)
     if op.racy:
         outcome.forward.faults.pop(Fault.RACE, None)
 
@@ -95,7 +96,7 @@ def run_case(
         with guards.watching(), _as_the_mode_needs(session, case), session.tracing():
             found = input_gradients(outputs, gradients, leaves)
         outcome.backward.tensors = _copies(found)
-    _note_trace(session, outcome)
+    note_trace(session, outcome)
     return outcome
 
 
@@ -195,11 +196,12 @@ def _shared(outputs: Tensors, inputs: Tensors) -> list[str]:
     return [path for path, tensor in inputs.items() if tensor.untyped_storage().data_ptr() in addresses]
 
 
-def _note_trace(session: Session, outcome: Outcome) -> None:
+def note_trace(session: Session, outcome: Outcome) -> None:
     outcome.ran = session.ran()
     outcome.configs = TRACE.configs
     outcome.emulated = TRACE.emulated
     outcome.kept_eager = TRACE.kept_eager
+    outcome.tiles = sorted(TRACE.tiles)
     outcome.used_tf32 = TRACE.used_tf32
     outcome.ran_out_of_work = TRACE.work_left < 0
 
@@ -220,6 +222,7 @@ def _observed(session: Session, result: PassResult, guards: Guards, given: list[
     usual_settings = settings.snapshot()
     result.state = State.RETURNED
     TRACE.faults = result.faults
+    COVERAGE.take()
     try:
         yield
         session.synchronise()
@@ -227,6 +230,7 @@ def _observed(session: Session, result: PassResult, guards: Guards, given: list[
         record_error(session, result, error)
         if result.state is State.CRASHED:
             return
+    result.lines = COVERAGE.take()
     altered = settings.changes(usual_settings)
     if altered:
         result.faults.setdefault(Fault.CHANGES_SETTINGS, "; ".join(altered))

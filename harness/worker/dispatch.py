@@ -42,6 +42,9 @@ class OperatorHook(TorchDispatchMode):
     def before(self, operator: Any, args: Any) -> None:
         pass
 
+    def call(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        return operator(*args, **kwargs)
+
     def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
         raise NotImplementedError
 
@@ -50,7 +53,7 @@ class OperatorHook(TorchDispatchMode):
         if operator.namespace == "aten":
             with torch._C.DisableTorchFunction():  # The hook must see each tensor where it really is.
                 self.before(operator, args)
-                return self.after(operator, args, kwargs, operator(*args, **kwargs))
+                return self.after(operator, args, kwargs, self.call(operator, args, kwargs))
         if not isinstance(operator, torch._ops.OpOverload):
             return operator(*args, **kwargs)
         with self:

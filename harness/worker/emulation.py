@@ -11,6 +11,7 @@ from harness.device.faults import DeviceFault, FaultKind, Monitor, Traffic
 from harness.device.kernel import Kernel
 from harness.report.model import Fault
 from harness.worker.call_trace import TRACE
+from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import KernelBuild
 
 _FAULTS = {
@@ -27,6 +28,10 @@ class _Tracer(Monitor):
         self.takes_host_tensors = takes_host_tensors
 
     @property
+    def runs_corners_only(self) -> bool:
+        return TRACE.runs_corners_only
+
+    @property
     def work_left(self) -> float:
         return TRACE.work_left
 
@@ -41,6 +46,12 @@ class _Tracer(Monitor):
             (function.__code__.co_filename, function.__qualname__) for function in kernel.python_functions
         )
         if traffic:
+            if kernel not in TRACE.kernels:
+                TRACE.tiles.update(
+                    each for each in kernel.src.constants.values() if type(each) is int and each >= 64
+                )
+            if COVERAGE.is_on:
+                COVERAGE.note_kernel(kernel.lines_of(traffic.sites), kernel.sources.functions)
             TRACE.kernels[kernel] = None
             TRACE.launches += 1
             TRACE.loaded += traffic.loaded

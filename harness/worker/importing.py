@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.machinery
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +13,11 @@ from types import ModuleType
 class _OnlyFrom:
     """Serves a release's top-level names from its own folder, whatever else is installed."""
 
-    def __init__(self, root: Path, names: set[str]) -> None:
-        self.root, self.names = root, names
+    def __init__(self, root: Path, names: set[str], is_nested: bool) -> None:
+        self.root = root
+        self.names = names
+        self.is_nested = is_nested
+        """Whether the package is inside another, as `acme.kernels` is."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -23,8 +27,16 @@ class _OnlyFrom:
         spec = importlib.machinery.PathFinder.find_spec(name, [str(self.root)])
         if spec is None:
             raise ModuleNotFoundError(f"the release has no module named {name!r}", name=name)
-        if spec.origin is None:  # A namespace package would otherwise merge with other copies.
-            spec.submodule_search_locations = [str(self.root / name)]
+        if spec.origin is None:
+            # Other distributions may share a namespace package. One that is the release's own whole package
+            # must not merge with another copy of it, which would supply what the release has removed.
+            own = {path.name for path in (self.root / name).iterdir()}
+            others = [
+                portion
+                for portion in (Path(folder or ".", name) for folder in sys.path)
+                if portion.is_dir() and (self.is_nested or own.isdisjoint(os.listdir(portion)))
+            ]
+            spec.submodule_search_locations = list(dict.fromkeys(map(str, [self.root / name, *others])))
         return spec
 
 
@@ -34,7 +46,7 @@ def prefer(root: Path, module: str, on_path: bool, installed_with_harness: Seque
         sys.path.insert(0, str(root))
         # A project may well have folders of its own with these names.
         names |= {name for name in installed_with_harness if (root / name).is_dir()}
-    sys.meta_path.insert(0, _OnlyFrom(root, names))
+    sys.meta_path.insert(0, _OnlyFrom(root, names, "." in module))
 
 
 def import_proven(root: Path, module: str, focus: Sequence[str]) -> None:
@@ -46,5 +58,12 @@ def import_proven(root: Path, module: str, focus: Sequence[str]) -> None:
         file = vars(loaded).get("__file__") if f"{name}.".startswith(f"{module}.") and loaded else None
         # A package may publish another library's module under its own name; that one keeps its `__name__`.
         foreign = name != module and file and loaded.__name__ != name
+        inner = name.split(".")[:2]
+        if (
+            file
+            and not getattr(sys.modules[inner[0]], "__file__", None)
+            and not root.joinpath(*inner).is_dir()
+        ):
+            foreign = foreign or "." not in module  # Another distribution's, in a namespace that they share.
         if file and not foreign and Path(file).is_absolute() and not Path(file).is_relative_to(root):
             raise ImportError(f"{name} was imported from {file}, which is not the release that was asked for")

@@ -25,6 +25,8 @@ class Options(Struct, frozen=True):
 
     gpu: str = ""
     """The UUID of the GPU to use, if not the first."""
+    architecture: str = ""
+    """The card that the CPU device answers as, if not the run's."""
     core: int | None = None
     """The core to stay on while it is measured."""
     heap_seed: int = 0
@@ -44,6 +46,8 @@ class Setup(Message):
     on_path: bool
     focus: tuple[str, ...]
     options: Options
+    traced: tuple[str, ...] = ()
+    """The files whose lines are noted as they run."""
     recording: str = ""
     """The file that recorded ops come from."""
 
@@ -199,6 +203,7 @@ class TestEvent(Message):
     test: str
     state: TestState
     message: str = ""
+    lines: list[tuple[str, int]] = []
 
 
 class Load(Message):

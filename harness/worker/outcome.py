@@ -33,6 +33,8 @@ class PassResult(Struct):
     """The inputs whose memory an output shares."""
     overwritten: list[str] = []
     """The inputs that it wrote to, as an op's `overwrites` names them."""
+    lines: list[tuple[str, int]] = []
+    """Those of the changed files that ran."""
 
     @staticmethod
     def failed(failure: Failure) -> "PassResult":
@@ -54,6 +56,8 @@ class Outcome(Struct):
     """Whether code that the release gave to `torch.compile` ran without it."""
     drew_random: bool = False
     """Whether the call took numbers from torch's or Python's global generator."""
+    tiles: list[int] = []
+    """The whole numbers that its kernels were specialised on."""
     used_tf32: bool = False
     ran_out_of_work: bool = False
     packed_defaults: Packed | None = None

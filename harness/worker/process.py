@@ -115,6 +115,14 @@ class Worker:
         self._pid = 0
         self._importing = False
         self._owes_reply = False
+        self._on_cards: dict[str, Worker] = {}
+
+    def on_card(self, architecture: str) -> "Worker":
+        """The same release in another process, since a package asks for the card as it is imported."""
+        if architecture not in self._on_cards:
+            options = msgspec.structs.replace(self._options, architecture=architecture)
+            self._on_cards[architecture] = Worker(self.pool, self.release, options)
+        return self._on_cards[architecture]
 
     def start(self) -> None:
         """Begin importing the release. `ready` waits for that, so that several workers can overlap."""
@@ -129,13 +137,14 @@ class Worker:
         setup = messages.Setup(
             release.package,
             self.pool.device,
-            self.pool.architecture,
+            self._options.architecture or self.pool.architecture,
             release.wants_cuda,
             str(release.root),
             release.module,
             on_path=not release.in_place,
             focus=release.focus,
             options=self._options,
+            traced=self.pool.traced.get(release.root, ()),
             recording=self.pool.recording,
         )
         self._importing = True
@@ -220,11 +229,15 @@ class Worker:
 
     def hang_up(self) -> None:
         """Wake a thread that is waiting for this worker."""
+        for other in list(self._on_cards.values()):
+            other.hang_up()
         if self._pid:
             with contextlib.suppress(OSError):
                 self._channel.shutdown(socket.SHUT_RDWR)
 
     def stop(self) -> int:
+        for other in self._on_cards.values():
+            other.stop()
         if not self._pid:
             return 0
         pid = self._pid
@@ -244,6 +257,7 @@ class Pool(contextlib.ExitStack):
         self.device = device
         self.lock = threading.RLock()
         self.recording = ""
+        self.traced: dict[Path, tuple[str, ...]] = {}
         self._suites = suites
         self._launchers: dict[tuple[tuple[Path, ...], tuple[str, ...]], Launcher] = {}
         self._imports: dict[Path, tuple[str, ...]] = {}
@@ -251,6 +265,10 @@ class Pool(contextlib.ExitStack):
     def worker(self, release: Release, options: messages.Options | None = None) -> Worker:
         self.launcher(release)  # It imports torch while the caller does something else.
         return Worker(self, release, options or messages.Options())
+
+    def trace_lines(self, release: Release, files: Sequence[str]) -> None:
+        """In the workers of this release that start from now on, and in those of no other."""
+        self.traced = {release.root: tuple(files)}
 
     def share_recording(self, recording: Recording | None) -> None:
         """With the workers that start from now on."""

@@ -24,6 +24,7 @@ from harness.worker.deep import run_deep
 from harness.worker.direct_call import describe_call
 from harness.worker.failures import HAS_TRITON, classify, import_failure, sendable
 from harness.worker.outcome import Outcome
+from harness.worker.production import run_at_production_size
 from harness.worker.programs.recording import record_script
 from harness.worker.session import Session
 from harness.worker.startup import start_session
@@ -135,6 +136,8 @@ class _Server:
             wire.send(self.channel, messages.ForwardRan(outcome))
 
         case = request.case.case()
+        if case.input_class.mode == modes.PRODUCTION:
+            return messages.Ran(run_at_production_size(self.session, case), needs_restart=False)
         if case.input_class.mode == modes.DEEP:
             outcome = run_deep(self.session, case, request.inputs, request.upstream or {})
             # If the release holds on to the GPU's memory, only the end of its process gives that back.

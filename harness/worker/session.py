@@ -18,6 +18,7 @@ from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors
 from harness.suite.loading import Package, Suites
 from harness.worker.call_trace import TRACE
+from harness.worker.line_coverage import COVERAGE
 from harness.worker.outcome import Gap
 
 
@@ -101,7 +102,8 @@ class Session:
 
         sys.setprofile(note)
         try:
-            with torch.autograd.set_multithreading_enabled(False):  # A profile function sees one thread.
+            # A profile function sees one thread.
+            with torch.autograd.set_multithreading_enabled(False), COVERAGE.active():
                 yield
         finally:
             sys.setprofile(None)

@@ -18,6 +18,7 @@ from harness.suite.binding import Shim, Unsupported
 from harness.suite.loading import BUILT_IN, Suites, suite_mistake
 from harness.worker import importing, settings
 from harness.worker.failures import HAS_TRITON, NO_TRITON, lacks_triton
+from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import Options, Ready, Setup
 from harness.worker.session import Session
 
@@ -35,11 +36,12 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
     not_yet_imported = [name for name in _SLOW_IMPORTS if name not in sys.modules]
     importing.prefer(root, setup.module, setup.on_path, [BUILT_IN.name, *suites.declared_targets])
+    COVERAGE.follow(root, setup.traced, on_gpu=not on_cpu)
     usual_settings = settings.snapshot()
     gap = ""
     try:
         _apply_shims([shim for shim in shims if shim.before_import], suites)
-        with as_on_a_gpu():
+        with as_on_a_gpu(), COVERAGE.active(is_import=True):
             importing.import_proven(root, setup.module, setup.focus)
         _apply_shims([shim for shim in shims if not shim.before_import], suites)
     except ModuleNotFoundError as error:

@@ -9,15 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from hypothesis.strategies import SearchStrategy
 
 from harness.cases import magnitudes, search
-from harness.cases.case import Case, InputClass
+from harness.cases.case import THRESHOLD, Case, InputClass
 from harness.cases.tensors import seed_for
 from harness.checks.numerics import classes
+from harness.recording import sizes
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import Args, Op
 
 ORDINARY_SHARE = 4
 """The ordinary class and the mixtures each get this many times the cases of another class."""
 _SHRINK_TRIALS = 30
+_FURTHER_BATCHES = 4
 _MISSES = 16
 """Draws that a class may leave unchanged, as transposing does a vector, before it is dropped."""
 _POOL = 32
@@ -54,6 +56,22 @@ class CaseSource:
 
     def wanted(self, input_class: InputClass) -> int:
         return self.cases * (ORDINARY_SHARE if input_class.is_ordinary else 1)
+
+    def resizable(self) -> list[Args]:
+        """Small arguments whose sizes can be moved, and all differ, so that each moves by itself."""
+        if self.op.program:
+            return []
+        return sorted(
+            self.pool(InputClass()), key=lambda args: (-len(sizes.movable(args)), sizes.largest(args))
+        )[:1]
+
+    def other_options(self, words: Sequence[str]) -> Iterator[Case]:
+        """A strategy draws its op's options, so more draws are the way to others."""
+        for batch in range(1, 1 + _FURTHER_BATCHES):
+            yield from self.mixtures("", batch, self.cases * ORDINARY_SHARE)
+
+    def for_another_card(self) -> Iterator[Case]:
+        return itertools.islice(self.candidates(InputClass(), 2 * self.cases), 2 * self.cases)
 
     def pool(self, input_class: InputClass) -> list[Args]:
         """The arguments that classes with the same strategy take their cases from, the simplest first."""
@@ -102,6 +120,8 @@ class CaseSource:
     def shrink(self, start: Case, fails: Callable[[Args], bool]) -> None:
         """Offer `fails` the pool's arguments until it accepts some, and then ever smaller ones."""
         input_class = start.input_class
+        if input_class.kind == THRESHOLD:
+            return  # No strategy drew it.
         pool = self.pool(input_class)
         if fails(pool[0]):
             return

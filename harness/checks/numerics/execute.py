@@ -8,6 +8,7 @@ from typing import Protocol
 
 import torch
 
+from harness.cases import modes
 from harness.cases.case import Case
 from harness.cases.tensors import Tensors
 from harness.checks.numerics.outcome_cache import OutcomeCache
@@ -33,6 +34,9 @@ class Executor(Protocol):
 
     @property
     def device(self) -> str: ...
+
+    @property
+    def architecture(self) -> str: ...
 
     def run(self, sides: Sequence[int], request: RunRequest, reuse: bool = False) -> list[Outcome]:
         """With `reuse`, an outcome that an earlier run cached will do for the old release."""
@@ -64,6 +68,7 @@ class WorkerGroup:
         self.workers = workers
         self.sides = range(len(workers))
         self.device = workers[0].pool.device
+        self.architecture = workers[0].pool.architecture
         self._caches = {side: cache for side, cache in enumerate(caches) if cache}
         self._slowest: dict[str, float] = {}
         self._cancelled = False
@@ -82,7 +87,12 @@ class WorkerGroup:
             if cached:
                 outcomes[0] = cached
         to_run = [side for side in sides if side not in outcomes]
-        fresh = self._run([self.workers[side] for side in to_run], request, case)
+        workers = [self.workers[side] for side in to_run]
+        if case.input_class.mode.startswith(modes.ON_CARD):
+            workers = [
+                worker.on_card(case.input_class.mode.removeprefix(modes.ON_CARD)) for worker in workers
+            ]
+        fresh = self._run(workers, request, case)
         for side, outcome in zip(to_run, fresh, strict=True):
             outcomes[side] = outcome
             if reuse and side in self._caches:

@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 import torch
 
 from harness.cases.case import Case
 from harness.suite.loading import BUILT_IN, HARNESS
+from harness.suite.sources import files_of
 from harness.targets import cache
 from harness.worker import wire
 from harness.worker.messages import Poison
@@ -83,14 +83,18 @@ def _digest(text: str) -> str:
 
 def _comparable(data: bytes) -> bytes:
     """Without the list of what ran, since a process's first call also imports and fills caches."""
-    return wire.pack(msgspec.structs.replace(wire.unpack(data, Outcome), ran=[]))
+    outcome = wire.unpack(data, Outcome)
+    outcome.ran = []
+    outcome.forward.lines = []
+    outcome.backward.lines = []
+    return wire.pack(outcome)
 
 
 def _code_digest(suites: Sequence[Path]) -> str:
     """Of the harness and of every suite module that was imported, its helpers included."""
     files = {file for root in (HARNESS, BUILT_IN) for file in root.rglob("*.py")}
     for suite in suites:
-        files.update(suite.rglob("*.py") if suite.is_dir() else suite.parent.glob("*.py"))
+        files.update(files_of(suite))
     for name, module in list(sys.modules.items()):
         if name.startswith("_suite_") and getattr(module, "__file__", None):
             files.add(Path(str(module.__file__)))

@@ -1,10 +1,11 @@
 """The first step of a trial: a case's tensors and, where the op has an oracle, its reference."""
 
 import inspect
+import math
 from dataclasses import dataclass
 
 from harness.cases import magnitudes, modes
-from harness.cases.case import AS_RECORDED, Case, specs
+from harness.cases.case import AS_RECORDED, THRESHOLD, Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics.reference import Reference, from_oracle
 from harness.checks.numerics.sources import Oracle
@@ -14,6 +15,9 @@ from harness.suite.op import ASPECTS, Op
 from harness.suite.tensors import Floats
 from harness.worker.messages import RunRequest
 from harness.worker.wire import Packed
+
+_MOST_WORK_AT_A_THRESHOLD = 2e9
+"""In the CPU device's measure: about a second."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
         if not gradient_layouts(case, inputs if upstream is None else upstream):
             return None
         aspects = ("backward",)
-    return Prepared(op, case, RunRequest(Packed(case), inputs, upstream), aspects, oracle, reference)
+    most_work = _MOST_WORK_AT_A_THRESHOLD if case.input_class.kind == THRESHOLD else math.inf
+    request = RunRequest(Packed(case), inputs, upstream, most_work=most_work)
+    return Prepared(op, case, request, aspects, oracle, reference)
 
 
 def applies(op: Op, case: Case) -> bool:

@@ -127,6 +127,10 @@ class ResultTable:
             for (simpler, seen), cell in self.cells.items()
         )
 
+    @property
+    def has_regressed(self) -> bool:
+        return any(cell.statuses[Status.REGRESSED] for cell in self.cells.values())
+
     def unusable(self, form: str) -> bool:
         """Whether no release can run the op here at all; then no other class is worth trying."""
         cell = self.cells.get((InputClass(form=form), values_of("forward")))

@@ -31,6 +31,9 @@ class OpResult:
     emulated: bool
     kept_eager: bool
     flaky: bool
+    is_absent: bool
+    """Whether the binding says of every release that it lacks the op."""
+    returned_nothing: bool
 
 
 def search_all(
@@ -86,7 +89,15 @@ def summarise(search: OpSearch) -> OpResult:
         emulated=search.emulated,
         kept_eager=search.kept_eager,
         flaky=search.table.flaky,
+        is_absent=_is_absent(search),
+        returned_nothing=search.returned_nothing and bool(search.table.cells),
     )
+
+
+def _is_absent(search: OpSearch) -> bool:
+    results = [example.result for cell in search.table.cells.values() for example in cell.shown.values()]
+    states = {side.state for result in results for side in result.sides}
+    return states - {State.SKIPPED} == {State.UNSUPPORTED}
 
 
 def _never_visited(search: OpSearch) -> list[Finding]:

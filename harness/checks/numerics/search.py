@@ -8,14 +8,16 @@ import time
 from collections.abc import Iterator, Sequence
 
 from harness.cases import magnitudes, modes, values
-from harness.cases.case import Case, InputClass
+from harness.cases.case import CALL, THRESHOLD, Case, InputClass
 from harness.checks.impact_analysis import Impact
 from harness.checks.numerics import programs
 from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
 from harness.checks.numerics.execute import Executor
 from harness.checks.numerics.judgement import Topic
+from harness.checks.numerics.reaching import Reach
 from harness.checks.numerics.result_table import BUGS, Cell, Example, ResultTable, size
 from harness.checks.numerics.trial import Trial, run_trial
+from harness.checks.steering import Steering
 from harness.report.model import MIXED, State, Status
 from harness.suite.op import Args
 
@@ -34,6 +36,7 @@ class OpSearch:
         forms: Sequence[str] = ("",),
         extra_modes: Sequence[str] = (),
         impact: Impact | None = None,
+        steering: Steering | None = None,
     ) -> None:
         self.op = source.op
         self.source = source
@@ -41,6 +44,9 @@ class OpSearch:
         self.forms = forms
         self.impact = impact
         """What the change can reach, for as long as a short pass may do."""
+        self.steering = steering
+        self.returned_nothing = True
+        self._tiles: set[int] = set()
         self.deadline = math.inf
         self.table = ResultTable(self.op)
         self._classes = [each for form in forms for each in source.input_classes(form, extra_modes)]
@@ -79,6 +85,28 @@ class OpSearch:
             for form in usable:
                 self._mix(form, batch)
             yield
+            if batch == 0 and self.steering and len(self.executor.sides) == 2 and "" in usable:
+                yield from self._reach(Reach(self.source, self.steering, self.ran, self._tiles))
+
+    def _reach(self, reach: Reach) -> Iterator[None]:
+        cases = [reach.at_thresholds(), reach.with_other_options()]
+        if self.emulated:
+            cases += [reach.on_other_cards(self.executor.architecture), reach.at_production_size()]
+        for case in itertools.chain(*cases):
+            # Once the op has regressed, more of the same would only bury the cause.
+            if self.gave_up or (self.table.has_regressed and case.input_class.mode == modes.PRODUCTION):
+                return
+            trial = self._run(case)
+            if case.input_class.mode == modes.PRODUCTION:
+                # Most kernels have 32-bit offsets, and most are never meant for such a size.
+                self.table.record(_without(trial, [Status.PRE_EXISTING]))
+            elif case.input_class.kind == THRESHOLD or case.input_class.mode:
+                self._record_novel(
+                    _as_far_as_valid(trial), InputClass(case.input_class.kind, mode=case.input_class.mode)
+                )
+            else:
+                self._record_novel(trial, InputClass(case.input_class.kind if CALL in case.args else MIXED))
+            yield
 
     def go_deep(self) -> None:
         self.deadline = math.inf  # It was asked for by name, so no budget rules it out.
@@ -113,6 +141,10 @@ class OpSearch:
         trial = run_trial(self.source.suites, self.executor, case, repeat, new_only)
         trial = self.table.in_light_of_earlier(trial)
         self.ran |= trial.ran
+        self._tiles |= trial.tiles
+        self.returned_nothing &= trial.returned_nothing or not trial.results
+        if self.steering:
+            self.steering.note(trial.lines)
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
         return trial
@@ -270,6 +302,22 @@ class OpSearch:
         example = Example(trial, topic)
         cell.offer(example)
         return cell.is_plain(example)
+
+
+def _without(trial: Trial, statuses: Sequence[Status]) -> Trial:
+    results = {topic: result for topic, result in trial.results.items() if result.status not in statuses}
+    return dataclasses.replace(trial, results=results)
+
+
+def _as_far_as_valid(trial: Trial) -> Trial:
+    """For a case that no strategy promises. Where the old release is wrong in any way, only a fix counts."""
+    if CALL in trial.case.args or all(
+        each.old and each.old.state is State.RIGHT for each in trial.results.values()
+    ):
+        return _without(trial, [Status.PRE_EXISTING])
+    if any(result.new.state is not State.RIGHT for result in trial.results.values()):
+        return Trial(trial.case)
+    return trial
 
 
 def _with_fallbacks(case: Case) -> Iterator[Case]:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from harness.cases import modes
 from harness.cases.case import Case
-from harness.checks.numerics import deep
+from harness.checks.numerics import deep, production
+from harness.checks.numerics.arrays import same_values
 from harness.checks.numerics.diagnose import Diagnosis
 from harness.checks.numerics.execute import Executor, ReleaseSource
 from harness.checks.numerics.judge import Results, judge, judge_outputs, judge_refusal
-from harness.checks.numerics.judgement import Topic
+from harness.checks.numerics.judgement import Result, Topic
 from harness.checks.numerics.observations import Observations, Side
 from harness.checks.numerics.prepare import Prepared, applies, is_complete, prepare
 from harness.checks.numerics.ranges import in_range
@@ -24,7 +25,10 @@ from harness.errors import UsageError
 from harness.recording.ops import RecordedOp
 from harness.report.model import Fault, State, Status
 from harness.suite.loading import Suites
+from harness.suite.op import ASPECTS
+from harness.worker.messages import RunRequest
 from harness.worker.outcome import Outcome
+from harness.worker.wire import Packed
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class Trial:
     """Whether a result's error changed when the case ran again, and neither rounding nor poison did it."""
     upstream: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the outputs that took a gradient."""
+    lines: frozenset[tuple[str, int]] = frozenset()
+    """Those of the new release's changed files that ran in a pass with a judged result."""
+    tiles: frozenset[int] = frozenset()
+    returned_nothing: bool = False
+    is_alike: bool = False
+    """Whether the releases did the same, to the bit."""
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -55,6 +65,10 @@ def run_trial(
     """With `repeat` the case also runs with the other poison, as a wrong one always does."""
     sides = executor.sides[-1:] if new_only else executor.sides
 
+    if case.input_class.mode == modes.PRODUCTION:
+        outcomes = executor.run(sides, RunRequest(Packed(case), {}, None))
+        return _trial(case, outcomes, production.judge(case, outcomes))
+
     def observe(other: Case) -> Observations | None:
         again = prepare(suites, other)
         if again is None:
@@ -66,6 +80,8 @@ def run_trial(
         return Trial(case)
 
     outcomes = _execute(prepared, executor, sides)
+    if any(outcome.ran_out_of_work for outcome in outcomes):
+        return Trial(case)
     if prepared.is_invalid:
         return _trial(case, outcomes, judge_refusal(outcomes))
 
@@ -145,10 +161,27 @@ def _is_flaky(side: Side, aspect: str) -> bool:
     return not math.isclose(once.excess, twice.excess, rel_tol=0.01)
 
 
+def _is_judged(result: Result) -> bool:
+    """Whether it could have failed. A release that refuses an invalid input says so, and could have."""
+    could_fail = result.non_vacuous or result.status is Status.REGRESSED or bool(result.new.message)
+    return could_fail and result.status is not Status.NOT_CHECKED
+
+
 def _trial(case: Case, outcomes: Sequence[Outcome], results: Results) -> Trial:
+    judged = {topic.aspect for topic, result in results.items() if not topic.detail and _is_judged(result)}
+    pairs = [(outcomes[0].of(aspect), outcomes[-1].of(aspect)) for aspect in ASPECTS]
     return Trial(
         case,
         results,
+        lines=frozenset(line for aspect in judged for line in outcomes[-1].of(aspect).lines),
+        tiles=frozenset(outcomes[-1].tiles),
+        returned_nothing=all(
+            each.forward.state is State.RETURNED and not each.forward.tensors for each in outcomes
+        ),
+        is_alike=all(
+            (old.state, old.faults) == (new.state, new.faults) and same_values(old.tensors, new.tensors)
+            for old, new in pairs
+        ),
         configs=max(outcome.configs for outcome in outcomes),
         emulated=any(outcome.emulated for outcome in outcomes),
         ran=frozenset(name for outcome in outcomes for name in outcome.ran),

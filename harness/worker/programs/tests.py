@@ -15,6 +15,7 @@ from harness.device.faults import CannotExecute
 from harness.report.model import State
 from harness.worker.call_trace import TRACE
 from harness.worker.failures import classify, sendable
+from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import Message, ProgramEnded, RunTests, TestEvent, TestsChosen, TestState
 from harness.worker.programs import sampling
 from harness.worker.programs.recording import start_recorder
@@ -44,7 +45,12 @@ def run_tests(session: Session, request: RunTests, tell: Callable[[Message], Non
         _limit_factories()
     # Without the project's addopts, which may hand the tests to other processes.
     flags = ["-q", "--tb=line", "-o", "addopts=", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
-    with session.as_on_a_gpu(), contextlib.redirect_stderr(io.StringIO()) as said:
+    with (
+        session.as_on_a_gpu(),
+        COVERAGE.active(),
+        torch.autograd.set_multithreading_enabled(False),
+        contextlib.redirect_stderr(io.StringIO()) as said,
+    ):
         status = pytest.main([*request.arguments, *flags], plugins=[_Plugin(session, request, tell)])
     if status != pytest.ExitCode.USAGE_ERROR:
         return ProgramEnded()
@@ -86,6 +92,7 @@ class _Plugin:
         self.request = request
         self.tell = tell
         self.is_sampled = False
+        self.lines: list[tuple[str, int]] = []
 
     @pytest.hookimpl(trylast=True)  # After the user's own selection.
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
@@ -108,7 +115,7 @@ class _Plugin:
         reason = self._why_not_here(error)
         first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
         state = TestState.CANNOT_RUN if reason else TestState.FAILED
-        self.tell(TestEvent(node.nodeid, state, sendable((reason or first_line)[:300])))
+        self.tell(TestEvent(node.nodeid, state, sendable((reason or first_line)[:300]), self.lines))
 
     def _why_not_here(self, error: BaseException | None) -> str:
         top = self.session.module.partition(".")[0]
@@ -130,6 +137,8 @@ class _Plugin:
         self.tell(TestEvent(nodeid, TestState.STARTED))
         self.session.seed(0)  # Both releases get the same numbers, whatever ran before.
         TRACE.reset()
+        COVERAGE.take()
+        self.lines = []
         if self.request.saves_time:
             TRACE.work_left = _MOST_WORK_IN_A_SAMPLE if self.is_sampled else _MOST_WORK
 
@@ -149,8 +158,10 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
         report = yield
+        if report.when == "call":
+            self.lines = COVERAGE.take()
         if call.excinfo and isinstance(call.excinfo.value, _TooLarge):
             self.tell(TestEvent(item.nodeid, TestState.CANNOT_RUN, str(call.excinfo.value)))
         elif report.failed or report.skipped or report.when == "call":
-            self.tell(TestEvent(item.nodeid, TestState(report.outcome)))  # A failure's reason follows.
+            self.tell(TestEvent(item.nodeid, TestState(report.outcome), lines=self.lines))
         return report

@@ -128,7 +128,7 @@ def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) 
         return dataclasses.replace(result, status=Status.CHANGED) if was_refused else result
     if result.status is not Status.REGRESSED:
         return result
-    is_guess = bool(case.input_class.values) or invocation_of(case.args).sizes is Sizes.SPLIT
+    is_guess = bool(case.input_class.values) or invocation_of(case.args).sizes is Sizes.GUESSED
     is_refused = State.REFUSED in (observed.sides[-1].outcome.forward.state, result.new.state)
     # At a tie or a kink, either choice is right.
     at_a_tie = (

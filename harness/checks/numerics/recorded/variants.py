@@ -12,7 +12,7 @@ from harness.cases.tensors import differentiable, input_values
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import Executor
 from harness.checks.numerics.recorded.admission import flaws_of
-from harness.recording import sizes
+from harness.recording import options, sizes
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.recording.ops import RecordedOp, with_anything_overwritable
 from harness.report.model import Fault, State
@@ -24,6 +24,9 @@ from harness.worker.wire import Packed
 
 OTHER_SIZES = "other sizes"
 UNEQUAL_WIDTHS = "unequal widths"
+OTHER_OPTIONS = "other options"
+_WIDE = 128
+_MOST_RESIZED = 3
 _DTYPES = ("float32", "float16", "bfloat16")
 _VALUES = (values.OTHER, "all-negative values", *values.TIED)
 # Milder than a suite's: nothing says how far a recorded op is meant to go.
@@ -136,6 +139,30 @@ class Variants(CaseSource):
             )
             mixed.append(self.case(input_class, args))
         return mixed[:count]
+
+    def resizable(self) -> list[Args]:
+        """The smallest call that has both rows and a width, if any has."""
+        by_sizes = sorted(
+            self.op.calls, key=lambda args: (-min(len(sizes.movable(args)), 2), sizes.largest(args))
+        )
+        bases = (self._base(args) for args in by_sizes[:_MOST_RESIZED] if not self.op.program)
+        return [base for base in bases if base and sizes.movable(base)][:1]
+
+    def other_options(self, words: Sequence[str]) -> Iterator[Case]:
+        drawn = (each for args in self._bases(2) for each in options.varied(args, words))
+        return (
+            self.case(InputClass(kind=OTHER_OPTIONS), args)
+            for args in itertools.islice(drawn, 12 * self.cases)
+        )
+
+    def for_another_card(self) -> Iterator[Case]:
+        """With less shared memory a kernel takes smaller tiles, which wide tensors then span."""
+        for args in self._bases(self.cases):
+            yield self.case(InputClass(), args)
+            for wide in (sizes.with_size(args, size, _WIDE) for size in sizes.movable(args)[-3:]):
+                yield self.case(InputClass(kind=OTHER_SIZES), wide)
+            for each in sizes.split(args, [_WIDE]):
+                yield self.case(InputClass(kind=UNEQUAL_WIDTHS), each)
 
     def shrink(self, start: Case, fails: Callable[[Args], bool]) -> None:
         args: Args | None = start.args

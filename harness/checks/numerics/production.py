@@ -1,0 +1,75 @@
+"""Cases past 2^31 elements on the CPU device, in which only addresses and grids are judged."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from harness.cases.case import Case, specs
+from harness.checks.numerics.judge import Results
+from harness.checks.numerics.judgement import Judgement, Result, Topic
+from harness.checks.numerics.status import status
+from harness.checks.numerics.summaries import summary
+from harness.recording import sizes
+from harness.recording.model import Sizes
+from harness.report.model import Fault, Kind, State, Status
+from harness.suite.op import ASPECTS, Args
+from harness.suite.tensors import Floats, Ints
+from harness.worker.outcome import Outcome, PassResult
+
+_WIDTH = 4096
+_STRAY = (Fault.READS_OUTSIDE, Fault.WRITES_OUTSIDE)
+_ON_DATA = "its addresses may depend on its integer inputs, which were all 0 at this size"
+
+
+def scaled_up(args: Args) -> Iterator[Args]:
+    """With so many rows, or so long a sequence, that the largest tensor's last row starts past 2^31."""
+    shapes = [tuple(spec.shape) for spec in specs(args).values() if isinstance(spec, Floats)]
+    shape = max(shapes, key=lambda each: (math.prod(each), len(each)), default=())
+    movable = sizes.movable(args)
+    for size in dict.fromkeys(shape[: min(max(len(shape) - 1, 1), 2)]):
+        if size not in movable or shape.count(size) > 1:
+            continue
+        # Rows of a model's width. With more dimensions the last is a head's, or an image's.
+        new = {shape[-1]: _WIDTH} if 1 < len(shape) < 4 and shape[-1] in movable else {}
+        rest = math.prod(new.get(each, each) for each in shape) // size
+        yield sizes.resized(args, new | {size: 2**31 // rest + 2 + 4096 // rest}, Sizes.VARIED)
+
+
+def judge(case: Case, outcomes: Sequence[Outcome]) -> Results:
+    has_indices = any(isinstance(spec, Ints) for spec in specs(case.args).values())
+    results = {}
+    for aspect in ASPECTS:
+        passes = [outcome.of(aspect) for outcome in outcomes]
+        if all(each.state is State.SKIPPED for each in passes):
+            continue
+        sides = [_judgement(each) for each in passes]
+        old = sides[0] if len(sides) == 2 else None
+        found = status(old, sides[-1], same_values=True)
+        text = (
+            "its first and last programs stay in bounds"
+            if found is Status.SAME
+            else summary(found, old, sides[-1])
+        )
+        if found is Status.SAME and has_indices:
+            found, text = Status.NOT_CHECKED, _ON_DATA
+        is_launch = any(each.state is State.RAISED for each in sides) and not any(
+            each.fault for each in sides
+        )
+        topic = (
+            Topic(Kind.NUMERICS, aspect, "launch") if is_launch else Topic(Kind.MEMORY, aspect, "addresses")
+        )
+        results[topic] = Result(found, text, old, sides[-1], non_vacuous=False)
+    return results
+
+
+def _judgement(result: PassResult) -> Judgement:
+    for fault in _STRAY:
+        if fault in result.faults:
+            return Judgement(State.WRONG, f"{fault}, {result.faults[fault]}", excess=math.inf, fault=fault)
+    if result.state is State.RETURNED:
+        return Judgement(State.RIGHT, "in bounds")
+    failure = result.failure
+    is_refused_launch = failure is not None and "Triton Error" in failure.message
+    if is_refused_launch or result.state is State.REFUSED:
+        return Judgement.of_failure(result)
+    # Any other error may well come from values that are all zero.
+    return Judgement(State.GAP, failure.message if failure else "its forward pass did not return")

@@ -1,0 +1,61 @@
+"""The cases that follow an op's own classes in a comparison, to reach the code that those leave out.
+
+None is promised to be valid, so only a difference between the releases counts.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+
+from harness.cases import modes
+from harness.cases.case import THRESHOLD, Case, InputClass
+from harness.checks.numerics import production, thresholds
+from harness.checks.numerics.drawing import CaseSource
+from harness.checks.numerics.prepare import is_complete
+from harness.checks.steering import Steering
+from harness.recording import sizes
+
+_OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
+
+
+class Reach:
+    def __init__(
+        self, source: CaseSource, steering: Steering, ran: Collection[str], tiles: Collection[int]
+    ) -> None:
+        self.source = source
+        self.steering = steering
+        self.ran = ran
+        self.tiles = tiles
+
+    def at_thresholds(self) -> Iterator[Case]:
+        op = self.source.op
+        targets = thresholds.sizes_to_try(
+            *self.steering.thresholds(self.ran), sorted(self.tiles, reverse=True)[:1]
+        )
+        for base in self.source.resizable():
+            for args in thresholds.at_sizes(base, targets):
+                case = self.source.case(InputClass(kind=THRESHOLD), args)
+                if sizes.largest(args) > sizes.AFFORDABLE:
+                    continue
+                if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
+                    yield case
+
+    def with_other_options(self) -> Iterator[Case]:
+        for case in self.source.other_options(self.steering.words(self.ran)):
+            if not self.steering.has_lines_to_reach(self.ran):
+                return
+            yield case
+
+    def on_other_cards(self, usual: str) -> Iterator[Case]:
+        if not self.steering.asks_for_the_card(self.ran):
+            return
+        cases = list(self.source.for_another_card())
+        for card in _OTHER_CARDS:
+            for case in cases if card != usual else ():
+                yield dataclasses.replace(
+                    case, input_class=dataclasses.replace(case.input_class, mode=modes.ON_CARD + card)
+                )
+
+    def at_production_size(self) -> Iterator[Case]:
+        for base in self.source.resizable()[:1]:
+            for args in production.scaled_up(base):
+                yield self.source.case(InputClass(mode=modes.PRODUCTION), args)

@@ -1,0 +1,63 @@
+"""Cases at the sizes where a kernel may change its path, beyond any that an op's strategy draws."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from harness.cases.case import Case, substitute
+from harness.recording import sizes
+from harness.suite.op import Args, Op
+
+_ALWAYS = (2049, 4097)
+"""Past the programs that a card holds at once, and past the tiles that most kernels cap theirs at."""
+_MOST_SIZES = 6
+_MOST_DIMENSIONS = 3
+_MOST_ORACLE_ELEMENTS = 2**20
+
+
+def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequence[int]) -> list[int]:
+    """Both sides of a number in changed code, and just past the others."""
+    around = [size for number in changed[:2] for size in (number + 1, number, 2 * number + 1)]
+    past = [number + 1 for number in (*launched, *others)]
+    return list(dict.fromkeys([*around[:_MOST_SIZES], *_ALWAYS, *past]))[: _MOST_SIZES + len(around) // 3]
+
+
+def at_sizes(args: Args, targets: Sequence[int]) -> Iterator[Args]:
+    """Each of its sizes in turn at each target, beside small others."""
+    movable = sizes.movable(args)
+    for target in targets:
+        for size in sorted(movable, reverse=True)[:_MOST_DIMENSIONS]:
+            yield sizes.with_size(args, size, target)
+
+
+class _Largest(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # True would import torch._dynamo, which takes seconds.
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **(kwargs or {}))
+        if any(
+            isinstance(each, torch.Tensor) and each.numel() > _MOST_ORACLE_ELEMENTS
+            for each in tree_leaves(result)
+        ):
+            raise OverflowError
+        return result
+
+
+def suits_the_oracle(op: Op, case: Case) -> bool:
+    """Whether it takes these sizes, and stays small. A dense one can grow with the square of a length."""
+    assert op.oracle
+
+    def on_meta(_: str, spec: Any) -> torch.Tensor:
+        return torch.empty(tuple(spec.shape), dtype=getattr(torch, spec.dtype or "float64"), device="meta")
+
+    try:
+        with torch.device("meta"), _Largest():
+            op.oracle(**substitute(case.args, on_meta))
+    except Exception:  # Among them that it needs the tensors' values, so that its growth is not known.
+        return False
+    return True

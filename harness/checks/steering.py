@@ -1,0 +1,127 @@
+"""What the new release's source says about where its behaviour changes: sizes, modes and cards."""
+
+import ast
+import functools
+import operator
+import re
+import threading
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from harness.checks.changed_lines import ChangedLines
+from harness.checks.source import MODULE_LEVEL, parse
+from harness.targets.release import Release
+
+_LEAST_THRESHOLD = 64
+_MOST_THRESHOLD = 2**17
+_ASKS_FOR_THE_CARD = re.compile(
+    r"capability|shared_mem|device_properties|device_name|ampere|hopper|blackwell", re.IGNORECASE
+)
+_OPERATORS: dict[type, Any] = {ast.Mult: operator.mul, ast.Pow: operator.pow, ast.LShift: operator.lshift}
+
+
+class Steering:
+    """Shared by the searches of all ops. `ran` is always a collection of `file::function`."""
+
+    def __init__(self, release: Release, changed: ChangedLines | None) -> None:
+        self.release = release
+        self.changed = changed
+        self._lines: set[tuple[str, int]] = set()
+        self._lock = threading.Lock()
+        self._tree = functools.cache(
+            lambda file: parse(release.root / file) if (release.root / file).is_file() else None
+        )
+
+    @property
+    def lines(self) -> frozenset[tuple[str, int]]:
+        """Those of the changed files that have run in a judged case."""
+        with self._lock:
+            return frozenset(self._lines)
+
+    def note(self, lines: Collection[tuple[str, int]]) -> None:
+        with self._lock:
+            self._lines.update(lines)
+
+    def has_lines_to_reach(self, ran: Collection[str]) -> bool:
+        """Whether a changed line has yet to run, in a file that this op runs."""
+        files = {name.partition("::")[0] for name in ran}
+        return self.changed is not None and any(
+            each.file in files for each in self.changed.never_ran(self.lines)
+        )
+
+    def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
+        """The numbers that could be sizes: those in changed statements, and those in whatever else ran."""
+        files = {name.partition("::")[0] for name in ran}
+        changed: list[int] = []
+        for change in self.changed.changes if self.changed else ():
+            is_constant = change.symbol == MODULE_LEVEL and change.file in files
+            if is_constant or f"{change.file}::{change.symbol}" in ran:
+                changed += self._numbers(change.file, getattr(change.node, "test", change.node))
+        others = [
+            number for file, function in self._functions(ran) for number in self._numbers(file, function)
+        ]
+        return list(dict.fromkeys(changed)), sorted(set(others) - set(changed), reverse=True)
+
+    def words(self, ran: Collection[str]) -> list[str]:
+        """The texts that changed code compares something with."""
+        comparisons = (
+            each
+            for function in self._in_changed_files(ran)
+            for each in ast.walk(function)
+            if isinstance(each, ast.Compare)
+        )
+        constants = (
+            each.value
+            for comparison in comparisons
+            for each in ast.walk(comparison)
+            if isinstance(each, ast.Constant)
+        )
+        return list(dict.fromkeys(each for each in constants if isinstance(each, str)))
+
+    def asks_for_the_card(self, ran: Collection[str]) -> bool:
+        return any(_ASKS_FOR_THE_CARD.search(ast.unparse(each)) for each in self._in_changed_files(ran))
+
+    def _in_changed_files(self, ran: Collection[str]) -> list[ast.FunctionDef]:
+        files = {change.file for change in self.changed.changes} if self.changed else set()
+        return [function for file, function in self._functions(ran) if file in files]
+
+    def _functions(self, ran: Collection[str]) -> Iterator[tuple[str, ast.FunctionDef]]:
+        for name in sorted(ran):
+            file, _, qualified = name.partition("::")
+            node: Any = self._tree(file)
+            for part in qualified.partition(".<")[0].split("."):
+                node = next(
+                    (each for each in getattr(node, "body", ()) if getattr(each, "name", "") == part), None
+                )
+            if isinstance(node, ast.FunctionDef):
+                yield file, node
+
+    def _numbers(self, file: str, node: ast.AST) -> Iterator[int]:
+        """With the module's constants that it reads."""
+        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        constants = [
+            each.value
+            for each in getattr(self._tree(file), "body", ())
+            if isinstance(each, ast.Assign) and getattr(each.targets[0], "id", "") in names
+        ]
+        for each in (inner for root in (node, *constants) for inner in ast.walk(root)):
+            value = _value(each)
+            if value is not None and _LEAST_THRESHOLD <= value <= _MOST_THRESHOLD:
+                yield value
+
+
+def _value(node: ast.AST) -> int | None:
+    """Of a whole number, also as `2**16` or `64 * 1024`."""
+    if isinstance(node, ast.Constant):
+        return node.value if type(node.value) is int else None
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
+        return None
+    left, right = _value(node.left), _value(node.right)
+    if (
+        left is None
+        or right is None
+        or max(left, right) > _MOST_THRESHOLD
+        or (right > 64 and not isinstance(node.op, ast.Mult))
+    ):
+        return None
+    return _OPERATORS[type(node.op)](left, right)

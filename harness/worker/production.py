@@ -1,0 +1,110 @@
+"""Runs a case of over 2^31 elements with no memory, to see whether its addresses and its grids hold.
+
+Large tensors are address space that is never touched. torch's operators on them are skipped, and of each
+kernel only the programs at the corners of the grid run. Every value is zero, so no result means anything.
+"""
+
+import dataclasses
+import math
+import mmap
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from harness.cases.case import Case, specs, substitute
+from harness.cases.tensors import Tensors, input_values, named_outputs
+from harness.report.model import State
+from harness.suite.tensors import TensorSpec
+from harness.worker.call_trace import TRACE
+from harness.worker.calls import input_gradients, note_trace, record_error, with_autograd
+from harness.worker.dispatch import OperatorHook
+from harness.worker.outcome import Gap, Outcome
+from harness.worker.session import Session
+
+_LARGE = 2**22
+_MOST_WORK = 1e10
+_MAP_NORESERVE = 0x4000  # Linux's, where the device runs. Python names it from 3.13.
+
+
+def _untouched(like: torch.Tensor) -> torch.Tensor:
+    """A tensor of zeros with the shape and the strides of a meta tensor."""
+    size = like.untyped_storage().nbytes()
+    if not size:
+        return torch.empty(like.shape, dtype=like.dtype)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    storage = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
+    return torch.empty(0, dtype=like.dtype).set_(storage, like.storage_offset(), like.shape, like.stride())
+
+
+def _is_large(values: Any) -> bool:
+    return any(isinstance(each, torch.Tensor) and each.numel() > _LARGE for each in tree_leaves(values))
+
+
+class _WithoutMemory(OperatorHook):
+    def call(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        if operator.is_view or operator.overloadpacket.__name__ in ("set_", "_unsafe_view"):
+            return operator(*args, **kwargs)
+
+        def on_meta(tensor: torch.Tensor) -> torch.Tensor:
+            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+        meta_args, meta_kwargs = tree_map_only(torch.Tensor, on_meta, (args, kwargs))
+        if any(each.name == "device" for each in operator._schema.arguments):
+            meta_kwargs["device"] = "meta"
+        try:
+            shaped = operator(*meta_args, **meta_kwargs)
+        except (NotImplementedError, RuntimeError) as error:
+            if _is_large((args, kwargs)):
+                raise Gap(f"`{operator.overloadpacket.__name__}` needs the tensors' values") from error
+            return operator(*args, **kwargs)
+        if not _is_large((args, kwargs, shaped)):
+            return operator(*args, **kwargs)
+        if operator._schema.is_mutable:
+            return kwargs.get("out", args[0])
+        return tree_map_only(torch.Tensor, _untouched, shaped)
+
+    def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        return result
+
+
+def _inputs(case: Case) -> Tensors:
+    large = {
+        path: spec for path, spec in specs(case.args).items() if math.prod(spec.shape or ()) > _LARGE // 16
+    }
+
+    def unless_large(path: str, spec: TensorSpec) -> TensorSpec | None:
+        return None if path in large else spec
+
+    inputs = input_values(dataclasses.replace(case, args=substitute(case.args, unless_large)))
+    for path, spec in large.items():
+        inputs[path] = _untouched(
+            torch.empty(
+                tuple(spec.shape or ()), dtype=getattr(torch, spec.dtype or case.dtype), device="meta"
+            )
+        )
+    return inputs
+
+
+def run_at_production_size(session: Session, case: Case) -> Outcome:
+    outcome = Outcome()
+    TRACE.reset(case.config)
+    TRACE.work_left = _MOST_WORK
+    TRACE.runs_corners_only = True
+    result = outcome.forward
+    try:
+        passed, leaves = with_autograd(session, case, _inputs(case))
+        with session.form(case), _WithoutMemory("cpu").watching(), session.as_on_a_gpu(), session.tracing():
+            TRACE.faults = result.faults
+            outputs = named_outputs(session.prepare(case, passed)())
+            result.state = State.RETURNED
+            upstream = {name: torch.zeros_like(each) for name, each in outputs.items() if each.requires_grad}
+            if leaves and upstream:
+                result = outcome.backward
+                TRACE.faults = result.faults
+                input_gradients(outputs, upstream, leaves)
+                result.state = State.RETURNED
+    except Exception as error:
+        record_error(session, result, error)
+    note_trace(session, outcome)
+    return outcome
