@@ -13,7 +13,8 @@ _WRAPPING_DECORATORS = {
     "staticmethod", "wraps",
 }  # fmt: skip
 """Those of Python, torch and Triton that keep nothing of what they are given."""
-_LOOKUPS = {"globals", "vars", "eval", "exec", "import_module", "__import__"}
+_LOOKUPS = {"globals", "vars", "eval", "exec", "__import__"}
+_LIBRARIES = {"torch", "nn", "F", "triton", "tl", "math", "operator"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _definition(
         can_be_followed=not getattr(node, "keywords", None) and not node.name.startswith("__"),
         is_function=not isinstance(node, ast.ClassDef),
         stores=_stores(node),
-        computes_names=any(map(_computes_a_name, ast.walk(node))),
+        computes_names=_computes_names(node),
     )
 
 
@@ -134,8 +135,8 @@ def _other(file: str, node: ast.stmt, guards: Sequence[ast.AST]) -> Statement:
     calls = _called([node, *guards])
     targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
     names = frozenset(target.id for target in targets if isinstance(target, ast.Name))
-    if "__all__" in names:  # It decides what `import *` binds, and uses nothing.
-        return Statement(file, names, frozenset(), code)
+    if ast.unparse(node).startswith("__all__"):  # It decides what `import *` binds, and uses nothing.
+        return Statement(file, frozenset(["__all__"]), frozenset(), code)
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and len(names) == len(targets):
         uses = [each for each in ast.walk(node.value or ast.Pass()) if isinstance(each, ast.Name)]
         return Statement(file, names, mentions, code, mentions, calls, can_be_followed=not uses)
@@ -163,15 +164,24 @@ def _stores(node: ast.AST) -> bool:
     return False
 
 
-def _computes_a_name(node: ast.AST) -> bool:
-    if isinstance(node, ast.Attribute):
-        return node.attr == "__subclasses__"
-    if not isinstance(node, ast.Call):
-        return False
-    name = _last_name(node.func)
-    if name == "getattr" and len(node.args) > 1:
-        return not isinstance(node.args[1], ast.Constant) and ast.unparse(node.args[0]) != "torch"
-    return name in _LOOKUPS and (name == "import_module" or isinstance(node.func, ast.Name))
+def _computes_names(definition: ast.AST) -> bool:
+    """Whether it looks something up in one of the package's modules by a name that it makes at run time."""
+    nodes = list(ast.walk(definition))
+    local = {each.arg for each in nodes if isinstance(each, ast.arg)}
+    local |= {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    for call in (each for each in nodes if isinstance(each, ast.Call)):
+        name = _last_name(call.func)
+        if name == "getattr" and len(call.args) > 1 and not isinstance(call.args[1], ast.Constant):
+            if ast.unparse(call.args[0]).partition(".")[0] not in local | _LIBRARIES:
+                return True
+        elif name == "import_module":  # With a plain variable it is most often another library's name.
+            if len(call.args) + len(call.keywords) > 1 or not isinstance(
+                next(iter(call.args), None), ast.Name | ast.Constant
+            ):
+                return True
+        elif name == "__subclasses__" or (name in _LOOKUPS and isinstance(call.func, ast.Name)):
+            return True
+    return False
 
 
 def _last_name(node: ast.expr) -> str:

@@ -2,8 +2,11 @@
 
 import os
 
-from harness.report import digest, formatting
+from harness.report import digest, formatting, summary
 from harness.report.model import Report
+
+_MOST_WARNINGS = 10
+"""GitHub shows no more for one step."""
 
 
 def _escaped(text: str, in_property: bool = False) -> str:
@@ -18,6 +21,11 @@ def _in_checkout(file: str) -> str:
 
 def render(report: Report, everything: bool = False) -> str:
     commands = []
+    if report.changed_lines:
+        commands.append(f"::notice title=kernel-harness::{_escaped(summary.headline(report))}\n")
+    for each in report.unchecked[:_MOST_WARNINGS]:
+        place = f"file={_escaped(_in_checkout(each.file), True)},line={min(each.lines, default=1)}"
+        commands.append(f"::warning {place},title=Never ran::{_escaped(f'{each.symbol}: {each.advice}')}\n")
     for entry in digest.entries(report, everything):
         if entry.tone != "bad":
             continue

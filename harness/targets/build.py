@@ -11,7 +11,7 @@ from typing import Any
 from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.files import read_toml
 from harness.suite.loading import Package
-from harness.targets import archives, excerpt, trees
+from harness.targets import archives, excerpt, git, trees
 from harness.targets.dependencies import overlay
 from harness.targets.index import UNCONSTRAINED, Index
 from harness.targets.pip import PipFailed, last_words, other_python
@@ -93,6 +93,9 @@ def _build(tree: Path, title: str, site: Path, index: Index, package: Package) -
         environment["CPATH"] = os.pathsep.join(filter(None, [*includes, os.environ.get("CPATH")]))
     if not (tree / "PKG-INFO").exists():  # A copy without its git history has no version to derive.
         environment["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0"
+        # That tool puts every tracked file in the wheel, modules that no package lists among them.
+        if any(re.match(r"setuptools[-_]scm", need, re.IGNORECASE) for need in declared):
+            git.make_repository(tree)
     with tempfile.TemporaryDirectory() as wheels:
         try:
             index.pip(

@@ -1,4 +1,4 @@
-"""Reads git repositories. Nothing here changes a checkout, its index or its refs."""
+"""Reads git repositories. Nothing here changes a user's checkout, its index or its refs."""
 
 import os
 import subprocess
@@ -88,6 +88,24 @@ def export(folder: Path, commit: str, tree: Path) -> None:
             details, name = entry.split("\t", 1)
             if (folder / name / ".git").exists():
                 export(folder / name, details.split()[2], tree / name)
+
+
+def make_repository(tree: Path) -> None:
+    """Commit all of a scratch tree's files, whatever the user's own configuration says."""
+    environment = {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_DIR": str(tree / ".git"),
+        "GIT_WORK_TREE": str(tree),
+        "GIT_INDEX_FILE": str(tree / ".git/index"),
+    }
+    identity = ["-c", "user.name=kernel-harness", "-c", "user.email="]
+    for step in (
+        ["init", "--quiet"],
+        ["add", "--all", "--force"],
+        [*identity, "commit", "--quiet", "-m", "A copy"],
+    ):
+        git(tree, *step, **environment)
 
 
 def fetch(url: str, ref: str, folder: Path) -> str:

@@ -186,7 +186,7 @@ class Installer:
                 title = f"{self.package.name} {label}"
                 build.install_tree(Path(scratch), title, site, self.index, self.package)
 
-        return self._cached(canonicalize_name(self.package.name), identity, label, fill)
+        return self._cached(canonicalize_name(self.package.name), f"tree {identity}", label, fill)
 
     def _cached(self, name: str, identity: str, label: str | None, fill: Callable[[Path], None]) -> Release:
         root = lease.held(self._place(name, identity), fill)
