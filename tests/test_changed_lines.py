@@ -123,13 +123,15 @@ def test_the_lines_that_never_ran_are_named_and_fail_a_strict_policy(cli, gate, 
         "x + 1": "x + 2",
     }
     done = gate(edits, "--suite", "suite.py")
+    on_gpu = done.report["run"]["device"] == "cuda"  # There, both arms of a branch in the IR count.
+    count = f"{1 + on_gpu} of 4 changed lines ran"
     assert [(each["file"], each["symbol"], each["lines"]) for each in done.report["unchecked"]] == [
-        ("toy/__init__.py", "kernel", [14, 16]),
+        ("toy/__init__.py", "kernel", [14] if on_gpu else [14, 16]),
         ("toy/__init__.py", "unused", [26]),
     ]
-    assert (done.status, "no regression. 1 of 4 changed lines ran." in done.words) == (0, True)
+    assert (done.status, f"no regression. {count}." in done.words) == (0, True)
     for form in ("markdown", "html", "annotations", "junit"):
-        assert "1 of 4 changed lines ran" in cli("report", done.folder, "--format", form).out
+        assert count in cli("report", done.folder, "--format", form).out
     write(tmp_path, {"pyproject.toml": '[tool.harness]\nunchecked = "fail"'})
     assert cli("gate", "--report", done.folder, cwd=tmp_path).status == 3
 

@@ -55,3 +55,17 @@ def test_a_script_runs_and_a_fault_points_at_its_line(tmp_path):
 def test_a_wrong_command_gets_a_way_out(cli, arguments, words):
     done = cli("run", *arguments)
     assert (done.status, words in done.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_kernel_compiled_for_a_gpu_gives_its_lines_in_any_copy_of_its_source(write, tmp_path):
+    asking = """
+from harness.device.inspection import source_lines
+print((__file__, 6) in source_lines(fill[(1,)](x).for_gpu))
+"""
+    for folder in ("the first copy é", "the second"):
+        script = write(tmp_path / folder, {"script.py": SCRIPT + asking}) / "script.py"
+        done = python(
+            "harness", "run", script, "16", env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path / "cache")}
+        )
+        assert done.stdout.endswith("True\n"), done.stderr

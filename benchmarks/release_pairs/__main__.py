@@ -28,7 +28,7 @@ HERE = Path(__file__).parent
 RANGES = {
     "pytorch-optimizer": ("pytorch_optimizer", "optimizers.py", "3.4.0", "3.10.0"),
     "blksprs": ("blksprs", "block_sparse.py", "2.1.3", "2.3"),
-    "liger-kernel": ("liger_kernel", "liger.py", "0.5.6", "0.6.4"),
+    "liger-kernel": ("liger_kernel", "liger.py", "0.5.7", "0.6.5"),
 }
 
 

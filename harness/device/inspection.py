@@ -1,9 +1,11 @@
 """What a launched kernel holds, be it the CPU device's or one that Triton compiled for a GPU."""
 
+import os
 import re
 from typing import Any
 
 from harness.device.faults import Line
+from harness.device.ir import path_from
 from harness.device.kernel import Kernel
 from harness.device.sources import Sources
 
@@ -14,7 +16,16 @@ def source_lines(kernel: Any) -> set[Line]:
     """Those that this specialisation was made of."""
     if isinstance(kernel, Kernel):
         return kernel.source_lines
-    return {Line(file, int(number)) for file, number in _LOCATION.findall(kernel.asm["ttir"])}
+    # A kernel from Triton's cache has the paths of the copy of its source that was compiled first.
+    own = {
+        os.path.basename(file): file
+        for file in (each.fn.__code__.co_filename for each in named_functions(kernel))
+    }
+    found = {(path_from(file), int(number)) for file, number in _LOCATION.findall(kernel.asm["ttir"])}
+    return {
+        Line(file if file in own.values() else own.get(os.path.basename(file), file), number)
+        for file, number in found
+    }
 
 
 def named_functions(kernel: Any) -> list[Any]:

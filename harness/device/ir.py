@@ -168,12 +168,17 @@ class _Reader:
                 if alias:
                     found += self.sites_of(self.aliases[alias])
                     continue
-                path = re.sub(rb"\\([0-9A-F]{2}|\\)", _unescape, file.strip('"').encode())
-                site = self.locate(path.decode(errors="surrogateescape"), int(line))
+                site = self.locate(path_from(file), int(line))
                 if site:
                     found.append(site)
             self.sites[location] = found
         return self.sites[location]
+
+
+def path_from(literal: str) -> str:
+    """From a location's text, in which any byte outside ASCII is escaped."""
+    raw = re.sub(rb"\\([0-9A-F]{2}|\\)", _unescape, literal.strip('"').encode())
+    return raw.decode(errors="surrogateescape")
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

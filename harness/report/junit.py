@@ -20,6 +20,12 @@ def render(report: Report, everything: bool = False) -> str:
         root, "testsuite", name=formatting.printable(summary.subject(report)), time=str(report.run.seconds)
     )
 
+    # Dashboards follow a suite by its name, so the answer cannot go there.
+    properties = ElementTree.SubElement(suite, "properties")
+    ElementTree.SubElement(
+        properties, "property", name="answer", value=formatting.printable(summary.answer(report))
+    )
+
     def case(group: str, name: str, result: str | None, message: str, details: str = "") -> None:
         made = ElementTree.SubElement(
             suite, "testcase", classname=formatting.printable(group), name=formatting.printable(name)

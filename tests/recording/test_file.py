@@ -128,3 +128,13 @@ def test_a_recording_can_call_nothing_but_the_package_s_own(path):
     assert names.own("json", "json.loads") is json.loads
     with pytest.raises(names.Missing):
         names.own("json", path)
+
+
+@pytest.mark.slow
+def test_a_training_step_that_was_recorded_on_a_gpu_replays_here(cli):
+    pytest.importorskip("triton")
+    calls = FORMAT_1.with_name("transformer-on-a-gpu.calls")
+    done = cli("check", "liger-kernel==0.6.1", "--calls", calls, "--op", "liger_kernel.*", "--cases", 1)
+    for aspect in ("forward", "backward"):
+        ordinary = done.found(aspect=aspect, input_class="ordinary", kind="numerics", status="same")
+        assert len([finding for finding in ordinary if finding["cases"]]) == 4, done.out
