@@ -183,7 +183,9 @@ class _Replay:
         if parameters is not None:
             given[next(iter(details.positional), "params")] = parameters
         positional = [given.pop(name) for name in details.positional]
-        made = names.own(self.module, details.path)(*positional, **given)
+        # Initial weights are drawn at random, and are then replaced. The call must not seem random for that.
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            made = names.own(self.module, details.path)(*positional, **given)
         for name, attribute in value.get(ATTRIBUTES, {}).items():
             if not name.startswith("_"):
                 setattr(made, name, attribute)

@@ -29,6 +29,16 @@ def strides(x):
 def precision(x):
     return ((x.to({accumulator}) + 200) - 200).to(x.dtype)
 
+class Centring(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.randn(width))
+
+    def forward(self, x):
+        wide = x.to({accumulator})
+        centred = wide - wide.mean(1, keepdim=True)
+        return (centred * torch.rsqrt(centred.square().mean(1, keepdim=True) + 1e-6)).to(x.dtype) + self.bias
+
 def width(x):
     padded = torch.nn.functional.pad(x, (0, -x.shape[1] % 8))
     return {logarithm}.sum(1)
@@ -79,6 +89,7 @@ import torch, toy
 x = torch.randn(6, 16, requires_grad=True)
 for function in (toy.gradient, toy.strides, toy.precision, toy.undecided, toy.straight_through):
     function(x).sum().backward()
+toy.Centring(16)(x + 0.7)
 toy.width(torch.rand(6, 16) + 0.1)
 toy.probabilities(x.softmax(-1))
 toy.indices(x.t(), torch.randint(16, (30,)))
@@ -136,6 +147,13 @@ def test_what_an_op_never_promised_is_no_alarm(both_ways, op, direction):
     findings = both_ways[direction].found(op=op)
     assert [f["id"] for f in findings if f["status"] not in ("same", "changed") or f["warning"]] == []
     assert any(f["cases"] for f in findings if f["input_class"] == "other values")
+
+
+def test_a_release_that_became_more_accurate_never_regressed(both_ways):
+    statuses = [
+        {finding["status"] for finding in done.found(op="toy.Centring")} for done in both_ways.values()
+    ]
+    assert [each & {"fixed", "regressed"} for each in statuses] == [{"fixed"}, {"regressed"}]
 
 
 def test_one_release_is_held_to_the_laws_alone(cli, folder):

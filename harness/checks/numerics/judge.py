@@ -70,7 +70,9 @@ def judge_outputs(side: Side, aspect: str) -> list[Judgement]:
 def accuracy_gaps(observed: Observations, aspects: Sequence[str]) -> dict[OutputKey, int]:
     """The outputs in which one side is near the truth and the other far from it, each with the far side."""
     gaps = {}
-    for aspect in aspects if len(observed.sides) == 2 else ():
+    # A release is always near to itself, so without a wider truth the old one would win every time.
+    has_truth = all(side.reference.is_wide for side in observed.sides)
+    for aspect in aspects if len(observed.sides) == 2 and has_truth else ():
         for old, new in zip(*(judge_outputs(side, aspect) for side in observed.sides), strict=False):
             if old.is_near and new.if_held_strictly:
                 gaps[aspect, new.output] = 1

@@ -138,8 +138,9 @@ def with_own_truth(reference: Reference, release: Source) -> Reference:
         wide = _array_like(output, truth, key)
         if wide is None:
             return reference
-        # Most elements must agree, or it does something else in that dtype. Those that are next to nothing
-        # may be all rounding.
+        if key[0] == "backward":
+            continue  # A gradient can be all rounding, and so can a result that is next to nothing.
+        # Most elements must agree, or it does something else in that dtype.
         finite = np.isfinite(output.truth)
         least = 16 * FLOAT32 * reference.precision.input_size
         differs = distances(wide, output.truth) > np.maximum(np.abs(output.truth), least)
