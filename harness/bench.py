@@ -58,7 +58,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     try:
         request = _request(metafunc.config)
-        suites, device = load_suites(request.suites), resolve_device(metafunc.config.option.device)
+        suites = load_suites(request.suites)
+        device = resolve_device(metafunc.config.option.device)
         ops = suites.select([resolve_targets(request, suites)[0].package or ""], request.ops)
         found = [each for op in ops for each in workloads(op, suites, request.config, device)]
     except HarnessError as error:

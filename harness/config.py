@@ -147,7 +147,8 @@ def _workload(entry: Any) -> tuple[str, Workload]:
         entry, "a workload", ["op", "name", "params", "dtype", "large"], required=["op", "name", "params"]
     )
     dtype = _known(_typed(table.get("dtype", "float32"), str, "dtype").lower(), DTYPES, "dtype")
-    name, params = _typed(table["name"], str, "name"), _typed(table["params"], dict, "params")
+    name = _typed(table["name"], str, "name")
+    params = _typed(table["params"], dict, "params")
     large = _typed(table.get("large", True), bool, "large")
     return _typed(table["op"], str, "op").lower(), Workload(name, params, dtype=dtype, large=large)
 

@@ -36,7 +36,8 @@ class BrokenRelease(HarnessError):
 
 def require_room(failure: str) -> None:
     """Raises if this is what a full disk says, which must not be taken for a release's fault."""
-    if full := _NO_ROOM.search(failure):
+    full = _NO_ROOM.search(failure)
+    if full:
         raise HarnessError(
             f"The install ran out of room ({full[0]}). Free some with `harness cache --prune`, or set TMPDIR "
             "and HARNESS_CACHE to folders on another disk."

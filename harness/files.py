@@ -72,7 +72,8 @@ def read_json(path: Path, finite: bool = False) -> Any:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    if _LONG_KEY.search(text := read_text(path, MAX_TOML_BYTES)):
+    text = read_text(path, MAX_TOML_BYTES)
+    if _LONG_KEY.search(text):
         raise _too_deep(path)
     try:
         return _shallow(tomllib.loads(text), path)
@@ -87,7 +88,8 @@ def _shallow(document: Any, path: Path) -> Any:
     level = [[document]]
     for _ in range(MAX_DEPTH + 1):
         inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
-        if not (level := [item for item in inside if type(item) in (dict, list)]):
+        level = [item for item in inside if type(item) in (dict, list)]
+        if not level:
             return document
     raise _too_deep(path)
 
@@ -130,7 +132,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
         with contextlib.suppress(ImportError, OSError):  # Windows and NFS cannot lock a folder.
             import fcntl
 
-            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             for stale in folder.glob(f".*{_DRAFT}"):
                 stale.unlink()

@@ -33,4 +33,7 @@ def changes(config_file: Path, base_file: Path | None) -> list[str]:
     present = config_file.is_file()
     after = _contents(load_config(config_file), config_file.parent) if present else {}
     changed = sorted(name for name in before | after if before.get(name) != after.get(name))
-    return ["[tool.harness]"] * (table != (read_table(config_file) if present else {})) + changed
+    edited_table = read_table(config_file) if present else {}
+    if table != edited_table:
+        changed.insert(0, "[tool.harness]")
+    return changed

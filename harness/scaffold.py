@@ -101,7 +101,9 @@ class _Function:
 
 def _functions(release: Release) -> dict[str, _Function | None]:
     """The public functions by path; None for one that needs more than tensors."""
-    surface, seen, found = read_surface(release), set(), dict[str, _Function | None]()
+    surface = read_surface(release)
+    seen = set()
+    found = dict[str, _Function | None]()
     for path, symbol in sorted(surface.symbols.items(), key=lambda item: len(item[0])):
         public = symbol.kind == "function" and symbol.reach != "imported" and is_promised(symbol, surface)
         if not public or "." in symbol.name or (symbol.file, symbol.name) in seen or not symbol.arguments:
@@ -173,8 +175,10 @@ def _tests(config: Path) -> list[str]:
 
 def initialise(package: str | None, index: Index, action: str, progress: Callable[[str], None]) -> list[str]:
     """Returns what was done, in words. No file that is already there is overwritten."""
-    spec, config = parse_target("."), Path("pyproject.toml")
-    if not (package := package or package_named_by(spec)):
+    spec = parse_target(".")
+    config = Path("pyproject.toml")
+    package = package or package_named_by(spec)
+    if not package:
         raise UsageError(
             "Cannot tell which package is here. Run this in its project folder, or pass --package NAME."
         )
@@ -192,9 +196,11 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
     taken = set(load_suites().ops)
     for function in (each for each in candidates if each.path in working):
         short = function.path.rpartition(".")[2].lower()
-        taken.add(name := function.path.lower() if short in taken else short)
+        name = function.path.lower() if short in taken else short
+        taken.add(name)
         text += function.op(name, working[function.path])
-    if rest := [path for path in functions if path not in working]:
+    rest = [path for path in functions if path not in working]
+    if rest:
         text += "\n\n# These need arguments that could not be guessed:\n" + "".join(
             f"#   {path}\n" for path in rest
         )

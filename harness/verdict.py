@@ -11,7 +11,8 @@ from harness.report.model import Finding, Kind, Report, Status, Verdict
 
 def concluded(report: Report, config: Config) -> Report:
     """The report with the policy applied and its verdict set."""
-    notices, findings = list(report.notices), report.findings
+    notices = list(report.notices)
+    findings = report.findings
     for acceptance in config.accept:
         matched = {
             f.id

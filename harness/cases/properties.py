@@ -37,7 +37,8 @@ def of(tensor: torch.Tensor) -> list[str]:
     values = values.double()
     if not values.isfinite().all():
         return [PATTERN]
-    least, most = float(values.min()), float(values.max())
+    least = float(values.min())
+    most = float(values.max())
     if least == most:
         return [CONSTANT, *([POSITIVE] if least > 0 else [NON_POSITIVE] if least < 0 else [])]
     if (values == values.round()).all() and most - least < 256:

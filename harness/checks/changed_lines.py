@@ -54,13 +54,17 @@ class ChangedLines:
                 self.trees[name] = tree
                 self.changes += {change.line: change for change in found}.values()
 
-    def never_ran(self, ran: Lines) -> list[Change]:
+    def never_ran(self, ran: Lines, functions: Collection[str] | None = None) -> list[Change]:
+        """Of all changes, or of those in these `file::function`."""
+        changes = [
+            each for each in self.changes if functions is None or f"{each.file}::{each.symbol}" in functions
+        ]
         by_file = defaultdict(set)
         for file, line in ran:
             by_file[file].add(line)
-        for file, tree in self.trees.items():
-            by_file[file] |= kernel_lines.implied(tree, by_file[file])
-        return [change for change in self.changes if not self._did_run(change, by_file[change.file])]
+        for file in {change.file for change in changes}:
+            by_file[file] |= kernel_lines.implied(self.trees[file], by_file[file])
+        return [change for change in changes if not self._did_run(change, by_file[change.file])]
 
     def _did_run(self, change: Change, lines: set[int]) -> bool:
         if lines.isdisjoint(change.shown_by):

@@ -19,7 +19,8 @@ MOST_BYTES = 8 * 2**20
 
 class Impact:
     def __init__(self, reached: Collection[tuple[str, str]], changed: bool) -> None:
-        self._reached, self._changed = reached, changed
+        self._reached = reached
+        self._changed = changed
 
     def spares(self, ran: Collection[str]) -> bool:
         """Whether none of these `file::function` changed, or uses anything that did, on any branch."""

@@ -58,7 +58,8 @@ def parse(path: Path) -> ast.Module | None:
         for node in level:
             if isinstance(node, ast.Constant) and type(node.value) is int and node.value.bit_length() > 2000:
                 node.value = hex(node.value)  # Python refuses to print it in decimal.
-        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
             return tree
     return None
 
@@ -71,10 +72,12 @@ def _change(name: str, old: Path | None, new: Path | None) -> FileChange:
     noise = "packaging" if is_packaging(name) else ""
     if old is None or new is None:
         return FileChange(name, "added" if old is None else "removed", noise=noise)
-    before, after = parse(old), parse(new)
+    before = parse(old)
+    after = parse(new)
     if before is None or after is None:
         return FileChange(name, "changed", noise=noise)
-    first, second = _fingerprints(before.body), _fingerprints(after.body)
+    first = _fingerprints(before.body)
+    second = _fingerprints(after.body)
     symbols = [symbol for symbol in second | first if first.get(symbol) != second.get(symbol)]
     if symbols == ["<version>"]:
         return FileChange(name, "changed", noise="version bump")

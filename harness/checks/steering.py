@@ -43,11 +43,8 @@ class Steering:
             self._lines.update(lines)
 
     def has_lines_to_reach(self, ran: Collection[str]) -> bool:
-        """Whether a changed line has yet to run, in a file that this op runs."""
-        files = {name.partition("::")[0] for name in ran}
-        return self.changed is not None and any(
-            each.file in files for each in self.changed.never_ran(self.lines)
-        )
+        """Whether a changed line has yet to run, in a function that this op runs."""
+        return self.changed is not None and bool(self.changed.never_ran(self.lines, ran))
 
     def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
         """The numbers that could be sizes: those in changed statements, and those in whatever else ran."""
@@ -116,7 +113,8 @@ def _value(node: ast.AST) -> int | None:
         return node.value if type(node.value) is int else None
     if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
         return None
-    left, right = _value(node.left), _value(node.right)
+    left = _value(node.left)
+    right = _value(node.right)
     if (
         left is None
         or right is None

@@ -22,7 +22,8 @@ _TARGETS = (
 
 def _some_of(choices: Sequence[str], text: str) -> list[str]:
     named = [name.strip().lower() for name in text.split(",")]
-    if unknown := [name for name in named if name not in choices]:
+    unknown = [name for name in named if name not in choices]
+    if unknown:
         raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
     return [name for name in choices if name in named]
 
@@ -48,7 +49,8 @@ def _count(text: str) -> int:
 
 
 def _shard(text: str) -> tuple[int, int]:
-    if not (parts := re.fullmatch(r"(\d+)/(\d+)", text)) or not 1 <= int(parts[1]) <= int(parts[2]):
+    parts = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise argparse.ArgumentTypeError(f"{text!r} is not K/N with K from 1 to N, such as 2/4")
     return int(parts[1]), int(parts[2])
 

@@ -34,13 +34,15 @@ def list_ops(options: argparse.Namespace) -> int:
 
 
 def cache(options: argparse.Namespace) -> int:
-    pattern, total = "*" if options.prune is None else options.prune, 0
+    pattern = "*" if options.prune is None else options.prune
+    total = 0
     shown = {path: f"{path.parent.name}/{path.name}" for path in store.entries()}
     chosen = [path for path in shown if fnmatch.filter([path.name, shown[path]], pattern)]
     if not chosen and pattern != "*":
         print(printable(f"Nothing in the cache matches {pattern!r}. `harness cache` lists it."))
     for path in chosen:
-        size, kept = _size(path), options.prune and not _removed(path)
+        size = _size(path)
+        kept = options.prune and not _removed(path)
         total += 0 if kept else size
         print(f"{amount(size, 'bytes'):>9}  {shown[path]}{'  (kept: a run is using it)' if kept else ''}")
     print(f"{amount(total, 'bytes'):>9}  {'removed from' if options.prune else 'in'} {store.cache_root()}")

@@ -15,7 +15,8 @@ from harness.verdict import concluded, exit_status
 
 
 def merge(options: argparse.Namespace) -> int:
-    if histories := [record.load(file) for path in options.shards if (file := store.history_at(path))]:
+    histories = [record.load(file) for path in options.shards if (file := store.history_at(path))]
+    if histories:
         if len(histories) < len(options.shards):
             raise UsageError("Some of these are histories and some are not. Merge one kind at a time.")
         joined = record.merged(histories)

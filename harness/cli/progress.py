@@ -20,12 +20,14 @@ def progress() -> Iterator[Callable[[str], None]]:
         with console.status("starting", refresh_per_second=4) as status:
             yield lambda text: status.update(Text(printable(text)))
         return
-    stage, last = "", 0.0
+    stage = ""
+    last = 0.0
 
     def say(text: str) -> None:
         nonlocal stage, last
         if text.split(":")[0] != stage or time.monotonic() - last > _QUIET_SECONDS:
-            stage, last = text.split(":")[0], time.monotonic()
+            stage = text.split(":")[0]
+            last = time.monotonic()
             print(printable(text), file=sys.stderr, flush=True)
 
     yield say

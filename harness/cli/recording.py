@@ -31,7 +31,8 @@ def record(options: argparse.Namespace) -> int:
 
     recording = Recording(release.package, release.module)
     with tempfile.TemporaryDirectory() as scratch:
-        notes, failure_file = Path(scratch, "journal"), Path(scratch, "failure")
+        notes = Path(scratch, "journal")
+        failure_file = Path(scratch, "failure")
         notes.touch()
         # In a process of its own, so that the calls outlive a crash.
         sys.stdout.flush()

@@ -201,7 +201,9 @@ def _gate_saved_timings(options: argparse.Namespace) -> Report:
         raise UsageError(
             "Give two pytest-benchmark JSON files, or judge a report with `harness gate --report PATH`."
         )
-    config, old, new = config_from(options), Path(options.old), Path(options.new)
+    config = config_from(options)
+    old = Path(options.old)
+    new = Path(options.new)
     package = options.package or "benchmarks"
     findings = compare_saved(old, new, config)
     report = Report(

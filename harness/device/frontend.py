@@ -98,9 +98,13 @@ def _blocks_padded_with_zeros() -> Iterator[None]:
     Left alone, its load would be one without `other`, whose masked lanes the device treats as poison.
     """
     if hasattr(tl.core, "_block_ptr"):  # From Triton 3.8.
-        owner, name, pad = tl.core._block_ptr, "load", _padded_by_keyword
+        owner = tl.core._block_ptr
+        name = "load"
+        pad = _padded_by_keyword
     else:
-        owner, name, pad = TritonSemantic, "_load_block_pointer", _padded_by_position
+        owner = TritonSemantic
+        name = "_load_block_pointer"
+        pad = _padded_by_position
     if not hasattr(owner, name):  # Triton 3.9 has no block pointers.
         yield
         return

@@ -108,7 +108,8 @@ class Launch:
         )
 
     def _report_race(self, race: Race) -> None:
-        earlier, later = race.earlier, race.later
+        earlier = race.earlier
+        later = race.later
         detail = (
             f"{self.describe(earlier.program)} {earlier.kind.value} element {race.element}, and "
             f"{self.describe(later.program)} {later.kind.value} it, with nothing to order them"

@@ -89,7 +89,8 @@ class AccessLog:
 
     def check(self) -> None:
         """Adds at most one race for each allocation, and empties the log."""
-        entries, self._entries = self._entries, []
+        entries = self._entries
+        self._entries = []
         self._lanes = 0
         by_allocation: dict[Allocation, dict[int, Access]] = defaultdict(dict)
         for time, (allocation, access) in enumerate(entries):

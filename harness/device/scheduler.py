@@ -179,9 +179,11 @@ def _follow(group: _Group, edge: Edge) -> _Group:
 
 def _is_unchanged(registers: list[Any], back_edge: Edge) -> bool:
     for parameter, argument in zip(back_edge.target.parameters, back_edge.arguments, strict=True):
-        before, after = registers[parameter], registers[argument]
+        before = registers[parameter]
+        after = registers[argument]
         if isinstance(before, Pointer):
-            before, after = before.offsets, after.offsets
+            before = before.offsets
+            after = after.offsets
         if before is not after and not (
             isinstance(before, np.ndarray | Affine) and np.equal(before, after).all()
         ):

@@ -45,7 +45,8 @@ class Affine:
         if len(scalars) == 1:
             low = high = int(scalars[0])
         else:
-            low, high = int(scalars.min()), int(scalars.max())
+            low = int(scalars.min())
+            high = int(scalars.max())
         return Affine(scalars.astype(np.int64), (0,) * rank, (1,) * rank, low, high, scalars.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

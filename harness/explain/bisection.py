@@ -35,10 +35,13 @@ def between(good: Spec, bad: Spec, request: Request) -> list[str]:
 
 def first_bad(count: int, is_bad: Callable[[int], bool | None]) -> range:
     """The steps that could be the first bad one; the last step is known to be bad. None skips a step."""
-    low, high, skipped = 0, count - 1, set[int]()
+    low = 0
+    high = count - 1
+    skipped = set[int]()
     while untried := [step for step in range(low, high) if step not in skipped]:
         step = untried[len(untried) // 2]
-        if (answer := is_bad(step)) is None:
+        answer = is_bad(step)
+        if answer is None:
             skipped.add(step)
         elif answer:
             high = step
@@ -79,7 +82,8 @@ def bisect(
         }
 
     ends = against(steps[-1])
-    if not (wanted := regressions(ends)):
+    wanted = regressions(ends)
+    if not wanted:
         raise HarnessError(
             ends.new.broken or "No such regression lies between these two. See `harness compare`."
         )

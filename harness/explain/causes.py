@@ -39,7 +39,9 @@ class _AllowanceSpent(Exception):
 
 class Investigation:
     def __init__(self, suites: Suites, pool: Pool, old: Release, new: Release, deadline: float) -> None:
-        self.suites, self.pool, self.deadline = suites, pool, deadline
+        self.suites = suites
+        self.pool = pool
+        self.deadline = deadline
         self.diff = Diff(old, new)
         self.causes: dict[str, list[Cause]] = {}
         """By finding id."""
@@ -57,7 +59,8 @@ class Investigation:
             # One fruitless search speaks for its like.
             like = (finding.op, finding.kind, finding.status)
             tiers = list(self._tiers(subject))
-            hunks, proven = given_up.get(like, next(iter(tiers), [])), False
+            hunks = given_up.get(like, next(iter(tiers), []))
+            proven = False
             if like not in given_up and finding.id in testable:
                 hunks, proven = self._search(subject, tiers, progress)
             if not proven:
@@ -113,7 +116,8 @@ class Investigation:
 
         def suffices(hunks: Sequence[Hunk]) -> bool:
             nonlocal best
-            if (key := tuple(hunks)) not in answers:
+            key = tuple(hunks)
+            if key not in answers:
                 self.causes[subject.finding.id] = self._suspects(best, subject)  # In case of an interruption.
                 progress(f"causes: {subject.finding.op}, {len(answers)} of at most {most} experiments")
                 answers[key] = self._try(hunks, [subject])[0]
@@ -140,9 +144,11 @@ class Investigation:
             return []
         if min(self._allowance, self._left) <= 0 or time.monotonic() > self.deadline:
             raise _AllowanceSpent
-        self._allowance, self._left = self._allowance - 1, self._left - 1
+        self._allowance = self._allowance - 1
+        self._left = self._left - 1
         with tempfile.TemporaryDirectory() as folder:
-            self.pool.treat_as(undone := self.diff.undone(hunks, Path(folder).resolve()), self.diff.release)
+            undone = self.diff.undone(hunks, Path(folder).resolve())
+            self.pool.treat_as(undone, self.diff.release)
             copy = self.pool.worker(undone)
             try:
                 if subjects[0].benchmark:

@@ -38,9 +38,8 @@ class Hunk:
             for sign, side in (("-", self.old), ("+", self.new))
             for line in side
         ]
-        lines[_SHOWN_LINES:] = [f" ... and {len(lines) - _SHOWN_LINES} more lines"] * (
-            len(lines) > _SHOWN_LINES
-        )
+        if len(lines) > _SHOWN_LINES:
+            lines[_SHOWN_LINES:] = [f" ... and {len(lines) - _SHOWN_LINES} more lines"]
         return Cause(self.file, self.symbol, self.start + 1, "\n".join(lines), proven)
 
 
@@ -98,9 +97,12 @@ def _lines(path: Path | None) -> list[bytes]:
 
 
 def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
-    before, after = _lines(old), _lines(new)
+    before = _lines(old)
+    after = _lines(new)
     trees = [parse(path) if path else None for path in (old, new)]
-    symbols, bodies, found = [_symbols(tree) for tree in trees], [_body_lines(tree) for tree in trees], []
+    symbols = [_symbols(tree) for tree in trees]
+    bodies = [_body_lines(tree) for tree in trees]
+    found = []
     for a, a_end, b, b_end in _changes(before, after):
         # The first line with code on it names the hunk: a new line if there is one, else an old one.
         coded = [(1, at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
@@ -140,7 +142,8 @@ def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int
                 length = len(list(run))
                 if differs:
                     yield a, a + length, b, b + length
-                a, b = a + length, b + length
+                a = a + length
+                b = b + length
 
 
 def _symbols(owner: ast.Module | ast.ClassDef | None, prefix: str = "") -> dict[int, str]:

@@ -74,7 +74,8 @@ class Inliner:
                         return self._global(alias.name, sys.modules[f"{parent}.{node.module}"])
                     return name
             elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value and _sets(node, name):
-                if (key := (home.__name__, name)) not in self._names:
+                key = (home.__name__, name)
+                if key not in self._names:
                     self._names[key] = self._free(name)
                     self._finish(ast.Assign([ast.Name(self._names[key], ast.Store())], node.value), home)
                 return self._names[key]
@@ -93,7 +94,8 @@ def _definition(thing: Any) -> ast.FunctionDef | ast.ClassDef:
         node = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
         assert isinstance(node, ast.FunctionDef | ast.ClassDef)
         return node
-    tree, code = ast.parse(inspect.getsource(sys.modules[thing.__module__])), thing.__code__
+    tree = ast.parse(inspect.getsource(sys.modules[thing.__module__]))
+    code = thing.__code__
     found = [n for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno]
     found = [
         n for n in found if tuple(arg.arg for arg in n.args.args) == code.co_varnames[: code.co_argcount]
@@ -102,5 +104,6 @@ def _definition(thing: Any) -> ast.FunctionDef | ast.ClassDef:
         raise LookupError("a lambda that shares its line")
     definition = ast.parse("def function(): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
-    definition.args, definition.body = found[0].args, [ast.Return(found[0].body)]
+    definition.args = found[0].args
+    definition.body = [ast.Return(found[0].body)]
     return definition

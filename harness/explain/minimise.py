@@ -9,14 +9,18 @@ T = TypeVar("T")
 
 def minimise(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> list[T]:
     """`items` must suffice. No single item of the result can be left out."""
-    kept, parts = list(items), 2
+    kept = list(items)
+    parts = 2
     while len(kept) > 1:
         cuts = [len(kept) * index // parts for index in range(parts + 1)]
         spans = list(itertools.pairwise(cuts))
-        if alone := next((kept[a:b] for a, b in spans if suffices(kept[a:b])), None):
-            kept, parts = alone, 2
+        alone = next((kept[a:b] for a, b in spans if suffices(kept[a:b])), None)
+        if alone:
+            kept = alone
+            parts = 2
         elif parts > 2 and (rest := next((r for a, b in spans if suffices(r := kept[:a] + kept[b:])), None)):
-            kept, parts = rest, parts - 1
+            kept = rest
+            parts = parts - 1
         elif parts < len(kept):
             parts = min(2 * parts, len(kept))
         else:

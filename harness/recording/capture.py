@@ -45,7 +45,8 @@ def sample_of(tensor: torch.Tensor) -> Sample:
         flat = torch.empty(corner.numel(), dtype=corner.dtype, device="cpu")
         flat.view(corner.shape).copy_(corner)
         content = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
-    dtype, shape = dtype_name(corner.dtype), list(corner.shape)
+    dtype = dtype_name(corner.dtype)
+    shape = list(corner.shape)
     return Sample(samples.digest_of(dtype, shape, content), dtype, shape, content)
 
 
@@ -193,7 +194,8 @@ class Capture:
         return fields
 
     def object(self, made: Any, construction: Construction, path: str, depth: int = 0) -> Args:
-        args, kwargs = construction.args, dict(construction.kwargs)
+        args = construction.args
+        kwargs = dict(construction.kwargs)
         positional = named_arguments(construction.init, args, skip=1)
         details = model.Object(self.path_of(type(made), construction.place.file), positional)
         by_package = names.is_in_package(self.module, construction.place.file)
@@ -294,7 +296,8 @@ class Capture:
             largest = int(tensor.long().max()) if is_index else 0
             return RecordedInts(tensor.shape, max(largest + 1, 1), **shared)
         values = samples.corner(tensor.detach(), _MOST_FLOATS).double()
-        mean, spread = float(values.mean()), float(values.std(correction=0)) if values.numel() else math.nan
+        mean = float(values.mean())
+        spread = float(values.std(correction=0)) if values.numel() else math.nan
         is_free = properties.PATTERN not in found and math.isfinite(spread)
         return RecordedFloats(
             tensor.shape,

@@ -286,7 +286,8 @@ class Recorder:
             return loss
 
         if callable(closure):
-            args, kwargs = (optimizer, evaluated), {}
+            args = (optimizer, evaluated)
+            kwargs = {}
         if not run or not is_wanted:
             return self._run(callee.function, args, kwargs, is_inside=True)
         run.note_gradients(optimizer)

@@ -29,10 +29,8 @@ def render(report: Report, everything: bool = False) -> str:
     for entry in digest.entries(report, everything):
         if entry.tone != "bad":
             continue
-        title, message = (
-            f"title={_escaped(entry.label.capitalize(), True)}",
-            _escaped("\n".join([entry.title, *entry.lines])),
-        )
+        title = f"title={_escaped(entry.label.capitalize(), True)}"
+        message = _escaped("\n".join([entry.title, *entry.lines]))
         places = dict.fromkeys((c.file, c.line) for f in entry.findings for c in f.cause if c.proven)
         for file, line in places:
             commands.append(

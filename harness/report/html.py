@@ -56,10 +56,8 @@ def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, 
     for finding in results:
         users.setdefault(finding.input_class, set()).add(finding.op)
     # A class of one or two ops would be a column of blanks, so those share one unless they show something.
-    ops, telling = (
-        {f.op for f in results},
-        {f.input_class for f in results if f.status in (Status.REGRESSED, Status.FIXED)},
-    )
+    ops = {f.op for f in results}
+    telling = {f.input_class for f in results if f.status in (Status.REGRESSED, Status.FIXED)}
     own = [name for name, using in users.items() if name in telling or 3 * len(using) > len(ops)]
     rows: dict[tuple[str, str], dict[str, list[Finding]]] = {}
     for f in sorted(results, key=lambda f: (f.op, f.aspect != "forward", list(_SIGNS).index(f.status))):

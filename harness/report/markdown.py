@@ -25,7 +25,8 @@ def _fenced(diff: str) -> list[str]:
 
 def render(report: Report, everything: bool = False) -> str:
     mark = {"regressed": "bad", "incomplete": "warning", "clean": "good"}[report.verdict]
-    blocks, shown = [f"### {_MARKS[mark]} {_text(summary.headline(report)[:1000])}\n"], set[str]()
+    blocks = [f"### {_MARKS[mark]} {_text(summary.headline(report)[:1000])}\n"]
+    shown = set[str]()
     closing = f"\n<sub>{_text(summary.footer(report)[:1000])}</sub>\n"
     entries = digest.entries(report, everything)
     room = MAX_BYTES - len((blocks[0] + closing).encode()) - 100
@@ -35,7 +36,8 @@ def render(report: Report, everything: bool = False) -> str:
         for diff in dict.fromkeys(c.diff for f in entry.findings for c in f.cause if c.proven and c.diff):
             lines += [] if diff in shown else _fenced(diff)
             shown.add(diff)
-        if (room := room - len((block := "\n".join(lines)).encode()) - 1) < 0:
+        room = room - len((block := "\n".join(lines)).encode()) - 1
+        if room < 0:
             blocks.append(f"- and {len(entries) - number} more, in the full report")
             break
         blocks.append(block)

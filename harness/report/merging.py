@@ -41,7 +41,8 @@ def merged(shards: Sequence[Report]) -> Report:
             "These shards are of different runs: their code, seed, cases, checks, device or N differ."
         )
     shards = sorted(shards, key=lambda shard: shard.run.shard)
-    numbers, first = [shard.run.shard[0] for shard in shards], shards[0]
+    numbers = [shard.run.shard[0] for shard in shards]
+    first = shards[0]
     if len(set(numbers)) < len(numbers):
         raise UsageError("A shard was given twice. Give each of them once.")
     total = first.run.shard[1]
@@ -49,10 +50,8 @@ def merged(shards: Sequence[Report]) -> Report:
         f"Shard {k} of {total} is missing." for k in range(1, min(total, 10_000) + 1) if k not in numbers
     ]
     shims = list(dict.fromkeys(shim for shard in shards for shim in shard.new.shims))
-    ops, seconds = (
-        sorted(op for shard in shards for op in shard.run.ops),
-        max(shard.run.seconds for shard in shards),
-    )
+    ops = sorted(op for shard in shards for op in shard.run.ops)
+    seconds = max(shard.run.seconds for shard in shards)
     return dataclasses.replace(
         first,
         new=dataclasses.replace(first.new, shims=shims, broken=max(shard.new.broken for shard in shards)),

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from harness.report.model import Finding, State, Step
 
-_LEAST, _MOST = -12, 2
+_LEAST = -12
+_MOST = 2
 """Powers of ten. An exact result is drawn at the bottom, and one that is not finite at the top."""
 
 

@@ -66,7 +66,8 @@ def locate(path: Path | None) -> Path:
     """A report from its file or its folder; by default the newest under ./reports."""
     if path is not None and (not path.is_dir() or (path / FILE).is_file()):
         return path / FILE if path.is_dir() else path
-    if not (found := list((path or REPORTS).rglob(FILE))):
+    found = list((path or REPORTS).rglob(FILE))
+    if not found:
         raise UsageError(
             f"There is no report under {path or REPORTS}/. Run `harness compare OLD NEW`, or give a path."
         )

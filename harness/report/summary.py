@@ -38,63 +38,58 @@ def answer(report: Report) -> str:
 
 
 def _in_all(report: Report) -> str:
-    def ops(kinds: Sequence[str], status: str, timed: bool | None = None) -> set[str]:
-        return {
-            f.op
-            for f in report.findings
-            if f.kind in kinds
-            and f.status == status
-            and not f.waived
-            and timed in (None, is_time(f))
-            and f.aspect != TEST
-        }
+    judged = [finding for finding in report.findings if not finding.waived]
 
-    results, speed = (Kind.NUMERICS, Kind.MEMORY), (Kind.PERFORMANCE,)
-    slower, faster = ops(speed, Status.REGRESSED, True), ops(speed, Status.IMPROVED, True)
-    parts = [
-        (
-            ops(results, Status.REGRESSED),
-            *(("is wrong", "are wrong") if is_alone(report) else ("regressed", "regressed")),
-        ),
-        (slower, "got slower", "got slower"),
-        (ops(speed, Status.REGRESSED) - slower, "does more work", "do more work"),
-        (ops(results, Status.FIXED), "was fixed", "were fixed"),
-        (ops(results, Status.PRE_EXISTING), "has old bugs", "have old bugs"),
-        (faster, "got faster", "got faster"),
-        (ops(speed, Status.IMPROVED) - faster, "does less work", "do less work"),
-    ]
-    said = [
-        f"{counted(len(names), 'op')} {one if len(names) == 1 else many}"
-        for names, one, many in parts
-        if names
-    ]
-    breaks = ops((Kind.API,), Status.REGRESSED)
-    if breaks:
-        said.insert(bool(parts[0][0]), counted(len(breaks), "API break"))
-    failing = sum(f.aspect == TEST and f.status is Status.REGRESSED and not f.waived for f in report.findings)
+    def count(
+        kinds: Sequence[Kind], status: Status, one: str, many: str, timed: bool | None = None
+    ) -> list[str]:
+        own = [f for f in judged if f.kind in kinds and f.status is status and f.aspect != TEST]
+        ops = {finding.op for finding in own}
+        if timed is not None:  # An op whose time changed is not also counted for its counts.
+            with_times = {finding.op for finding in own if is_time(finding)}
+            ops = with_times if timed else ops - with_times
+        if not ops:
+            return []
+        return [f"{counted(len(ops), 'op')} {one if len(ops) == 1 else many}"]
+
+    results = (Kind.NUMERICS, Kind.MEMORY)
+    speed = (Kind.PERFORMANCE,)
+    if is_alone(report):
+        said = count(results, Status.REGRESSED, "is wrong", "are wrong")
+    else:
+        said = count(results, Status.REGRESSED, "regressed", "regressed")
+    failing = [f for f in judged if f.aspect == TEST and f.status is Status.REGRESSED]
     if failing:
-        said.insert(
-            bool(parts[0][0]),
-            f"{counted(failing, 'test')} {'failed' if is_alone(report) else 'stopped passing'}",
-        )
-    if waived := sum(bool(f.waived) for f in report.findings):
+        said.append(f"{counted(len(failing), 'test')} {'failed' if is_alone(report) else 'stopped passing'}")
+    breaks = {f.op for f in judged if f.kind is Kind.API and f.status is Status.REGRESSED}
+    if breaks:
+        said.append(counted(len(breaks), "API break"))
+    said += count(speed, Status.REGRESSED, "got slower", "got slower", timed=True)
+    said += count(speed, Status.REGRESSED, "does more work", "do more work", timed=False)
+    said += count(results, Status.FIXED, "was fixed", "were fixed")
+    said += count(results, Status.PRE_EXISTING, "has old bugs", "have old bugs")
+    said += count(speed, Status.IMPROVED, "got faster", "got faster", timed=True)
+    said += count(speed, Status.IMPROVED, "does less work", "do less work", timed=False)
+    waived = len(report.findings) - len(judged)
+    if waived:
         said.append(f"{counted(waived, 'regression')} waived")
-    if report.verdict is Verdict.INCOMPLETE:
-        checked = any(f.cases or f.measurement for f in report.findings)
-        said.insert(0, "incomplete" if checked else "nothing could be checked")
-    elif report.unfinished:
+    if report.unfinished and report.verdict is not Verdict.INCOMPLETE:
         said.append("and the run is incomplete")
-    elif report.verdict is Verdict.CLEAN:
-        unchecked = report.run.checks and not any(f.kind is not Kind.API for f in report.findings)
-        said.insert(
-            0,
-            "nothing is wrong"
-            if is_alone(report)
-            else "no API break; no op was run"
-            if unchecked
-            else "no regression",
-        )
+    elif report.verdict is not Verdict.REGRESSED:
+        said.insert(0, _without_a_regression(report))
     return ", ".join(said)
+
+
+def _without_a_regression(report: Report) -> str:
+    if report.verdict is Verdict.INCOMPLETE:
+        if any(finding.cases or finding.measurement for finding in report.findings):
+            return "incomplete"
+        return "nothing could be checked"
+    if is_alone(report):
+        return "nothing is wrong"
+    if report.run.checks and all(finding.kind is Kind.API for finding in report.findings):
+        return "no API break; no op was run"
+    return "no regression"
 
 
 def headline(report: Report) -> str:
@@ -130,6 +125,7 @@ def footer(report: Report) -> str:
         parts.append(f"kernels ran as on {run.card}")
     if run.reused:
         parts.append(f"{counted(run.reused, 'earlier outcome')} reused")
-    if shims := {shim for side in (report.old, report.new) if side for shim in side.shims}:
+    shims = {shim for side in (report.old, report.new) if side for shim in side.shims}
+    if shims:
         parts.append(counted(len(shims), "shim"))
     return "; ".join(filter(None, parts))

@@ -54,6 +54,7 @@ def render(report: Report, console: Console, folder: Path, everything: bool = Fa
     if everything:
         for shim in dict.fromkeys(shim for side in (report.old, report.new) if side for shim in side.shims):
             show(shim, "SHIM", "bold")
-    if closing := summary.footer(report):
+    closing = summary.footer(report)
+    if closing:
         console.print()
         show(closing, margin=0, text_style="dim")

@@ -21,7 +21,8 @@ class Defaulted:
     """
 
     def __init__(self, result: Any, defaults: Mapping[str, Any]) -> None:
-        self.result, self.defaults = result, dict(defaults)
+        self.result = result
+        self.defaults = dict(defaults)
 
 
 def lookup(*paths: str) -> Any:

@@ -196,7 +196,8 @@ def _installed() -> Iterator[Path]:
     """Found without importing: a suite inside the package under test must not bring that package in."""
     for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
         top, *inside = entry.module.split(".")
-        if not (spec := importlib.util.find_spec(top)):
+        spec = importlib.util.find_spec(top)
+        if not spec:
             raise UsageError(
                 f"The installed suite {entry.name} names a module {top} that is missing. Reinstall it."
             )

@@ -70,8 +70,10 @@ def install_archive(archive: Path, site: Path, index: Index, package: Package) -
             raise HarnessError(f"{archive.name} {reason}") from None
         return
     with tempfile.TemporaryDirectory() as scratch:
-        archives.unpack(archive, tree := Path(scratch))
-        if len(inside := list(tree.iterdir())) == 1 and inside[0].is_dir():
+        tree = Path(scratch)
+        archives.unpack(archive, tree)
+        inside = list(tree.iterdir())
+        if len(inside) == 1 and inside[0].is_dir():
             tree = tree if (inside[0] / "__init__.py").is_file() and not is_project(inside[0]) else inside[0]
         install_tree(tree, archive.name, site, index, package)
 
@@ -89,7 +91,8 @@ def install_tree(tree: Path, title: str, site: Path, index: Index, package: Pack
 def _build(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
     declared = pyproject(tree).get("build-system", {}).get("requires", ["setuptools"])
     environment = tool_environment([*declared, *package.build_requires], index)
-    if includes := [str(tree / folder) for folder in package.build_includes]:
+    includes = [str(tree / folder) for folder in package.build_includes]
+    if includes:
         environment["CPATH"] = os.pathsep.join(filter(None, [*includes, os.environ.get("CPATH")]))
     if not (tree / "PKG-INFO").exists():  # A copy without its git history has no version to derive.
         environment["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0"

@@ -66,7 +66,8 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
 
     def fill(draft: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            constraints, plan = Path(scratch, "constraints.txt"), Path(scratch, "plan.json")
+            constraints = Path(scratch, "constraints.txt")
+            plan = Path(scratch, "plan.json")
             constraints.write_text("\n".join(kept))
             try:
                 # A dry run says what is missing; a plain --target install would fetch torch again.
@@ -78,7 +79,8 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
                 if exact:
                     index.install(draft, *(direct.get(name, pin) for name, pin in exact.items()))
             except PipFailed as failure:
-                if absent := re.search(r"No matching distribution found for ([\w.-]+)", str(failure)):
+                absent = re.search(r"No matching distribution found for ([\w.-]+)", str(failure))
+                if absent:
                     index.listing(absent[1]).require_whole()
                 raise HarnessError(
                     f"Could not install {', '.join(wanted)}:\n{last_words(str(failure))}\n"

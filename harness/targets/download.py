@@ -33,20 +33,24 @@ def download(name: str, version: Version, index: Index, folder: Path, source_onl
                 environment=UNCONSTRAINED,
             )
         except PipFailed as failure:
-            if mismatch := other_python(str(failure), str(version)):
+            mismatch = other_python(str(failure), str(version))
+            if mismatch:
                 raise HarnessError(f"{name} {version} {mismatch}") from None
             if "No matching distribution found" in str(failure):
                 return None
             raise _not_fetched(name, version, last_words(str(failure))) from None
         return Download(next(folder.iterdir()), _yanked(said))
 
-    if got := (source_only and fetch("--no-binary=:all:")) or fetch():
+    got = (source_only and fetch("--no-binary=:all:")) or fetch()
+    if got:
         return got
-    listing, wanted = index.listing(name), SpecifierSet(f"=={version}", prereleases=True)
+    listing = index.listing(name)
+    wanted = SpecifierSet(f"=={version}", prereleases=True)
     listing.require_whole()
     if any(wanted.filter(listing.versions)):
         raise _not_fetched(name, version, "  The index lists it, and did not a moment ago.")
-    if not (foreign := next(iter(wanted.filter(listing.foreign)), None)):
+    foreign = next(iter(wanted.filter(listing.foreign)), None)
+    if not foreign:
         raise index.not_found(name, f"=={version}", listing.versions)
     if source_only and (got := fetch(*_as_if_on(listing.foreign[foreign]))):
         return got
@@ -64,7 +68,8 @@ def _not_fetched(name: str, version: Version, reason: str) -> HarnessError:
 
 
 def _yanked(said: str) -> str:
-    if not (reason := re.search(r"is a yanked version:.*\n(?:Reason for being yanked: (\S.*))?", said)):
+    reason = re.search(r"is a yanked version:.*\n(?:Reason for being yanked: (\S.*))?", said)
+    if not reason:
         return ""
     return "no reason was given" if reason[1] in (None, "<none given>") else reason[1][:300]
 

@@ -15,12 +15,12 @@ def is_wanted(package: Package) -> bool:
 def copy(tree: Path, title: str, site: Path, package: Package) -> None:
     """The packages above the module are left without their `__init__.py`, so that none of them runs."""
     homes = [home for home in (tree / "src", tree, tree / "python", tree / "lib") if home.is_dir()]
-    if not (module := package.module or trees.module_of(homes[0], package.name)):
+    module = package.module or trees.module_of(homes[0], package.name)
+    if not module:
         raise UsageError(f"Cannot tell which module of {title} to take. Give its binding a `module`.")
     names = [(folder := module.replace(".", "/")), f"{folder}.py"]
-    if not (
-        found := [(home / name, site / name) for home in homes for name in names if (home / name).exists()]
-    ):
+    found = [(home / name, site / name) for home in homes for name in names if (home / name).exists()]
+    if not found:
         raise BrokenRelease(f"{title} has no module {module}, which its binding names.")
     source, place = found[0]
     place.parent.mkdir(parents=True, exist_ok=True)

@@ -63,7 +63,8 @@ def merge_base(folder: Path) -> str:
     """Where the current branch left the branch that it will be merged into."""
     _require_repository(folder)
     branches = ["origin/HEAD", "origin/main", "origin/master", "main", "master"]
-    if named := os.environ.get("GITHUB_BASE_REF") or os.environ.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"):
+    named = os.environ.get("GITHUB_BASE_REF") or os.environ.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+    if named:
         branches = [f"origin/{named}", named]
     for branch in branches:
         try:

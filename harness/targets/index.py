@@ -117,7 +117,8 @@ def _foreign(package: str, said: str) -> dict[Version, Tag]:
 def _trouble(package: str, said: str, found: bool) -> str:
     for url, reason in re.findall(r"^Could not fetch URL (\S+): (.*)", said, re.MULTILINE):
         answered = re.search(r"^(\d{3}) \w+ Error|too many (\d{3}) error", reason)
-        status, index = answered and (answered[1] or answered[2]), f"The index at {pip.hosts_only(url)}"
+        status = answered and (answered[1] or answered[2])
+        index = f"The index at {pip.hosts_only(url)}"
         # An extra index need not have the package, and PyTorch's says so with a 403.
         if status == "404" or (status == "403" and found) or url.startswith("file:"):
             continue

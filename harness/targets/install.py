@@ -36,7 +36,8 @@ def package_named_by(spec: Spec) -> str | None:
     if (folder / "__init__.py").is_file():
         return folder.name
     try:
-        if declared := build.pyproject(folder).get("project", {}).get("name"):
+        declared = build.pyproject(folder).get("project", {}).get("name")
+        if declared:
             return declared
     except BrokenRelease:
         return None
@@ -119,8 +120,10 @@ class Installer:
         for file in (folder / origin["file"] for folder in self.index.find_links):
             if file.is_file() and trees.fingerprint(file.parent, [file]) != origin["fingerprint"]:
                 return self._from_archive(Spec(Origin.ARCHIVE, place=str(file.resolve())))
-        notices = [f"{release.title} was yanked from the index: {origin['yanked']}"] * bool(origin["yanked"])
-        return dataclasses.replace(release, notices=tuple(notices))
+        if not origin["yanked"]:
+            return release
+        notice = f"{release.title} was yanked from the index: {origin['yanked']}"
+        return dataclasses.replace(release, notices=(notice,))
 
     def _key(self, version: Version) -> tuple[str, str]:
         """The name and the identity of a cache entry. 1.10 and 1.10.0 are one release."""
@@ -140,7 +143,8 @@ class Installer:
     def _newest(self, wanted: str) -> Version:
         cached = self._cached_versions() if self.index.offline else ()
         known = sorted({*self.index.versions(self.package.name), *cached})
-        if not (matching := list(SpecifierSet(wanted).filter(known))):
+        matching = list(SpecifierSet(wanted).filter(known))
+        if not matching:
             raise self.index.not_found(self.package.name, wanted, known)
         return max(matching)
 

@@ -42,7 +42,8 @@ def held(entry: Path, fill: Callable[[Path], None]) -> Path:
 @contextlib.contextmanager
 def vacant(entry: Path) -> Iterator[bool]:
     """Whether no other process has a lease. If so, none gets one until the block ends."""
-    descriptor, free = _open(entry), True
+    descriptor = _open(entry)
+    free = True
     try:
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

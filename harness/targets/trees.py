@@ -81,7 +81,8 @@ def fingerprint(base: Path, files: list[Path]) -> str:
 
 def copy_files(base: Path, files: list[Path], tree: Path) -> None:
     for path in files:
-        (copy := tree / path.relative_to(base)).parent.mkdir(parents=True, exist_ok=True)
+        copy = tree / path.relative_to(base)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy, follow_symlinks=not _stays_a_link(base, path))
 
 

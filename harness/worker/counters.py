@@ -20,7 +20,9 @@ class Counter(OperatorHook):
     """Adds torch's own operators to the kernels' counts: one launch each, each operand moved once."""
 
     def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        name, read, made = operator.overloadpacket.__name__, _tensors([args, kwargs]), _tensors(result)
+        name = operator.overloadpacket.__name__
+        read = _tensors([args, kwargs])
+        made = _tensors(result)
         known = {tensor.untyped_storage().data_ptr() for tensor in read}
         fresh = [tensor for tensor in made if tensor.untyped_storage().data_ptr() not in known]
         TRACE.allocations += len(fresh)

@@ -41,7 +41,8 @@ def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -
             args = substitute(case.args, lambda path, _: inputs[path].to(session.device))
             return named_outputs(observe(one, **args) if observe else one)
 
-        least, greatest = end(torch.amin), end(torch.amax)
+        least = end(torch.amin)
+        greatest = end(torch.amax)
         return {name: torch.stack([least[name], greatest[name]]).cpu() for name in least}
 
     outcome = Outcome()

@@ -93,7 +93,8 @@ def host_synchronisations(call: Callable[[], Any]) -> int:
 
 def _seconds(call: Callable[[], Any]) -> float:
     def once() -> float:
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start = torch.cuda.Event(enable_timing=True)
+        end = torch.cuda.Event(enable_timing=True)
         call()  # Keeps the device busy while the next launch is prepared.
         start.record()
         call()

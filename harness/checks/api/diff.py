@@ -37,13 +37,15 @@ def _parameters(arguments: ast.arguments) -> dict[str, _Parameter]:
 
 def _signature_changes(old: ast.arguments, new: ast.arguments) -> Iterator[tuple[bool, str]]:
     """Each difference, with whether it breaks a call that used to work."""
-    before, after = _parameters(old), _parameters(new)
+    before = _parameters(old)
+    after = _parameters(new)
     at = {parameter.position: name for name, parameter in after.items()}
     for name, was in list(before.items()):
         if not was.by_name and name not in after and at.get(was.position, name) not in before:
             name = at[was.position]  # Nobody could have used its old name.
             before[name] = was
-        if (now := after.get(name)) is None:
+        now = after.get(name)
+        if now is None:
             absorbed = (new.kwarg or not was.by_name) and (
                 was.position is None or (new.vararg and was.position not in at)
             )
@@ -66,7 +68,8 @@ def _signature_changes(old: ast.arguments, new: ast.arguments) -> Iterator[tuple
         if name not in before:
             yield now.default is None, f"`{name}` is new" + (" and required" if now.default is None else "")
     for stars, had, has in (("*", old.vararg, new.vararg), ("**", old.kwarg, new.kwarg)):
-        if rest := (had or has) if bool(had) != bool(has) else None:
+        rest = (had or has) if bool(had) != bool(has) else None
+        if rest:
             yield bool(had), f"`{stars}{rest.arg}` " + ("was removed" if had else "is new")
 
 
@@ -92,7 +95,8 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
 
     unread = set()
     for path, was in old.symbols.items():
-        parent, now = path.rpartition(".")[0], new.symbols.get(path)
+        parent = path.rpartition(".")[0]
+        now = new.symbols.get(path)
         if was.reach == "imported":
             continue
         if now is None and (lost := _unreadable(path, was, new)):

@@ -94,7 +94,8 @@ class _Reader:
             if not file.endswith(".py") or not f"{name}.".startswith(f"{release.module}."):
                 continue
             self.modules[name] = module = _Module(file)
-            if tree := parse(path) if release.matters(file) else None:
+            tree = parse(path) if release.matters(file) else None
+            if tree:
                 _without_bodies(tree, self.used)
                 module.names = self.namespace(name, tree.body, "")
             if tree is None and release.matters(file):
@@ -135,9 +136,11 @@ class _Reader:
         """Its own, then those that `import *` brings. Each module is visited once, however they loop."""
         if module not in self._names:
             found: dict[str, _Import | _Local] = {}
-            waiting, seen = [module], set()
+            waiting = [module]
+            seen = set()
             while waiting:
-                if (origin := waiting.pop()) in seen or not (home := self.modules.get(origin)):
+                origin = waiting.pop()
+                if origin in seen or not (home := self.modules.get(origin)):
                     continue
                 seen.add(origin)
                 if origin == module:
@@ -165,13 +168,15 @@ class _Reader:
             return self._members[local]
         found: dict[str, _Import | _Local] = {}
         for base in reversed(local.node.bases):
-            if (parent := self.resolve(self.names(local.module).get(ast.unparse(base)))) and parent != local:
+            parent = self.resolve(self.names(local.module).get(ast.unparse(base)))
+            if parent and parent != local:
                 found |= self.members(parent, depth + 1)
         self._members[local] = found | self.namespace(local.module, local.node.body, f"{local.name}.")
         return self._members[local]
 
     def symbols(self, path: str, local: _Local, reach: Reach, depth: int = 0) -> Iterator[tuple[str, Symbol]]:
-        file, node = self.modules[local.module].file, local.node
+        file = self.modules[local.module].file
+        node = local.node
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             decorators = " ".join(map(ast.unparse, node.decorator_list))
             if "property" in decorators or ".setter" in decorators:
@@ -193,7 +198,8 @@ class _Reader:
 
 
 def read_surface(release: Release) -> Surface:
-    reader, symbols = _Reader(release), dict[str, Symbol]()
+    reader = _Reader(release)
+    symbols = dict[str, Symbol]()
     for module, home in reader.modules.items():
         if any(part[:1] in ("_", "") or part == "tests" for part in module.split(".")[1:]):
             continue
@@ -205,7 +211,8 @@ def read_surface(release: Release) -> Surface:
                 home.listed is None and (home.file.endswith("__init__.py") or module == release.module)
             )
             reach: Reach = "exported" if offered else "defined" if isinstance(entry, _Local) else "imported"
-            if local := reader.resolve(entry):
+            local = reader.resolve(entry)
+            if local:
                 for path, symbol in reader.symbols(f"{module}.{name}", local, reach):
                     if path not in symbols or reach == "exported":
                         symbols[path] = symbol

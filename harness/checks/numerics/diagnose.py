@@ -208,7 +208,8 @@ class Diagnosis:
 
     def _try_old_defaults(self, observed: Observations) -> Observations:
         """A changed default is harmless only if a caller can still ask for the old one."""
-        old, new = observed.sides[0], observed.sides[-1]
+        old = observed.sides[0]
+        new = observed.sides[-1]
         options = {name: old.outcome.defaults[name] for name in observed.changed_defaults}
         if not options or any(each.state is not State.RIGHT for each in judge_outputs(new, "forward")):
             return observed

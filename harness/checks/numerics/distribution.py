@@ -60,7 +60,8 @@ def compare_draws(
     partners = [pair for (aspect, _), pair in scores.items() if aspect != key[0] == "backward" and pair]
     partners = [pair for pair in partners if pair[0].shape == own[0].shape]
     theirs = dict(_statistics(own[1], [pair[1] for pair in partners]))
-    excess, which = 0.0, ""
+    excess = 0.0
+    which = ""
     for label, values in _statistics(own[0], [pair[0] for pair in partners]):
         error = np.sqrt(values.var(axis=0) / len(values) + theirs[label].var(axis=0) / len(theirs[label]))
         # A rare event may be in neither set, and then leaves no variance to measure.

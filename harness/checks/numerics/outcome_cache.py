@@ -73,7 +73,8 @@ class OutcomeCache:
             content = path.read_bytes()
         except OSError:
             return b""
-        checksum, data = content[:4], content[4:]
+        checksum = content[:4]
+        data = content[4:]
         return data if zlib.crc32(data).to_bytes(4) == checksum else b""
 
 

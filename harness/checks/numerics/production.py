@@ -50,7 +50,8 @@ def judge(case: Case, outcomes: Sequence[Outcome]) -> Results:
             else summary(found, old, sides[-1])
         )
         if found is Status.SAME and has_indices:
-            found, text = Status.NOT_CHECKED, _ON_DATA
+            found = Status.NOT_CHECKED
+            text = _ON_DATA
         is_launch = any(each.state is State.RAISED for each in sides) and not any(
             each.fault for each in sides
         )

@@ -40,10 +40,12 @@ class Reach:
                     yield case
 
     def with_other_options(self) -> Iterator[Case]:
+        if not self.steering.has_lines_to_reach(self.ran):
+            return
         for case in self.source.other_options(self.steering.words(self.ran)):
+            yield case
             if not self.steering.has_lines_to_reach(self.ran):
                 return
-            yield case
 
     def on_other_cards(self, usual: str) -> Iterator[Case]:
         if not self.steering.asks_for_the_card(self.ran):

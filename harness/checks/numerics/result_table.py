@@ -62,7 +62,8 @@ class Cell:
 
     def _preference(self, example: Example) -> tuple[bool, bool, bool, int, int]:
         """Lower is better: one with a warning, with more than other bits, that is plain, and then small."""
-        result, case = example.result, example.trial.case
+        result = example.result
+        case = example.trial.case
         return not result.warning, result.only_bits, not self.is_plain(example), size(case), len(case.key)
 
 
@@ -151,7 +152,9 @@ class ResultTable:
 
     def _finding(self, input_class: InputClass, cell: Cell, status: Status, is_second: bool) -> Finding:
         example = cell.shown[status]
-        topic, case, result = example.topic, example.trial.case, example.result
+        topic = example.topic
+        case = example.trial.case
+        result = example.result
         # Atomics often repeat their order by chance, so one case that did not speaks for all.
         if (input_class.form, topic) in self._jittery:
             result = result.given_jitter()

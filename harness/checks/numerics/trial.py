@@ -129,7 +129,9 @@ def _observations(
 
 def _references(prepared: Prepared, outcomes: Sequence[Outcome]) -> list[Reference]:
     """The truth for each side, given the options that were in effect there."""
-    op, case, inputs = prepared.op, prepared.case, prepared.request.inputs
+    op = prepared.op
+    case = prepared.case
+    inputs = prepared.request.inputs
     if prepared.oracle is None:
         if len(outcomes) == 1:
             raise UsageError(f"Op {op.name!r} has no oracle, so it can only be compared between two targets.")

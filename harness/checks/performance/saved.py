@@ -31,12 +31,14 @@ class _Benchmark:
 
 
 def _benchmarks(path: Path) -> dict[str, _Benchmark]:
-    data, found = read_json(path), {}
+    data = read_json(path)
+    found = {}
     try:
         for entry in data["benchmarks"]:
             stats = entry["stats"]
             samples = [float(value) for value in stats.get("data") or [stats["median"]]]
-            spread, rounds = float(stats["iqr"]), int(stats["rounds"])
+            spread = float(stats["iqr"])
+            rounds = int(stats["rounds"])
             if not (all(1e-18 < value < 1e18 for value in samples) and 0 <= spread < 1e18):
                 raise ValueError
             error = 1.253 * spread / 1.349 / statistics.median(samples) / math.sqrt(rounds)
@@ -50,7 +52,8 @@ def _benchmarks(path: Path) -> dict[str, _Benchmark]:
 
 
 def compare_saved(old_file: Path, new_file: Path, config: Config) -> list[Finding]:
-    old, new = _benchmarks(old_file), _benchmarks(new_file)
+    old = _benchmarks(old_file)
+    new = _benchmarks(new_file)
     alpha = (1 - CONFIDENCE) / max(len(old.keys() & new.keys()), 1)
     found = []
     for name, either in (old | new).items():
@@ -77,7 +80,8 @@ def compare_saved(old_file: Path, new_file: Path, config: Config) -> list[Findin
 
 
 def _estimate(old: _Benchmark, new: _Benchmark, alpha: float) -> Estimate:
-    estimate, rounds = unpaired(old.samples, new.samples, alpha), min(old.rounds, new.rounds)
+    estimate = unpaired(old.samples, new.samples, alpha)
+    rounds = min(old.rounds, new.rounds)
     if math.isinf(estimate.half_width) and rounds > 1:
         return Estimate(
             estimate.centre, t_quantile(alpha, min(rounds - 1, 30)) * math.hypot(old.error, new.error)

@@ -75,9 +75,11 @@ def paired(rounds: Sequence[Round], alpha: float, as_if: int | None = None) -> E
     nulls = [statistics.median(_log_ratios(each.control, each.old)) for each in rounds]
     sampling = [each.standard_error() ** 2 for each in rounds]
     # With a variance v for each process, an effect has 1.5 v, and a null has 2 v around a known mean of 0.
-    count, spread = len(rounds), statistics.variance(effects)
+    count = len(rounds)
+    spread = statistics.variance(effects)
     pooled = ((count - 1) * spread + 0.75 * sum(null**2 for null in nulls)) / (2 * count - 1)
-    variance, count = max(pooled, spread, statistics.fmean(sampling)), as_if or count
+    variance = max(pooled, spread, statistics.fmean(sampling))
+    count = as_if or count
     half_width = t_quantile(alpha, 2 * count - 1) * math.sqrt(variance / count)
     return Estimate(statistics.fmean(effects), half_width, math.sqrt(statistics.fmean(n**2 for n in nulls)))
 
@@ -90,9 +92,11 @@ def unpaired(old: Sequence[float], new: Sequence[float], alpha: float) -> Estima
         cuts = [len(samples) * index // count for index in range(count + 1)]
         return [math.log(max(statistics.median(samples[a:b]), 1e-12)) for a, b in itertools.pairwise(cuts)]
 
-    before, after = batches(old), batches(new)
+    before = batches(old)
+    after = batches(new)
     centre = statistics.fmean(after) - statistics.fmean(before)
-    if (fewest := min(len(before), len(after))) < 2:
+    fewest = min(len(before), len(after))
+    if fewest < 2:
         return Estimate(centre, math.inf)
     variance = sum(statistics.variance(side) / len(side) for side in (before, after))
     return Estimate(centre, t_quantile(alpha, fewest - 1) * math.sqrt(variance))
@@ -104,14 +108,17 @@ def t_quantile(alpha: float, freedom: int) -> float:
 
     def inside(angle: float) -> float:
         # P(|T| < sqrt(freedom) tan(angle)) is a finite series (Abramowitz and Stegun, 26.7.3 and 26.7.4).
-        cosine, odd = math.cos(angle), freedom % 2
-        term, total = cosine if odd else 1.0, 0.0
+        cosine = math.cos(angle)
+        odd = freedom % 2
+        term = cosine if odd else 1.0
+        total = 0.0
         for power in range(odd, freedom - 1, 2):
             total += term
             term *= cosine**2 * (power + 1) / (power + 2)
         return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
 
-    low, high = 0.0, math.pi / 2
+    low = 0.0
+    high = math.pi / 2
     for _ in range(60):
         middle = (low + high) / 2
         low, high = (middle, high) if inside(middle) < 1 - alpha else (low, middle)

@@ -206,7 +206,8 @@ def _patch_torch() -> None:
 def _patch_autocast() -> None:
     """CUDA's autocast also switches on the CPU's, which is the one that torch's operators obey here."""
     autocast: Any = torch.amp.autocast_mode.autocast
-    stock_enter, stock_exit = autocast.__enter__, autocast.__exit__
+    stock_enter = autocast.__enter__
+    stock_exit = autocast.__exit__
 
     def enter(self: Any) -> Any:
         if self.device == "cuda":

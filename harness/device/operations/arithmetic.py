@@ -93,7 +93,8 @@ def _as_unsigned(function: Function) -> Function:
 
 
 def _high_half(left: Any, right: Any) -> Array:
-    a, b = unsigned(left), unsigned(right)
+    a = unsigned(left)
+    b = unsigned(right)
     wide = np.uint64 if a.itemsize < 8 else object
     return ((a.astype(wide) * b.astype(wide)) >> (8 * a.itemsize)).astype(a.dtype).view(left.dtype)
 

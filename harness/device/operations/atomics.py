@@ -43,7 +43,8 @@ def update(atomic: Atomic, element: str, is_used: bool) -> Update:
     def apply(memory: Array, offsets: Array, values: Array) -> tuple[Array, bool]:
         values = values.astype(memory.dtype, copy=False)
         if atomic.is_unsigned:
-            memory, values = unsigned(memory), unsigned(values)
+            memory = unsigned(memory)
+            values = unsigned(values)
         if not is_used and atomic.ufunc:
             atomic.ufunc.at(memory, offsets, values)
             return np.zeros(len(offsets), held), True

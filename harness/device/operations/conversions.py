@@ -32,7 +32,8 @@ def truncate(op: Operation, _: Context) -> Function:
 
 @builds("arith.extf", "arith.truncf", "tt.fp_to_fp")
 def between_floats(op: Operation, _: Context) -> Function:
-    source, target = op.operand_types[0].element, op.result_types[0].element
+    source = op.operand_types[0].element
+    target = op.result_types[0].element
     if numbers.in_memory(target).itemsize > numbers.in_memory(source).itemsize:
         dtype = numbers.in_registers(target)
         return lambda value: value.astype(dtype, copy=False)
@@ -62,11 +63,13 @@ def from_float(op: Operation, _: Context) -> Function:
 
 @builds("tt.bitcast", "arith.bitcast")
 def bitcast(op: Operation, _: Context) -> Function:
-    source, target = op.operand_types[0], op.result_types[0]
+    source = op.operand_types[0]
+    target = op.result_types[0]
     if target.is_pointer:
         itemsize = numbers.in_memory(target.pointee).itemsize
         return lambda pointer: _in_elements_of(pointer, itemsize)
-    before, after = numbers.in_memory(source.element), numbers.in_memory(target.element)
+    before = numbers.in_memory(source.element)
+    after = numbers.in_memory(target.element)
     held = numbers.in_registers(target.element)
     return lambda value: np.asarray(value).astype(before, copy=False).view(after).astype(held, copy=False)
 

@@ -34,7 +34,8 @@ def dot(op: Operation, _: Context) -> Function:
         if asks_for_tf32 and launch.card.capability >= _FIRST_WITH_TF32:
             # Tensor cores ignore the last 13 bits: they truncate, and do not round.
             left, right = ((each.view(np.int32) & _TF32_BITS).view(np.float32) for each in (left, right))
-        left, right = expanded(left, left_type.shape), expanded(right, right_type.shape)
+        left = expanded(left, left_type.shape)
+        right = expanded(right, right_type.shape)
         if rounded is None:  # float64 holds these sums exactly, and has a far quicker product.
             exact = left.astype(np.float64) @ right.astype(np.float64)
             return exact.astype(np.int64).astype(start.dtype) + start

@@ -13,7 +13,8 @@ from harness.device.values import Affine, Pointer, expanded, rearranged
 
 @builds("tt.make_range")
 def make_range(op: Operation, _: Context) -> Function:
-    start, end = op.integer("start"), op.integer("end")
+    start = op.integer("start")
+    end = op.integer("end")
     stride = 1 if end - start > 1 else 0
     return lambda: Affine(np.array([start]), (stride,), (end - start,), start, end - 1, np.dtype(np.int32))
 
@@ -54,7 +55,8 @@ def expand_dims(op: Operation, _: Context) -> Function:
 
 @builds("tt.reshape")
 def reshape(op: Operation, _: Context) -> Function:
-    before, after = op.operand_types[0].shape, op.result_types[0].shape
+    before = op.operand_types[0].shape
+    after = op.result_types[0].shape
     return lambda value: rearranged(lambda array: expanded(array, before).reshape(-1, *after), value)
 
 

@@ -10,18 +10,19 @@ from harness.report.history import record, tracks
 from harness.report.history.record import History
 from harness.report.html import template
 
-PAGE, PICTURE = "history.html", "history.svg"
-_COLUMN, _ROW, _LETTER = 20, 26, 6.8
+PAGE = "history.html"
+PICTURE = "history.svg"
+_COLUMN = 20
+_ROW = 26
+_LETTER = 6.8
 
 
 def _cost_lines(track: tracks.Track) -> list[str]:
     """Each unbroken stretch, as points in the track's row. A row's height is the track's own range."""
     logs = [math.log(cell.cost) if cell.cost else None for cell in track.cells.values()]
     known = [value for value in logs if value is not None]
-    middle, span = (
-        (max(known, default=0) + min(known, default=0)) / 2,
-        max(known, default=0) - min(known, default=0),
-    )
+    middle = (max(known, default=0) + min(known, default=0)) / 2
+    span = max(known, default=0) - min(known, default=0)
     lines = [""]
     for column, value in enumerate(logs):
         if value is None:

@@ -136,14 +136,16 @@ def _costs(findings: list[Finding]) -> dict[str, float]:
     measured = [(f.status, m) for f in findings if (m := f.measurement)]
     costs = {}
     for metric in ("device_time", "time"):
-        if ratios := [
+        ratios = [
             m.ratio if s in (Status.REGRESSED, Status.IMPROVED) else 1
             for s, m in measured
             if m.metric == metric and m.ratio
-        ]:
+        ]
+        if ratios:
             costs[metric.replace("_", " ")] = statistics.geometric_mean(ratios)
     moved = [m for _, m in measured if m.metric in ("bytes_loaded", "bytes_stored")]
-    old, new = math.fsum(m.old for m in moved), math.fsum(m.new for m in moved)
+    old = math.fsum(m.old for m in moved)
+    new = math.fsum(m.new for m in moved)
     return costs | ({TRAFFIC: new / old} if old and new else {})
 
 

@@ -75,10 +75,8 @@ def _track(history: History, op: str) -> Track:
     cells = defaultdict[str, Cell](Cell, {name: Cell() for name in history.releases})
     changes = [(cells[step.old], cells[step.new], step.ops[op]) for step in history.steps if op in step.ops]
     for old, new, change in changes:
-        old.presence, new.presence = (
-            old.presence if old.presence is not Presence.NOT_CHECKED else change.old,
-            change.new,
-        )
+        old.presence = old.presence if old.presence is not Presence.NOT_CHECKED else change.old
+        new.presence = change.new
         old.bugs |= set(change.old_bugs)
         kept = old.bugs if change.unchanged else old.bugs & set(change.refused)
         new.bugs |= set(change.new_bugs) | kept if change.new is not Presence.ABSENT else set()
@@ -94,7 +92,8 @@ def _track(history: History, op: str) -> Track:
         new.went = _has_more(old, new) and new.presence is Presence.CHECKED
         # Nothing relates the costs on the two sides of an unmeasured step, so the line starts again.
         if metric in change.costs or (metric and change.unchanged):
-            old.cost, new.step = old.cost or 1.0, change.costs.get(metric, 1.0)
+            old.cost = old.cost or 1.0
+            new.step = change.costs.get(metric, 1.0)
             new.cost = old.cost * new.step
     return Track(op, dict(cells), metric)
 

@@ -1,0 +1,198 @@
+"""Entries for what a run covered, and what it did not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from harness.report.digest.entry import Entry, Most, Tone, cut
+from harness.report.formatting import counted, line_ranges, listed, where
+from harness.report.model import TEST, Finding, Kind, Report, Status, Unchecked
+from harness.report.summary import is_alone, is_time
+
+_TESTS: dict[Status, tuple[str, Tone, str]] = {
+    Status.REGRESSED: ("REGRESSED", "bad", "failed"),
+    Status.FIXED: ("FIXED", "good", "passed, and failed before"),
+    # It may need a GPU's rounding, so it is not called an old bug.
+    Status.PRE_EXISTING: ("TESTS", "warning", "failed with both releases"),
+    Status.NOT_CHECKED: ("NOT CHECKED", "plain", "did not run"),
+    Status.SAME: ("TESTS", "plain", "passed"),
+}
+
+
+def never_ran(report: Report, most: Most) -> list[Entry]:
+    def place(entry: Unchecked) -> str:
+        lines = line_ranges(entry.lines)
+        if most and lines.count(",") > 2:
+            lines = f"{entry.lines[0]}-{entry.lines[-1]}"
+        return f"{entry.file}:{lines}, {entry.symbol}"
+
+    by_advice: dict[str, list[str]] = defaultdict(list)
+    for entry in report.unchecked:
+        by_advice[entry.advice].append(place(entry))
+    return [
+        Entry("NEVER RAN", "warning", listed(places, most, "; "), advice.splitlines())
+        for advice, places in by_advice.items()
+    ]
+
+
+def tests(report: Report, most: Most, statuses: Sequence[Status]) -> list[Entry]:
+    """The package's own."""
+    groups: dict[tuple[Status, str], list[Finding]] = defaultdict(list)
+    for status in statuses:
+        for finding in report.findings:
+            if finding.aspect == TEST and finding.status is status:
+                groups[status, finding.waived].append(finding)
+    made = []
+    for (status, waived), group in groups.items():
+        label, tone, words = _TESTS[status]
+        if waived:
+            label = "WAIVED"
+            tone = "warning"
+            words = f"failed: {waived}"
+        elif status is Status.REGRESSED and is_alone(report):
+            label = "WRONG"
+        made.append(
+            Entry(label, tone, f"{counted(len(group), 'test')} {words}", _test_lines(group, most), group)
+        )
+    return made
+
+
+def _test_lines(group: list[Finding], most: Most) -> list[str]:
+    status = group[0].status
+    if status is Status.SAME:
+        return []
+    if most and status is Status.NOT_CHECKED:
+        reasons = Counter(finding.summary for finding in group).most_common()
+        return cut([f"{reason} ({count})" for reason, count in reasons], most)
+    lines = [f"{finding.op}: {finding.summary}" for finding in group]
+    return cut(lines, most if status is Status.REGRESSED else most and 1)
+
+
+def compiled(report: Report, most: Most) -> list[Entry]:
+    built = [
+        f
+        for f in report.findings
+        if f.aspect.startswith("compiled") and (f.measurement or f.status is Status.SAME)
+    ]
+    if not built:
+        return []
+    lines = list(dict.fromkeys(f"{f.input_class}: {f.summary}" for f in built if f.status is not Status.SAME))
+    title = f"{counted(len({finding.input_class for finding in built}), 'kernel')} {built[0].aspect}"
+    if built[0].measurement and not lines:
+        title += ", with the same resources"
+    return [Entry("COMPILED", "plain", title, cut(lines, most))]
+
+
+def same(report: Report, most: Most) -> list[Entry]:
+    judged = [
+        f
+        for f in report.findings
+        if f.kind in (Kind.NUMERICS, Kind.MEMORY) and f.status is not Status.NOT_CHECKED
+    ]
+    said = []
+    for aspect in ("forward", "backward"):
+        said += _same_results(aspect, [finding for finding in judged if finding.aspect == aspect])
+    figures = [f for f in report.findings if f.measurement and f.measurement.threshold is not None]
+    steady = [finding for finding in figures if finding.status is Status.SAME]
+    if steady:
+        noises = sorted(
+            f.measurement.noise for f in figures if f.measurement and f.measurement.noise is not None
+        )
+        said.append(f"{len(steady)} of {counted(len(figures), 'performance figure')}")
+        if noises:
+            said[-1] += f" (median noise floor of the timings {noises[len(noises) // 2]:.1%})"
+    if not said:
+        return []
+    lines = [
+        f"{f.op}, {f.aspect}, {f.input_class}: {f.summary}" for f in steady if most is None and is_time(f)
+    ]
+    return [Entry("RIGHT" if is_alone(report) else "SAME", "plain", "; ".join(said), lines)]
+
+
+def _same_results(aspect: str, findings: list[Finding]) -> list[str]:
+    ops = {finding.op for finding in findings if finding.cases}
+    differing = sorted({finding.op for finding in findings if finding.status is not Status.SAME})
+    alike = ops - set(differing)
+    said = []
+    if alike and alike == ops:
+        which = f"all {len(ops)} ops" if len(ops) > 2 else " and ".join(sorted(ops))
+        said.append(f"{aspect} results of {which}")
+    elif alike:
+        said.append(f"{aspect} results of {len(alike)} of {counted(len(ops), 'op')}")
+        if len(differing) == 1:
+            said[-1] += f" (not {differing[0]})"
+    # With few ops there is room to say where one that differs does not.
+    for op in differing if len(ops) <= 4 else ():
+        own = [finding for finding in findings if finding.op == op]
+        others = {finding.input_class for finding in own if finding.status is not Status.SAME}
+        classes = [finding.input_class for finding in own if finding.input_class not in others]
+        if "ordinary" in classes:
+            said.append(f"{op} {aspect}, {where(classes, 1)}")
+    return said
+
+
+def _named_or_counted(ops: Sequence[str], most: Most) -> str:
+    if most is None or len(ops) <= most:
+        return listed(ops)
+    return counted(len(ops), "op")
+
+
+def short_pass(report: Report, most: Most) -> list[Entry]:
+    if not report.unchanged:
+        return []
+    said = "no changed code can run, so few cases and no timing; --full checks more"
+    return [Entry("SHORT PASS", "plain", f"{_named_or_counted(report.unchanged, most)}: {said}")]
+
+
+def not_checked(report: Report, most: Most) -> list[Entry]:
+    by_reason: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        if finding.status is Status.NOT_CHECKED and finding.aspect != TEST:
+            by_reason[finding.expected_gap, finding.summary].append(finding)
+    # Surprises first, then whole ops, then the reasons that cover the most.
+    ranked = sorted(by_reason.items(), key=lambda item: (item[0][0], not _whole_ops(item[1]), -len(item[1])))
+    surprises = sum(not is_expected for is_expected, _ in by_reason)
+    made = []
+    for (is_expected, reason), group in ranked[: most and max(2, surprises)]:
+        which = _named_or_counted(list(dict.fromkeys(finding.op for finding in group)), most)
+        if not _whole_ops(group):
+            which += f" ({listed((finding.input_class for finding in group), most and 2, '; ')})"
+        made.append(
+            Entry("NOT CHECKED", "plain" if is_expected else "warning", f"{which}: {reason}", findings=group)
+        )
+
+    rest = [finding for _, group in ranked[len(made) :] for finding in group]
+    if rest:
+        count = counted(len(rest), "more class", "more classes")
+        title = f"{count} or workloads of {listed((finding.op for finding in rest), 3)}"
+        made.append(Entry("NOT CHECKED", "plain", title, findings=rest))
+    if report.uncovered:
+        title = f"{counted(len(report.uncovered), 'public function')} that no op runs"
+        if most is None:
+            title += f": {listed(report.uncovered)}"
+        made.append(Entry("NOT CHECKED", "plain", title))
+    return made
+
+
+def _whole_ops(findings: list[Finding]) -> bool:
+    whole = {
+        finding.op for finding in findings if (finding.aspect, finding.input_class) == ("forward", "ordinary")
+    }
+    return whole == {finding.op for finding in findings}
+
+
+def source(report: Report, most: Most) -> list[Entry]:
+    if report.source is None:
+        return []
+    real = [file for file in report.source.files if not file.noise]
+    noise = [file.noise for file in report.source.files if file.noise]
+    title = f"{counted(len(real), 'file')} changed" if real else "no code changed"
+    if noise:
+        title += f" (set apart: {listed(noise)})"
+    if report.source.elsewhere:
+        title += f", and {report.source.elsewhere} outside the modules that the suite follows"
+    lines = [f"{file.path}: {listed(file.symbols, most) or file.change}" for file in real[:most]]
+    if len(real) > len(lines):
+        lines.append(f"and {counted(len(real) - len(lines), 'more file')}")
+    if report.source.requirements:
+        lines.append(listed(report.source.requirements, most, "; "))
+    return [Entry("SOURCE", "plain", title, lines)]
