@@ -4,11 +4,10 @@ import ast
 import functools
 import operator
 import re
-import threading
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from harness.checks.changed_lines import ChangedLines
+from harness.checks.changed_lines import ChangedLines, Lines
 from harness.checks.source import MODULE_LEVEL, parse
 from harness.targets.release import Release
 
@@ -21,30 +20,21 @@ _OPERATORS: dict[type, Any] = {ast.Mult: operator.mul, ast.Pow: operator.pow, as
 
 
 class Steering:
-    """Shared by the searches of all ops. `ran` is always a collection of `file::function`."""
+    """`ran` is always a collection of `file::function`."""
 
     def __init__(self, release: Release, changed: ChangedLines | None) -> None:
         self.release = release
         self.changed = changed
-        self._lines: set[tuple[str, int]] = set()
-        self._lock = threading.Lock()
         self._tree = functools.cache(
             lambda file: parse(release.root / file) if (release.root / file).is_file() else None
         )
 
-    @property
-    def lines(self) -> frozenset[tuple[str, int]]:
-        """Those of the changed files that have run in a judged case."""
-        with self._lock:
-            return frozenset(self._lines)
+    def has_lines_to_reach(self, ran: Collection[str], lines: Lines) -> bool:
+        """Whether an op has yet to run a changed line of its functions.
 
-    def note(self, lines: Collection[tuple[str, int]]) -> None:
-        with self._lock:
-            self._lines.update(lines)
-
-    def has_lines_to_reach(self, ran: Collection[str]) -> bool:
-        """Whether a changed line has yet to run, in a function that this op runs."""
-        return self.changed is not None and bool(self.changed.never_ran(self.lines, ran))
+        What other ops ran does not count, so that its cases are the same in any shard and any order.
+        """
+        return self.changed is not None and bool(self.changed.never_ran(lines, ran))
 
     def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
         """The numbers that could be sizes: those in changed statements, and those in whatever else ran."""

@@ -55,7 +55,6 @@ def check_numerics(context: Context, results: Results) -> Results:
     groups = _worker_groups(context, results, caches)
     impact = _impact(plan, results)
     steering = Steering(results.workers[-1].release, results.changed)
-    steering.note(results.lines)
     lanes: dict[WorkerGroup, list[OpSearch]] = {}
     searches = []
     for op, group in zip(ops, itertools.cycle(groups)):
@@ -71,11 +70,11 @@ def check_numerics(context: Context, results: Results) -> Results:
             context.progress(f"past 2^31 elements: {search.op.name}")
             search.go_deep()
     except KeyboardInterrupt:
-        raise Interrupted(_with_searches(plan, results, searches, caches, steering)) from None
+        raise Interrupted(_with_searches(plan, results, searches, caches)) from None
     for group in groups[1:]:
         for worker in group.workers:
             worker.stop()
-    return _with_uncovered(plan, _with_searches(plan, results, searches, caches, steering))
+    return _with_uncovered(plan, _with_searches(plan, results, searches, caches))
 
 
 def _may_save_work(request: Request) -> bool:
@@ -140,7 +139,6 @@ def _with_searches(
     results: Results,
     searches: Sequence[OpSearch],
     caches: Sequence[OutcomeCache | None],
-    steering: Steering,
 ) -> Results:
     summaries = tuple(map(summarise, searches))
     notices = list(results.notices)
@@ -164,7 +162,7 @@ def _with_searches(
     return replace(
         results,
         searches=summaries,
-        lines=steering.lines,
+        lines=results.lines.union(*(search.lines for search in searches)),
         reused=reused,
         notices=tuple(notices),
         unfinished=tuple(unfinished),

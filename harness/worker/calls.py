@@ -1,6 +1,7 @@
 """Runs one case under guard: forward, then backward."""
 
 import contextlib
+import dataclasses
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from harness.cases import modes
-from harness.cases.case import Case, substitute
+from harness.cases.case import CALL, Case, InputClass, substitute
 from harness.cases.layouts import Layout
 from harness.cases.tensors import (
     Tensors,
@@ -18,9 +19,11 @@ from harness.cases.tensors import (
     differentiable,
     gradient_layouts,
     gradient_values,
+    input_values,
     may_overwrite,
     named_outputs,
 )
+from harness.cases.values import OTHER
 from harness.recording.ops import op_of
 from harness.report.model import Fault, State
 from harness.suite.binding import Defaulted, Unsupported
@@ -132,11 +135,11 @@ def _as_the_mode_needs(session: Session, case: Case) -> contextlib.AbstractConte
 
 
 def _other_values(session: Session, case: Case, inputs: Tensors) -> Tensors:
-    others = {}
-    for path, values in inputs.items():
-        other = values.roll(1) * 0.5 if values.is_floating_point() else values.clone()
-        others[path] = other.to(session.device)
-    passed, _ = with_autograd(session, case, others)
+    if CALL in case.args:  # What held of a recorded call's values must hold of these too.
+        others = input_values(dataclasses.replace(case, input_class=InputClass(values=OTHER)))
+    else:
+        others = {path: t.roll(1) * 0.5 if t.is_floating_point() else t.clone() for path, t in inputs.items()}
+    passed, _ = with_autograd(session, case, {path: t.to(session.device) for path, t in others.items()})
     return passed
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 
 from harness.cases import modes
 from harness.cases.case import THRESHOLD, Case, InputClass
+from harness.checks.changed_lines import Lines
 from harness.checks.numerics import production, thresholds
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.prepare import is_complete
@@ -17,14 +18,14 @@ from harness.recording import sizes
 _OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
 
 
+@dataclasses.dataclass(frozen=True)
 class Reach:
-    def __init__(
-        self, source: CaseSource, steering: Steering, ran: Collection[str], tiles: Collection[int]
-    ) -> None:
-        self.source = source
-        self.steering = steering
-        self.ran = ran
-        self.tiles = tiles
+    source: CaseSource
+    steering: Steering
+    ran: Collection[str]
+    lines: Lines
+    tiles: Collection[int]
+    """These three are the search's own, and grow as it runs the cases."""
 
     def at_thresholds(self) -> Iterator[Case]:
         op = self.source.op
@@ -40,11 +41,11 @@ class Reach:
                     yield case
 
     def with_other_options(self) -> Iterator[Case]:
-        if not self.steering.has_lines_to_reach(self.ran):
+        if not self.steering.has_lines_to_reach(self.ran, self.lines):
             return
         for case in self.source.other_options(self.steering.words(self.ran)):
             yield case
-            if not self.steering.has_lines_to_reach(self.ran):
+            if not self.steering.has_lines_to_reach(self.ran, self.lines):
                 return
 
     def on_other_cards(self, usual: str) -> Iterator[Case]:

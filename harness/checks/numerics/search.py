@@ -52,6 +52,7 @@ class OpSearch:
         self._classes = [each for form in forms for each in source.input_classes(form, extra_modes)]
         self.unvisited = list(source.for_short_pass(self._classes) if impact else self._classes)
         self.ran: set[str] = set()
+        self.lines: set[tuple[str, int]] = set()
         self.emulated = False
         self.kept_eager = False
         self.largest: Case | None = None
@@ -86,7 +87,7 @@ class OpSearch:
                 self._mix(form, batch)
             yield
             if batch == 0 and self.steering and len(self.executor.sides) == 2 and "" in usable:
-                yield from self._reach(Reach(self.source, self.steering, self.ran, self._tiles))
+                yield from self._reach(Reach(self.source, self.steering, self.ran, self.lines, self._tiles))
 
     def _reach(self, reach: Reach) -> Iterator[None]:
         cases = [reach.at_thresholds(), reach.with_other_options()]
@@ -143,8 +144,7 @@ class OpSearch:
         self.ran |= trial.ran
         self._tiles |= trial.tiles
         self.returned_nothing &= trial.returned_nothing or not trial.results
-        if self.steering:
-            self.steering.note(trial.lines)
+        self.lines |= trial.lines
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
         return trial
