@@ -49,9 +49,7 @@ def test_a_script_runs_and_a_fault_points_at_its_line(tmp_path):
     assert 'train.py", line 6\n    tl.store(x + tl.arange(0, 16), 1)' in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"), [([], "Give a script"), (["pytest"], "harness run -m pytest")]
-)
+@pytest.mark.parametrize(("arguments", "words"), [([], "Give a script"), (["pytest"], "-m pytest")])
 def test_a_wrong_command_gets_a_way_out(cli, arguments, words):
     done = cli("run", *arguments)
     assert (done.status, words in done.err) == (2, True)

@@ -180,7 +180,8 @@ def test_any_report_survives_a_round_trip_and_renders_in_every_format(report, fi
         terminal.render(report, Console(file=io.StringIO()), Path(), everything)
         assert len(markdown.render(report, everything).encode()) <= markdown.MAX_BYTES
         assert all(
-            line.startswith("::error ") for line in annotations.render(report, everything).splitlines()
+            line.startswith(("::error ", "::warning ", "::notice "))
+            for line in annotations.render(report, everything).splitlines()
         )
     assert (
         len(ElementTree.fromstring(junit.render(report).encode()).findall(".//testcase"))

@@ -150,7 +150,10 @@ def test_only_the_op_that_changed_gets_the_whole_search(cli, edited, tmp_path):
     assert (short.report["unchanged"], full.report["unchanged"]) == (["double"], [])
     assert "SHORT PASS double: no changed code can run" in short.words
     assert short.found(op="halve") == full.found(op="halve")
-    assert short.classes(op="double") == full.classes(op="double") - {"several classes mixed"}
+    assert short.classes(op="double") == full.classes(op="double") - {
+        "several classes mixed",
+        "sizes at a threshold",
+    }
 
 
 def test_a_change_that_the_source_hides_ends_the_short_pass(cli, edited, tmp_path):

@@ -99,7 +99,10 @@ class OwnTests:
                 elif isinstance(message, TestEvent):
                     events[message.test] = message
                     if side == 0 or request.only:
-                        self.progress(f"tests: {len(events)} of {len(request.only or ()) or run.chosen}")
+                        done = sum(
+                            "::" in test for test in events
+                        )  # Files that do not import are events too.
+                        self.progress(f"tests: {done} of {len(request.only or ()) or run.chosen}")
         except WorkerFailed as failed:
             running = [test for test, event in events.items() if event.state is TestState.STARTED]
             blamed = running[0] if running else _WHOLE_RUN

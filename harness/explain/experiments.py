@@ -59,8 +59,8 @@ def _undone_once(suites: Suites, group: WorkerGroup, subject: Subject) -> bool:
     assert subject.finding.case and subject.topic
     topic = subject.topic
     trial = run_trial(suites, group, Case.from_json(subject.finding.case), repeat=bool(topic.detail))
-    if trial.is_alike and not subject.flaky:
-        return True
+    if not trial.results:  # A variant that both now get wrong has none.
+        return trial.is_alike
     result = trial.results.get(topic)
     if result is not None:
         return result.old is not None and _conduct(result.old) == _conduct(result.new)

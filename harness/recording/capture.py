@@ -157,6 +157,8 @@ class Capture:
             details = model.Record(self.path_of(type(value)) if is_own else None)
             return node(Node.RECORD, details) | self.arguments(fields, prefix, depth)
         construction = construction_of(value)
+        if is_own and type(value).__init__ is object.__init__ and not getattr(value, "__dict__", None):
+            construction = Construction(object.__init__, (), {}, names.Place(self.file, 0))
         if construction and is_own:
             return self.object(value, construction, path, depth)
         if isinstance(value, Mapping):

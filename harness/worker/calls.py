@@ -58,7 +58,7 @@ def run_case(
     outcome = Outcome()
     TRACE.reset(case.config)
     TRACE.work_left = request.most_work
-    session.seed(case.seed + request.draw)
+    session.seed(case.seed + request.draw, is_recorded=CALL in case.args)
 
     inputs = _place(request.inputs, all_layouts(op, case), guards, "`{}`")
     given = [_Given(path, f"`{path}`", tensor, may_overwrite(op, path)) for path, tensor in inputs.items()]

@@ -49,10 +49,14 @@ class Session:
     def form(self, case: Case) -> contextlib.AbstractContextManager[Any]:
         return self.package.forms(case.op).get(case.input_class.form, contextlib.nullcontext)()
 
-    def seed(self, seed: int) -> None:
-        """Both releases start from the same state, so that they can draw the same numbers."""
-        random.seed(seed)
-        numpy.random.seed(seed % 2**32)
+    def seed(self, seed: int, is_recorded: bool = True) -> None:
+        """Both releases start from the same state, so that they can draw the same numbers.
+
+        A suite says whether its op is random, so there Python's own generator is left to show that one is.
+        """
+        if is_recorded:
+            random.seed(seed)
+            numpy.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         if self.device == "cuda":
             torch.cuda.manual_seed(seed)

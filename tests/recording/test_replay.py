@@ -10,7 +10,7 @@ from tests.recording.toy import OPS, PACKAGE, SCRIPT
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("replay")]
 
 FAULTS = {
-    "toy.nested": ("/ options.mode.value", "* options.mode.value"),
+    "toy.nested": ("/ options.mode.value", "* 1.01 / options.mode.value"),
     "toy.is_shared": ("x + y\n", "x + y if x is not y else x\n"),
     "toy.add_into": ("out.add_(", "out.copy_("),
     "toy.Norm": ("if self.training:", "if True:"),

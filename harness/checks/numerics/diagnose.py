@@ -85,7 +85,7 @@ class Diagnosis:
         if side.reference.samples == 0:  # Nothing is known yet about the case's conditioning.
             return any(each.element for each in wrong)
         if not self.prepared.oracle and side.reference.samples >= _ENOUGH_RELEASE_SAMPLES:
-            wrong = [each for each in wrong if each.excess < _PLAINLY_WRONG]
+            wrong = [each for each in wrong if each.excess < _PLAINLY_WRONG or each.tolerance == 0]
         return any(
             each.wrong_where is not None
             and (each.excess < _PLAINLY_WRONG or each.wrong_where.mean() < 0.25 or each.wrong_where.size < 16)

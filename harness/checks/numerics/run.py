@@ -44,11 +44,12 @@ def search_all(
 ) -> None:
     """Searches that share workers take turns on one thread; those with workers of their own run at once."""
     searches = [search for lane in lanes.values() for search in lane]
-    planned = sum(len(search.unvisited) for search in searches)
     threads = ThreadPoolExecutor(max(len(lanes), 1))
     try:
         running = {threads.submit(_take_turns, lane, saved, deadline) for lane in lanes.values()}
         while running:
+            # An op that leaves its short pass adds to what is planned.
+            planned = sum(search.planned for search in searches)
             visited = planned - sum(len(search.unvisited) for search in searches)
             progress(f"numerics: {visited} of {planned} input classes")
             done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)

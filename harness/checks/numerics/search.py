@@ -51,6 +51,7 @@ class OpSearch:
         self.table = ResultTable(self.op)
         self._classes = [each for form in forms for each in source.input_classes(form, extra_modes)]
         self.unvisited = list(source.for_short_pass(self._classes) if impact else self._classes)
+        self.planned = len(self.unvisited)
         self.ran: set[str] = set()
         self.lines: set[tuple[str, int]] = set()
         self.emulated = False
@@ -177,6 +178,7 @@ class OpSearch:
         self.impact = None
         self.table = ResultTable(self.op)
         self.unvisited = list(self._classes)
+        self.planned = len(self.unvisited)
 
     def _visit(self, input_class: InputClass) -> None:
         if input_class.values in values.DRAWN:

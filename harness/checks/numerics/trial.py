@@ -181,7 +181,7 @@ def _trial(case: Case, outcomes: Sequence[Outcome], results: Results) -> Trial:
             each.forward.state is State.RETURNED and not each.forward.tensors for each in outcomes
         ),
         is_alike=all(
-            (old.state, old.faults) == (new.state, new.faults) and same_values(old.tensors, new.tensors)
+            (old.failure, old.faults) == (new.failure, new.faults) and same_values(old.tensors, new.tensors)
             for old, new in pairs
         ),
         configs=max(outcome.configs for outcome in outcomes),

@@ -114,6 +114,7 @@ def _error(finding: Finding) -> float:
 
 def _leading(group: list[Finding]) -> Finding:
     """The finding with the worst evidence. Of several that show the fault as plainly, the most ordinary."""
-    plain_enough = min(max(map(_error, group)) / 4, PLAIN_ERROR)
+    worst = max(map(_error, group))
+    plain_enough = min(worst, worst / 4, PLAIN_ERROR)
     candidates = [finding for finding in group if _error(finding) >= plain_enough]
     return min(candidates, key=lambda finding: finding.input_class != "ordinary")

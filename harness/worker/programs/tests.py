@@ -32,9 +32,8 @@ _TOO_LARGE = "it is too large without a GPU; --full runs it"
 _FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 
 
-class _TooLarge(Skipped):
-    def __init__(self) -> None:
-        super().__init__(_TOO_LARGE)
+class _CannotRun(Skipped):
+    """Its text is the reason. A test that catches errors does not catch this."""
 
 
 def run_tests(session: Session, request: RunTests, tell: Callable[[Message], None]) -> ProgramEnded:
@@ -43,6 +42,7 @@ def run_tests(session: Session, request: RunTests, tell: Callable[[Message], Non
     if request.saves_time:
         recorder.on_size = _limit(_MOST_IN_A_CALL)
         _limit_factories()
+        _refuse_spawning()
     # Without the project's addopts, which may hand the tests to other processes.
     flags = ["-q", "--tb=line", "-o", "addopts=", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
     with (
@@ -62,7 +62,7 @@ def run_tests(session: Session, request: RunTests, tell: Callable[[Message], Non
 def _limit(most: int) -> Callable[[int], None]:
     def check(elements: int) -> None:
         if elements > most:
-            raise _TooLarge
+            raise _CannotRun(_TOO_LARGE)
 
     return check
 
@@ -84,6 +84,13 @@ def _limit_factories() -> None:
     torch.utils._device._device_constructors()  # It is made once, and must hold torch's own.
     for name in _FACTORIES:
         setattr(torch, name, limited(getattr(torch, name)))
+
+
+def _refuse_spawning() -> None:
+    def refuse(*_: Any, **__: Any) -> None:
+        raise _CannotRun("it starts a process for each GPU, and those would not get the CPU device")
+
+    vars(torch.multiprocessing)["spawn"] = refuse
 
 
 class _Plugin:
@@ -145,7 +152,7 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Iterator[None]:
         def stop(*_: Any) -> None:
-            raise _TooLarge
+            raise _CannotRun(_TOO_LARGE)
 
         if self.is_sampled:
             signal.signal(signal.SIGVTALRM, stop)
@@ -160,7 +167,7 @@ class _Plugin:
         report = yield
         if report.when == "call":
             self.lines = COVERAGE.take()
-        if call.excinfo and isinstance(call.excinfo.value, _TooLarge):
+        if call.excinfo and isinstance(call.excinfo.value, _CannotRun):
             self.tell(TestEvent(item.nodeid, TestState.CANNOT_RUN, str(call.excinfo.value)))
         elif report.failed or report.skipped or report.when == "call":
             self.tell(TestEvent(item.nodeid, TestState(report.outcome), lines=self.lines))
