@@ -210,7 +210,7 @@ class Recorder:
 
     def _name_of(self, callee: Callee, place: names.Place) -> str:
         path = names.path_of(self.module, callee.named, place.file) or getattr(
-            callee.function, "__qualname__", "a function"
+            getattr(callee.function, "__self__", callee.function), "__qualname__", "a function"
         )
         return (
             path
