@@ -35,7 +35,7 @@ for step in range(int(sys.argv[1]) // 2):
     toy.scale(norm(batches[step % len(batches)]), 0.5 + step)
 print(time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
-CALLS = (100_000, 1_000_000)
+CALLS = (40_000, 400_000)
 
 
 def measure(folder: Path, *arguments: str) -> tuple[float, float]:

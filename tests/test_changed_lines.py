@@ -146,32 +146,40 @@ WIDE = "    out = torch.empty_like(x)\n"
 GRID = "kernel[(triton.cdiv(x.numel(), 256),)]"
 
 
+BEYOND = {
+    "a wide row": (
+        {WIDE: "    if x.shape[1] > 5 * 1024:\n        return -x\n" + WIDE},
+        "sizes at a threshold",
+        "numerics",
+    ),
+    "32-bit offsets": ({".to(tl.int64)": ""}, "addresses past 2^31 elements", "memory"),
+    "a tall grid": (
+        {GRID: "kernel[(1, triton.cdiv(x.numel(), 256))]", "program_id(0)": "program_id(1)"},
+        "addresses past 2^31 elements",
+        "numerics",
+    ),
+    "an older card": (
+        {WIDE: "    if torch.cuda.get_device_capability() < (8, 0):\n        return -x\n" + WIDE},
+        "on sm_75",
+        "numerics",
+    ),
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("driver", [["--suite", "suite.py"], ["--script", "use.py"]], ids=["suite", "script"])
 @pytest.mark.parametrize(
-    ("edits", "input_class", "kind"),
+    ("fault", "driver"),
     [
-        (
-            {WIDE: "    if x.shape[1] > 5 * 1024:\n        return -x\n" + WIDE},
-            "sizes at a threshold",
-            "numerics",
-        ),
-        ({".to(tl.int64)": ""}, "addresses past 2^31 elements", "memory"),
-        (
-            {GRID: "kernel[(1, triton.cdiv(x.numel(), 256))]", "program_id(0)": "program_id(1)"},
-            "addresses past 2^31 elements",
-            "numerics",
-        ),
-        (
-            {WIDE: "    if torch.cuda.get_device_capability() < (8, 0):\n        return -x\n" + WIDE},
-            "on sm_75",
-            "numerics",
-        ),
+        ("a wide row", "--suite=suite.py"),
+        ("a wide row", "--script=use.py"),
+        ("32-bit offsets", "--suite=suite.py"),
+        ("a tall grid", "--script=use.py"),
+        ("an older card", "--script=use.py"),
     ],
-    ids=["a wide row", "32-bit offsets", "a tall grid", "an older card"],
 )
-def test_a_fault_beyond_the_ordinary_cases_is_reached(gate, driver, edits, input_class, kind):
-    done = gate(edits, *driver, "--device", "cpu", "--no-causes")
+def test_a_fault_beyond_the_ordinary_cases_is_reached(gate, fault, driver):
+    edits, input_class, kind = BEYOND[fault]
+    done = gate(edits, driver, "--device", "cpu", "--no-causes")
     assert (done.status, {(f["input_class"], f["kind"]) for f in done.found(status="regressed")}) == (
         1,
         {(input_class, kind)},

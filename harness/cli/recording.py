@@ -17,7 +17,7 @@ from harness.cli.programs import command_from, prefer_target
 from harness.errors import HarnessError, UsageError
 from harness.files import write_all
 from harness.report.formatting import counted, printable
-from harness.targets.release import Release
+from harness.targets.release import Release, mentions_cuda
 
 
 def record(options: argparse.Namespace) -> int:
@@ -89,7 +89,9 @@ def _run_and_exit(
         from harness.worker.programs.recording import start_recorder
 
         as_on_a_gpu: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
-        if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
+        # The stand-in slows every torch call, so a program for the CPU goes without.
+        wants_cuda = release.wants_cuda or bool(options.module) or mentions_cuda([Path(command[0])])
+        if wants_cuda and not torch.cuda.is_available() and importlib.util.find_spec("triton"):
             from harness.worker import autotuning, emulation
 
             autotuning.install(emulated=True)
