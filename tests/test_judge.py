@@ -282,3 +282,21 @@ def test_the_smallest_case_shows_the_fault_plainly():
 def test_an_unknown_comparator_is_refused():
     with pytest.raises(ValueError, match="must map outputs to one of"):
         Op("op", st.nothing(), comparators={"output": "close"})
+
+
+@pytest.mark.parametrize(("drift", "expected"), [(0, Status.CHANGED), (0.01, Status.REGRESSED)])
+def test_a_state_that_comes_back_to_zero_keeps_its_earlier_roundings(drift, expected):
+    def walk(start, steps, rounds_each_step=True, drift=0):
+        states = [start.float() if not rounds_each_step and start.itemsize < 4 else start]
+        for step in steps:
+            states.append(states[-1] + step + drift)
+        return [state.to(start.dtype) for state in states[1:]]
+
+    def oracle(start, steps):
+        return walk(start, steps, rounds_each_step=False)
+
+    args = {"start": Floats((64,), std=0.001, grad=False), "steps": [0.3, 0.3, -0.3, -0.3]}
+    op = Op("walk", st.just(args), oracle, program="steps")
+    releases = Functions(op, [oracle, lambda start, steps: walk(start, steps, drift=drift)])
+    case = Case("walk", args, InputClass(dtype="float16"), "float16", 0)
+    assert run_trial(Suites((), {"walk": op}, ()), releases, case).status(values_of("forward")) is expected

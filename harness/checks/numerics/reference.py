@@ -312,7 +312,12 @@ def _rounded(reference: Reference, aspect: str, name: str) -> tolerance.Toleranc
         lengths += [*tensor.shape, tensor.numel() // max(output.truth.size, 1)]
     precision = dataclasses.replace(reference.precision, terms=max(lengths))
     if aspect == "forward":
-        return tolerance.rounded(output, precision, None)
+        limit = tolerance.rounded(output, precision, None)
+        earlier = _at_earlier_steps(reference, name)
+        if not earlier:
+            return limit
+        carried = tolerance.carried(earlier, output.dtype)
+        return tolerance.Tolerance(limit.allowed + carried, limit.far + carried)
     if reference.case.input_class.values in values.TIED:
         # A perturbation breaks the ties, and the jump that follows says nothing about rounding.
         jump = min(2.0**8 * precision.unit, 1 / 16) * largest(output.truth)
@@ -320,3 +325,14 @@ def _rounded(reference: Reference, aspect: str, name: str) -> tolerance.Toleranc
     others = [as_array(t) for path, t in reference.inputs.items() if path != name and t.is_floating_point()]
     gradient = tolerance.Gradient(as_array(reference.inputs[name]), _largest_of(others))
     return tolerance.rounded(output, precision, gradient)
+
+
+def _at_earlier_steps(reference: Reference, name: str) -> list[Array]:
+    """For an output of a stateful op, such as `output.3.weight`: the truth of the same one before."""
+    parts = name.split(".")
+    if not reference.op.program or len(parts) < 2 or not parts[1].isdecimal():
+        return []
+    shape = reference.outputs["forward", name].truth.shape
+    names = (".".join([parts[0], str(step), *parts[2:]]) for step in range(int(parts[1])))
+    outputs = (reference.outputs.get(("forward", each)) for each in names)
+    return [output.truth for output in outputs if output and output.truth.shape == shape]

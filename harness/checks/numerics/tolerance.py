@@ -1,6 +1,7 @@
 """How far from the truth each element of a correct result may land. docs/verdicts.md gives the method."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,6 +96,15 @@ def rounded(output: Sensitivity, precision: Precision, gradient: Gradient | None
     allowed = careful + low_precision + ROUNDINGS * max(precision.unit - limits.eps, 0) * size
     far = np.maximum(4 * careful, max(16 * precision.unit, _NOISE) * row_size)
     return Tolerance(allowed, far)
+
+
+def carried(earlier: Sequence[Array], dtype: torch.dtype) -> Array:
+    """What a stateful op's output has kept of its own roundings at the earlier steps.
+
+    An element that was large and is now small still holds the errors that it got while it was large.
+    """
+    states = np.nan_to_num(np.stack(earlier), posinf=0, neginf=0)
+    return ROUNDINGS * torch.finfo(dtype).eps * np.hypot.reduce(np.abs(states), axis=0)
 
 
 def quantised(output: Sensitivity) -> Tolerance:
