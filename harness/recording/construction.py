@@ -29,10 +29,8 @@ class Construction:
     """For an optimizer: those of each group."""
     own_options: list[dict[str, Any]] = field(default_factory=list)
     """Those that are not the defaults, which the next release may change."""
-    key: tuple[Any, ...] | None = None
+    signature: tuple[Any, ...] | None = None
     """Its arguments, as the recorder tells them apart."""
-    run: Any = None
-    """For an optimizer: its `OptimizerRun`, or False once it is known to get none."""
 
     def __deepcopy__(self, memo: Any) -> "Construction":
         return self  # A copy of a layer was made the same way.

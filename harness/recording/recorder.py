@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,27 +14,26 @@ import msgspec
 import torch
 
 from harness.device.faults import CannotExecute
-from harness.recording import file, kinds, names, results
+from harness.recording import file, names, results, signatures
+from harness.recording.calls import capture_call
 from harness.recording.capture import (
     Capture,
     Unrecordable,
-    default_options,
-    dtype_name,
-    named_arguments,
     sample_of,
 )
 from harness.recording.construction import Construction, construction_of, remember
 from harness.recording.interception import Callee, Function
 from harness.recording.journal import Journal
 from harness.recording.line_trace import LineTrace
-from harness.recording.model import Call, Invocation, Sample, Unrecorded, Use, invocation_of, with_invocation
+from harness.recording.model import Call, Sample, Unrecorded, Use, invocation_of, with_invocation
 from harness.recording.optimizers import OptimizerRun
+from harness.recording.signatures import Signature
 from harness.suite.op import Args
 
-_MOST_SIGNATURES = 24
+_MOST_WITHOUT_NEW_CODE = 24
 """Calls of one op. Past this many, only one that runs new code is kept."""
 _MOST_CALLS = 64
-_MOST_KEYS = 20_000
+_MOST_SIGNATURES = 20_000
 _MOST_NOTES = 5_000
 _MOST_SAMPLE_BYTES = file.MOST_BYTES * 3 // 4
 _current_backward_pass = torch._C._current_graph_task_id
@@ -44,35 +44,38 @@ class _Depth(threading.local):
 
 
 @dataclass
-class _Kind:
-    """Calls that are likely to run the same code."""
+class _Tally:
+    """Of calls that are likely to run the same code: those of one signature with rough sizes."""
 
     count: int = 0
-    next_look: int = 0
-    """They are looked at ever more rarely, in case a later one runs new code."""
+    next_capture: int = 0
+    """They are captured ever more rarely, in case a later one runs new code."""
     is_recordable: bool = True
     elements: int = 0
 
 
 @dataclass
 class _Kept:
-    """Of one op."""
+    """The calls of one op that are in the recording."""
 
     code: set[object] = field(default_factory=set)
-    buckets: dict[kinds.Key, list[kinds.Key]] = field(default_factory=dict)
-    """By signature."""
+    sizes: dict[Signature, list[Signature]] = field(default_factory=dict)
+    """Their signatures with rough sizes, by the same without sizes."""
     count: int = 0
 
-    def takes(self, key: kinds.Key, code: set[object]) -> bool:
-        """Two of each signature, if their sizes are far apart, and any that runs new code."""
-        alike = self.buckets.get(kinds.signature(key), [])
-        is_new_kind = len(alike) < 2 and kinds.bucket(key) not in alike
-        if self.count >= (_MOST_CALLS if code - self.code else _MOST_SIGNATURES * is_new_kind):
-            return False
-        self.buckets[kinds.signature(key)] = [*alike, kinds.bucket(key)]
+    def wants(self, signature: Signature, code: set[object]) -> bool:
+        """Any call that runs new code, and two that differ only in their sizes if those are far apart."""
+        if code - self.code:
+            return self.count < _MOST_CALLS
+        alike = self.sizes.get(signatures.without_sizes(signature), [])
+        is_new = len(alike) < 2 and signatures.with_rough_sizes(signature) not in alike
+        return is_new and self.count < _MOST_WITHOUT_NEW_CODE
+
+    def add(self, signature: Signature, code: set[object]) -> None:
+        alike = self.sizes.setdefault(signatures.without_sizes(signature), [])
+        alike.append(signatures.with_rough_sizes(signature))
         self.code |= code
         self.count += 1
-        return True
 
 
 class Recorder:
@@ -85,9 +88,11 @@ class Recorder:
         """It may raise, to keep a call from being made. The call is then recorded all the same."""
         self._number = first_number
         self._depth = _Depth()
-        self._by_key: dict[kinds.Key, _Kind] = {}
-        self._by_bucket: dict[kinds.Key, _Kind] = {}
+        self._by_signature: dict[Signature, _Tally] = {}
+        self._by_rough_sizes: dict[Signature, _Tally] = {}
         self._kept: dict[str, _Kept] = collections.defaultdict(_Kept)
+        self._runs: weakref.WeakKeyDictionary[torch.optim.Optimizer, OptimizerRun | None]
+        self._runs = weakref.WeakKeyDictionary()
         self._noted: set[object] = set()
         self._digests: set[str] = set()
         self._sample_bytes = 0
@@ -130,70 +135,75 @@ class Recorder:
         if depth.is_inside or _current_backward_pass() != -1:
             return callee.function(*args, **kwargs)
         with torch._C.DisableTorchFunction():
-            key = (callee, torch.is_grad_enabled(), torch._C._is_any_autocast_enabled(), *kinds.exact(args))
+            signature = (
+                callee,
+                torch.is_grad_enabled(),
+                torch._C._is_any_autocast_enabled(),
+                *signatures.exact(args),
+            )
             if kwargs:
-                key += (*kwargs, *kinds.exact(kwargs.values()))
-        kind = self._by_key.get(key) or self._kind_of(key)
-        kind.count += 1
+                signature += (*kwargs, *signatures.exact(kwargs.values()))
+        tally = self._by_signature.get(signature) or self._tally_of(signature)
+        tally.count += 1
         if callee.method == "step" and isinstance(args[0], torch.optim.Optimizer):
-            return self._step(callee, key, args, kwargs)
-        if kind.count > kind.next_look and self.journal:
-            return self._look(callee, key, kind, args, kwargs)
+            return self._step(callee, signature, args, kwargs)
+        if tally.count > tally.next_capture and self.journal:
+            return self._capture(callee, signature, tally, args, kwargs)
         if self.on_size:
-            self.on_size(kind.elements)
-        depth.is_inside = kind.is_recordable
+            self.on_size(tally.elements)
+        depth.is_inside = tally.is_recordable
         try:
             return callee.function(*args, **kwargs)
         finally:
             depth.is_inside = False
 
-    def _kind_of(self, key: kinds.Key) -> _Kind:
-        if len(self._by_key) == _MOST_KEYS:
-            self._by_key.clear()
-        bucket = kinds.bucket(key)
-        kind = self._by_bucket.get(bucket)
-        if kind is None:
-            kind = _Kind(elements=max(map(math.prod, kinds.shapes(key)), default=0))
-            if len(self._by_bucket) < _MOST_KEYS:
-                self._by_bucket[bucket] = kind
+    def _tally_of(self, signature: Signature) -> _Tally:
+        if len(self._by_signature) == _MOST_SIGNATURES:
+            self._by_signature.clear()
+        rough = signatures.with_rough_sizes(signature)
+        tally = self._by_rough_sizes.get(rough)
+        if tally is None:
+            tally = _Tally(elements=max(map(math.prod, signatures.shapes(signature)), default=0))
+            if len(self._by_rough_sizes) < _MOST_SIGNATURES:
+                self._by_rough_sizes[rough] = tally
             else:
-                kind.next_look = 2**62
+                tally.next_capture = 2**62
                 self.note_unrecorded(
-                    "further calls", f"it makes over {_MOST_KEYS} kinds of call", names.caller()
+                    "further calls", f"it makes over {_MOST_SIGNATURES} kinds of call", names.caller()
                 )
-        self._by_key[key] = kind
-        return kind
+        self._by_signature[signature] = tally
+        return tally
 
-    def _look(self, callee: Callee, key: kinds.Key, kind: _Kind, args: Any, kwargs: Any) -> Any:
+    def _capture(self, callee: Callee, signature: Signature, tally: _Tally, args: Any, kwargs: Any) -> Any:
         """Make the call with its arguments saved and its lines traced, and keep it if it is new."""
         place = names.caller()
         by_package = names.is_in_package(self.module, place.file)
         if by_package and not names.exported_as(self.module, callee.named):
             return callee.function(*args, **kwargs)  # A helper, which the next release is free to change.
-        kind.next_look = 4 * kind.count
+        tally.next_capture = 4 * tally.count
         capture = Capture(self.module, place.file)
         try:
-            op, captured = self.unheard(lambda: self._captured(callee, capture, place, args, kwargs))
+            op, captured = self.unheard(lambda: capture_call(callee, capture, place, args, kwargs))
         except Unrecordable as reason:
-            kind.is_recordable = False
+            tally.is_recordable = False
             self._note_uses(capture.uses)
             self.note_unrecorded(self._name_of(callee, place), str(reason), place)
             return callee.function(*args, **kwargs)
 
         # A function without tensors may be a whole program, whose own calls are the ones to keep.
-        kind.is_recordable = bool(capture.tensors)
+        tally.is_recordable = bool(capture.tensors)
         trace = LineTrace(self.module)
-        kind.elements = max([kind.elements, *(tensor.numel() for tensor in capture.tensors.values())])
+        tally.elements = max([tally.elements, *(tensor.numel() for tensor in capture.tensors.values())])
         is_made = False
         try:
             if self.on_size:
-                self.on_size(kind.elements)
+                self.on_size(tally.elements)
             is_made = True
-            with trace.active() if kind.is_recordable else contextlib.nullcontext():
-                result = self._run(callee.function, args, kwargs, kind.is_recordable)
+            with trace.active() if tally.is_recordable else contextlib.nullcontext():
+                result = self._run(callee.function, args, kwargs, tally.is_recordable)
         except BaseException as error:
             # A call that raises may be invalid. One that is only too much for this machine is not.
-            if (not is_made or isinstance(error, CannotExecute)) and self._kept[op].takes(key, trace.code):
+            if (not is_made or isinstance(error, CannotExecute)) and self._keep(op, signature, trace.code):
                 self.write(op, captured, capture, place, trace.ran)
             raise
         self._note_uses(capture.uses)
@@ -201,7 +211,7 @@ class Recorder:
         if not capture.tensors and not outputs:
             if not by_package:
                 self.note_unrecorded(op, "it takes and returns no tensor", place, has_tensors=False)
-        elif self._kept[op].takes(key, trace.code):
+        elif self._keep(op, signature, trace.code):
             call = self.write(op, captured, capture, place, trace.ran)
             for name, output in outputs.items():
                 if call and output.grad_fn is not None:
@@ -218,77 +228,23 @@ class Recorder:
             else f"{path}.{callee.method}"
         )
 
-    def _captured(
-        self, callee: Callee, capture: Capture, place: names.Place, args: Any, kwargs: Any
-    ) -> tuple[str, Args]:
-        """The op's name, and the call's arguments."""
-        captured: Args = {}
-        if callee.takes_self:
-            made, *args = args
-            construction = construction_of(made)
-            if not names.defined_in(self.module, type(made)):
-                raise Unrecordable(
-                    f"it is called on a {type(made).__name__}, which is not the package's class"
-                )
-            path = op = capture.path_of(type(made), construction.place.file if construction else "")
-            if callee.method not in ("forward", "__call__"):
-                op = f"{path}.{callee.method}"
-            positional = named_arguments(callee.function, args, skip=1)
-        elif callee.method == "apply":
-            op = capture.path_of(callee.named)
-            path = op
-            takes_context = callee.named.setup_context is torch.autograd.Function.setup_context
-            positional = named_arguments(callee.named.forward, args, skip=takes_context)
-        else:
-            path = op = capture.path_of(callee.named)
-            positional = named_arguments(callee.function, args, skip=0)
-        by_package = names.is_in_package(self.module, place.file)
-        capture.uses.append(
-            Use(path, str(place), (len(args), tuple(kwargs)), callee.method or None, by_package=by_package)
-        )
-
-        captured = capture.arguments(dict(zip(positional, args, strict=True)) | kwargs)
-        invocation = Invocation(0, path, positional=positional, no_grad=not torch.is_grad_enabled())
-        if callee.method != "apply":  # That takes no keywords.
-            invocation.defaults = default_options(callee.function, captured)
-        if callee.takes_self:
-            captured["self"] = capture.value(made, "self")
-            invocation.method = callee.method
-        elif callee.method:
-            invocation.path = f"{path}.{callee.method}"
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                invocation.autocast = dtype_name(torch.get_autocast_dtype(device))
-        return op, capture.finish(captured, invocation)
-
-    def _step(self, callee: Callee, key: kinds.Key, args: Any, kwargs: Any) -> Any:
+    def _step(self, callee: Callee, signature: Signature, args: Any, kwargs: Any) -> Any:
         """An optimizer's first steps are one call, which grows with each."""
         optimizer, *given = args
-        construction = construction_of(optimizer)
-        if construction and construction.run is None and self.journal:
-            place = names.caller()
-            construction.run = False
-            try:
-                run = self.unheard(lambda: OptimizerRun(self.module, optimizer, construction, place))
-                if self._kept[run.op].takes(key, set()):
-                    construction.run = run
-            except Unrecordable as reason:
-                self.note_unrecorded(self._name_of(callee, place), str(reason), place)
-        run = construction.run if construction else None
+        run = self._run_of(callee, signature, optimizer)
         closure = next(iter([*given, *kwargs.values()]), None)
-        is_wanted = bool(run) and not run.is_complete  # type: ignore[union-attr]
 
         def evaluated() -> Any:
             assert closure
             loss = self._run(closure, (), {}, is_inside=False)  # It is the program's own code.
-            if is_wanted:
-                run.note_gradients(optimizer)  # type: ignore[union-attr]
+            if run:
+                run.note_gradients(optimizer)
             return loss
 
         if callable(closure):
             args = (optimizer, evaluated)
             kwargs = {}
-        if not run or not is_wanted:
+        if run is None:
             return self._run(callee.function, args, kwargs, is_inside=True)
         run.note_gradients(optimizer)
         with run.trace.active():
@@ -298,10 +254,33 @@ class Recorder:
                 run.op, run.stepped(optimizer), run.capture, run.place, run.trace.ran, run.number
             )
             run.number = call.number if call else None
+            if run.is_complete:
+                self._runs[optimizer] = None
         except Unrecordable as reason:
-            construction.run = False  # type: ignore[union-attr]
+            self._runs[optimizer] = None
             self.note_unrecorded(run.op, str(reason), run.place)
         return result
+
+    def _run_of(self, callee: Callee, signature: Signature, optimizer: Any) -> OptimizerRun | None:
+        """None if this optimizer's steps are not wanted, or no longer."""
+        construction = construction_of(optimizer)
+        if construction and self.journal and optimizer not in self._runs:
+            self._runs[optimizer] = None
+            place = names.caller()
+            try:
+                run = self.unheard(lambda: OptimizerRun(self.module, optimizer, construction, place))
+                if self._keep(run.op, signature, set()):
+                    self._runs[optimizer] = run
+            except Unrecordable as reason:
+                self.note_unrecorded(self._name_of(callee, place), str(reason), place)
+        return self._runs.get(optimizer)
+
+    def _keep(self, op: str, signature: Signature, code: set[object]) -> bool:
+        """Count the call among the op's kept ones, unless it has enough of that kind."""
+        is_wanted = self._kept[op].wants(signature, code)
+        if is_wanted:
+            self._kept[op].add(signature, code)
+        return is_wanted
 
     def write(
         self,

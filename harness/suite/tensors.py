@@ -68,8 +68,8 @@ class Data:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecordedFloats(Floats):
-    """A tensor of a recorded call. `harness.cases.samples` explains the fields."""
+class _FromACall:
+    """What a tensor of a recorded call has besides. `harness.cases.samples` explains the fields."""
 
     sample: str
     strides: Sequence[tuple[int, int]] | None = None
@@ -77,14 +77,14 @@ class RecordedFloats(Floats):
     properties: Sequence[str] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class RecordedInts(Ints):
-    """The same for any dtype that is not varied. `among` is one more than its largest integer may be."""
+@dataclass(frozen=True)
+class RecordedFloats(_FromACall, Floats):
+    pass
 
-    sample: str
-    strides: Sequence[tuple[int, int]] | None = None
-    offset: int = 0
-    properties: Sequence[str] = ()
+
+@dataclass(frozen=True)
+class RecordedInts(_FromACall, Ints):
+    """Of any dtype that is not varied. `among` is one more than its largest integer may be."""
 
 
 Recorded = RecordedFloats | RecordedInts

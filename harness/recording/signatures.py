@@ -1,4 +1,8 @@
-"""Tells calls apart, quickly: it runs for every one of a training loop's millions."""
+"""Tells calls apart, quickly: it runs for every one of a training loop's millions.
+
+A signature is a call's arguments without their values. It has three grades: `exact`, `with_rough_sizes` and
+`without_sizes`.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,12 +12,12 @@ from torch import Tensor
 
 from harness.recording.construction import construction_of
 
-Key = tuple[Any, ...]
+Signature = tuple[Any, ...]
 _MOST_ITEMS = 16
 _EXACT_UP_TO = 64
 
 
-def exact(values: Iterable[Any], depth: int = 0) -> Key:
+def exact(values: Iterable[Any], depth: int = 0) -> Signature:
     """Equal for calls that differ in nothing but their tensors' values and their numbers' last digits."""
     parts: list[Any] = []
     for value in values:
@@ -44,10 +48,10 @@ def exact(values: Iterable[Any], depth: int = 0) -> Key:
 def _of_container(value: Any, depth: int) -> Any:
     construction = construction_of(value)
     if construction:
-        if construction.key is None:
-            construction.key = ()  # An object may be among its own arguments.
-            construction.key = exact([*construction.args, construction.kwargs], 1)
-        return list, (type(value), getattr(value, "training", None) is False, *construction.key)
+        if construction.signature is None:
+            construction.signature = ()  # An object may be among its own arguments.
+            construction.signature = exact([*construction.args, construction.kwargs], 1)
+        return list, (type(value), getattr(value, "training", None) is False, *construction.signature)
     if depth > 2:
         return type(value)
     if isinstance(value, dict):
@@ -61,19 +65,19 @@ def _of_container(value: Any, depth: int) -> Any:
     )
 
 
-def bucket(key: Key) -> Key:
+def with_rough_sizes(signature: Signature) -> Signature:
     """Equal for sizes that are likely to take the same path: of one order of magnitude, and as round."""
-    return _coarser(key, lambda size: (size.bit_length(), size & (size - 1) == 0, size % 16 == 0))
+    return _coarser(signature, lambda size: (size.bit_length(), size & (size - 1) == 0, size % 16 == 0))
 
 
-def signature(key: Key) -> Key:
+def without_sizes(signature: Signature) -> Signature:
     """Equal for calls that differ in their sizes alone."""
-    return _coarser(key, lambda size: min(max(size, -3), 2))
+    return _coarser(signature, lambda size: min(max(size, -3), 2))
 
 
-def _coarser(key: Key, rounded: Any) -> Key:
+def _coarser(signature: Signature, rounded: Any) -> Signature:
     parts = []
-    for part in key:
+    for part in signature:
         if type(part) is tuple and part[0] is Tensor:
             part = (Tensor, tuple(map(rounded, part[1])), *part[2:])
         elif type(part) is tuple and part[0] is int:
@@ -84,9 +88,9 @@ def _coarser(key: Key, rounded: Any) -> Key:
     return tuple(parts)
 
 
-def shapes(key: Key) -> list[torch.Size]:
+def shapes(signature: Signature) -> list[torch.Size]:
     found = []
-    for part in key:
+    for part in signature:
         if type(part) is tuple and part[0] is Tensor:
             found.append(part[1])
         elif type(part) is tuple and part[0] is list:
