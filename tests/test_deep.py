@@ -17,7 +17,9 @@ from harness.checks.numerics.sources import Oracle
 from harness.checks.numerics.status import worst
 from harness.suite.loading import load_suites
 from harness.worker import deep
+from harness.worker.messages import RunRequest
 from harness.worker.session import Session
+from harness.worker.wire import Packed
 
 LIMIT = 100_000
 
@@ -36,7 +38,53 @@ def test_the_largest_tensor_just_passes_the_limit_and_is_judged(name, monkeypatc
     case = make_case(op, InputClass(mode=modes.DEEP), op.deep.args, 0)
     inputs = input_values(case)
     reference = of_one_copy(from_oracle(op, case, inputs, Oracle(op, suites)))
-    outcome = worst_copy(deep.run_deep(session, case, inputs, reference.upstream), reference)
+    outcome = worst_copy(
+        deep.run_deep(session, RunRequest(Packed(case), inputs, reference.upstream)), reference
+    )
     assert LIMIT < max(sizes) < 2 * LIMIT
     for aspect in ("forward", "backward")[: 1 + bool(reference.upstream)]:
         assert worst(judge_outputs(Side(outcome, reference), aspect)).state == "right"
+
+
+GATHER = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, chosen, out, WIDTH: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    at = row * WIDTH + tl.arange(0, WIDTH)
+    tl.store(out + at, tl.load(x + at) * tl.load(chosen + row))
+
+def keep(x, chosen):
+    x, out = x.contiguous(), x.new_empty(x.shape)
+    kernel[(x.shape[0],)](x, chosen, out, x.shape[1])
+    return out
+"""
+SUITE = """
+from hypothesis import strategies as st
+from harness import Binding, Data, Deep, Floats, Op, lookup
+
+args = {"x": Floats((3, 1024), grad=False, extremes=False, strided=False), "chosen": Data([1, 0, 1])}
+keep = Op("keep", st.just(args), lambda x, chosen: x * chosen[:, None], dtypes=["float32"], deep=Deep(args, list(args)))
+binding = Binding("toy")
+binding.op("keep")(lambda x, chosen: lookup("toy.keep")(x, chosen))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "after", "command", "input_class"),
+    [
+        (".to(tl.int64)", "", ["gate", "old", "new", "--no-causes"], modes.PRODUCTION),
+        (".to(tl.int64)", "", ["check", "new", "--deep"], modes.PRODUCTION),
+        ("(x.shape[0],)", "(min(x.shape[0], 300),)", ["gate", "old", "new", "--no-causes"], modes.STACKED),
+    ],
+)
+def test_an_op_with_a_literal_tensor_is_stacked_without_a_gpu(
+    cli, write, tmp_path, before, after, command, input_class
+):
+    pytest.importorskip("triton")
+    write(tmp_path, {"old/toy.py": GATHER, "new/toy.py": GATHER.replace(before, after), "suite.py": SUITE})
+    flags = ["--package", "toy", "--suite", "suite.py", "--only", "numerics", "--device", "cpu", "--cases", 1]
+    done = cli(*command, *flags, cwd=tmp_path)
+    assert (done.status, done.classes(status="regressed")) == (1, {input_class})

@@ -75,6 +75,8 @@ class Case:
     """Which of a kernel's autotune configurations to run."""
     magnitude: int = 0
     """For a value class that draws its scale, its offset or its peak: which one. See `values.DRAWN`."""
+    copies: int = 0
+    """In the mode `STACKED`: how many times it is."""
 
     @property
     def key(self) -> str:

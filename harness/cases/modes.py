@@ -3,6 +3,7 @@
 INTERLEAVED = "a second call before the first is used"
 AUTOTUNING = "the call that autotunes"
 DEEP = "past 2^31 elements"
+STACKED = "stacked past a threshold"
 PRODUCTION = "addresses past 2^31 elements"
 ON_CARD = "on "
 """Followed by another card of the CPU device."""
@@ -15,6 +16,8 @@ SIDE_STREAM = "a side stream"
 OPT_IN = {"autocast": AUTOCAST, "compile": COMPILED, "graph": GRAPHED, "stream": SIDE_STREAM}
 """By the names that `--modes` takes."""
 NEED_GPU = (GRAPHED, SIDE_STREAM)
+STACKS = (DEEP, STACKED)
+"""They run an op's `deep` case in full, many times over."""
 
 TUNE = -1
 """As a case's `config`: try candidates first, as the first call in a user's process does."""

@@ -152,7 +152,7 @@ def _search(command: argparse.ArgumentParser) -> None:
     add("--cases", metavar="N", type=_count, default=2, help="cases for each input class (default: 2)")
     add("--budget", metavar="SECONDS", type=_seconds, help="search until this deadline")
     add("--modes", metavar="MODES", type=_modes, default=[], help=f"also call ops under {','.join(OPT_IN)}")
-    add("--deep", action="store_true", help="on a GPU, also run one case past 2^31 elements for each op")
+    add("--deep", action="store_true", help="also run a case past 2^31 elements; a CPU checks its addresses")
     add(
         "--jobs",
         metavar="N",

@@ -61,8 +61,6 @@ def make_plan(request: Request) -> Plan:
     packages = [spec.package or "" for spec in specs]
     device = resolve_device(request.device)
     extra_modes = tuple(modes.OPT_IN[name] for name in request.modes)
-    if device != "cuda" and request.deep:
-        raise UsageError("--deep needs a GPU: a CPU would take hours over 2^31 elements.")
     if device != "cuda" and set(extra_modes) & set(modes.NEED_GPU):
         raise UsageError("--modes graph and stream need a GPU. Here, choose from autocast and compile.")
     configured = request.config.programs

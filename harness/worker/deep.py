@@ -1,6 +1,7 @@
-"""Runs a small case stacked until a tensor passes 2**31 elements, where 32-bit addressing breaks."""
+"""Runs a small case stacked many times: past a threshold, or past the 2**31 elements of 32-bit offsets."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,26 +10,38 @@ from torch.utils._pytree import tree_map_only
 
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, named_outputs
-from harness.report.model import State
+from harness.report.model import Fault, State
 from harness.worker.call_trace import TRACE
-from harness.worker.calls import input_gradients, record_error, with_autograd
-from harness.worker.outcome import Failure, Outcome
+from harness.worker.calls import input_gradients, note_trace, record_error, with_autograd
+from harness.worker.line_coverage import COVERAGE
+from harness.worker.messages import RunRequest
+from harness.worker.outcome import Failure, Outcome, PassResult
 from harness.worker.session import Session
 
 ELEMENTS = 2**31
 
 
-def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -> Outcome:
+def copies_past_the_limit(session: Session, case: Case, inputs: Tensors) -> int:
+    """It runs the small case, since a result may be far larger than any input."""
+    deep = session.suites.ops[case.op].deep
+    assert deep
+    small = {path: tensor.to(session.device, copy=True) for path, tensor in inputs.items()}
+    with session.as_on_a_gpu():
+        results = named_outputs(session.prepare(case, small)())
+    largest = max(tensor.numel() for tensor in (*(inputs[name] for name in deep.stacked), *results.values()))
+    return ELEMENTS // largest + 3
+
+
+def run_deep(session: Session, request: RunRequest) -> Outcome:
     """Each result comes back as its least and its greatest value over the copies, stacked."""
+    case = request.case.case()
+    inputs = request.inputs
     op = session.suites.ops[case.op]
     assert op.deep
     TRACE.reset(case.config)
+    TRACE.work_left = request.most_work
     names = op.deep.stacked
-    copies = 1
-    largest = 0
-
-    def small() -> Tensors:
-        return {path: tensor.to(session.device, copy=True) for path, tensor in inputs.items()}
+    copies = case.copies
 
     def stacked(tensor: Tensor) -> Tensor:
         return tensor.to(session.device).expand(copies, *tensor.shape).flatten(0, 1).contiguous()
@@ -48,23 +61,37 @@ def run_deep(session: Session, case: Case, inputs: Tensors, upstream: Tensors) -
     outcome = Outcome()
     running = outcome.forward
     try:
-        results = named_outputs(session.prepare(case, small())())  # One may be far larger than any input.
-        largest = max(tensor.numel() for tensor in (*(inputs[name] for name in names), *results.values()))
-        copies = ELEMENTS // largest + 3
-        placed = {path: stacked(t) if path in names else t for path, t in small().items()}
+        copies = copies or copies_past_the_limit(session, case, inputs)
+        placed = {
+            path: stacked(tensor) if path in names else tensor.to(session.device, copy=True)
+            for path, tensor in inputs.items()
+        }
         passed, leaves = with_autograd(session, case, placed)
-        result = session.prepare(case, passed)()
+        with _noted(session, running):
+            result = session.prepare(case, passed)()
         running.tensors = extremes(result, op.observe)
-        running.state = State.RETURNED
-        if upstream and leaves:
+        if request.upstream and leaves:
             running = outcome.backward
-            gradients = {name: stacked(tensor) for name, tensor in upstream.items()}
-            found = input_gradients(named_outputs(result), gradients, leaves)
+            gradients = {name: stacked(tensor) for name, tensor in request.upstream.items()}
+            with _noted(session, running):
+                found = input_gradients(named_outputs(result), gradients, leaves)
             running.tensors = extremes({name: tensor for name, tensor in found.items() if name in names})
-            running.state = State.RETURNED
     except torch.OutOfMemoryError:
         running.state = State.GAP
-        running.failure = Failure(State.GAP, f"{copies * largest:,} elements a tensor do not fit this card")
+        running.failure = Failure(State.GAP, f"{copies:,} copies of its case do not fit this card")
     except Exception as error:
         record_error(session, running, error)
+    if op.racy:
+        outcome.forward.faults.pop(Fault.RACE, None)
+    note_trace(session, outcome)
     return outcome
+
+
+@contextlib.contextmanager
+def _noted(session: Session, result: PassResult) -> Iterator[None]:
+    TRACE.faults = result.faults
+    COVERAGE.take()
+    with session.as_on_a_gpu(), session.tracing():
+        yield
+    result.lines = COVERAGE.take()
+    result.state = State.RETURNED

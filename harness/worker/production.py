@@ -7,17 +7,20 @@ kernel only the programs at the corners of the grid run. Every value is zero, so
 import dataclasses
 import math
 import mmap
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from harness.cases.case import Case, specs, substitute
+from harness.cases.meta import without_importing_dynamo
 from harness.cases.tensors import Tensors, input_values, named_outputs
 from harness.report.model import State
 from harness.suite.tensors import TensorSpec
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import input_gradients, note_trace, record_error, with_autograd
+from harness.worker.deep import copies_past_the_limit
 from harness.worker.dispatch import OperatorHook
 from harness.worker.outcome import Gap, Outcome
 from harness.worker.session import Session
@@ -53,7 +56,8 @@ class _WithoutMemory(OperatorHook):
         if any(each.name == "device" for each in operator._schema.arguments):
             meta_kwargs["device"] = "meta"
         try:
-            shaped = operator(*meta_args, **meta_kwargs)
+            with without_importing_dynamo():
+                shaped = operator(*meta_args, **meta_kwargs)
         except (NotImplementedError, RuntimeError) as error:
             if _is_large((args, kwargs)):
                 raise Gap(f"`{operator.overloadpacket.__name__}` needs the tensors' values") from error
@@ -68,7 +72,10 @@ class _WithoutMemory(OperatorHook):
         return result
 
 
-def _inputs(case: Case) -> Tensors:
+def _inputs(session: Session, case: Case) -> Tensors:
+    deep = session.suites.ops[case.op].deep
+    if deep and case.args == deep.args:
+        return _stacked(session, case, deep.stacked)
     large = {
         path: spec for path, spec in specs(case.args).items() if math.prod(spec.shape or ()) > _LARGE // 16
     }
@@ -86,6 +93,20 @@ def _inputs(case: Case) -> Tensors:
     return inputs
 
 
+def _stacked(session: Session, case: Case, names: Sequence[str]) -> Tensors:
+    """What stays small keeps its values, as a sparsity layout must for the addresses to be the true ones."""
+    inputs = input_values(case)
+    copies = copies_past_the_limit(session, case, inputs)
+    for name in names:
+        one = inputs[name]
+        repeats = [copies] + [1] * (one.dim() - 1)
+        if copies * one.numel() > _LARGE:
+            inputs[name] = _untouched(one.to("meta").repeat(repeats))
+        else:
+            inputs[name] = one.repeat(repeats)
+    return inputs
+
+
 def run_at_production_size(session: Session, case: Case) -> Outcome:
     outcome = Outcome()
     TRACE.reset(case.config)
@@ -93,7 +114,7 @@ def run_at_production_size(session: Session, case: Case) -> Outcome:
     TRACE.runs_corners_only = True
     result = outcome.forward
     try:
-        passed, leaves = with_autograd(session, case, _inputs(case))
+        passed, leaves = with_autograd(session, case, _inputs(session, case))
         with session.form(case), _WithoutMemory("cpu").watching(), session.as_on_a_gpu(), session.tracing():
             TRACE.faults = result.faults
             outputs = named_outputs(session.prepare(case, passed)())

@@ -138,8 +138,10 @@ class _Server:
         case = request.case.case()
         if case.input_class.mode == modes.PRODUCTION:
             return messages.Ran(run_at_production_size(self.session, case), needs_restart=False)
+        if case.input_class.mode == modes.STACKED:
+            return messages.Ran(run_deep(self.session, request), self.session.needs_restart())
         if case.input_class.mode == modes.DEEP:
-            outcome = run_deep(self.session, case, request.inputs, request.upstream or {})
+            outcome = run_deep(self.session, request)
             # If the release holds on to the GPU's memory, only the end of its process gives that back.
             return messages.Ran(outcome, self.session.needs_restart() or gpu.still_held())
         outcome = run_case(self.session, request, forward_done)

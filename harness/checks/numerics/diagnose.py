@@ -55,7 +55,7 @@ class Diagnosis:
             observed = self._sample_randomness(observed)
             observed = self._calibrate(observed, self._may_be_rounding)
             wrong = any(each.state is State.WRONG for side in observed.sides for each in self._outputs(side))
-        if self.prepared.case.input_class.mode == modes.DEEP:
+        if self.prepared.case.input_class.mode in modes.STACKS:
             return observed
         first, last = (observed.sides[index].outcome for index in (0, -1))
         differ = not all(same_values(first.of(aspect).tensors, last.of(aspect).tensors) for aspect in aspects)

@@ -65,13 +65,13 @@ class CaseSource:
             self.pool(InputClass()), key=lambda args: (-len(sizes.movable(args)), sizes.largest(args))
         )[:1]
 
-    def other_options(self, words: Sequence[str]) -> Iterator[Case]:
+    def other_options(self, form: str, words: Sequence[str]) -> Iterator[Case]:
         """A strategy draws its op's options, so more draws are the way to others."""
         for batch in range(1, 1 + _FURTHER_BATCHES):
-            yield from self.mixtures("", batch, self.cases * ORDINARY_SHARE)
+            yield from self.mixtures(form, batch, self.cases * ORDINARY_SHARE)
 
-    def for_another_card(self) -> Iterator[Case]:
-        return itertools.islice(self.candidates(InputClass(), 2 * self.cases), 2 * self.cases)
+    def for_another_card(self, form: str) -> Iterator[Case]:
+        return itertools.islice(self.candidates(InputClass(form=form), 2 * self.cases), 2 * self.cases)
 
     def pool(self, input_class: InputClass) -> list[Args]:
         """The arguments that classes with the same strategy take their cases from, the simplest first."""

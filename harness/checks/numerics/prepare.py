@@ -18,6 +18,7 @@ from harness.worker.wire import Packed
 
 _MOST_WORK_AT_A_THRESHOLD = 2e9
 """In the CPU device's measure: about a second."""
+_MOST_WORK_WHEN_STACKED = 1e10
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,11 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
         if not gradient_layouts(case, inputs if upstream is None else upstream):
             return None
         aspects = ("backward",)
-    most_work = _MOST_WORK_AT_A_THRESHOLD if case.input_class.kind == THRESHOLD else math.inf
+    most_work = math.inf
+    if case.input_class.kind == THRESHOLD:
+        most_work = _MOST_WORK_AT_A_THRESHOLD
+    elif case.input_class.mode == modes.STACKED:
+        most_work = _MOST_WORK_WHEN_STACKED
     request = RunRequest(Packed(case), inputs, upstream, most_work=most_work)
     return Prepared(op, case, request, aspects, oracle, reference)
 

@@ -22,6 +22,7 @@ _OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
 class Reach:
     source: CaseSource
     steering: Steering
+    form: str
     ran: Collection[str]
     lines: Lines
     tiles: Collection[int]
@@ -34,16 +35,26 @@ class Reach:
         )
         for base in self.source.resizable():
             for args in thresholds.at_sizes(base, targets):
-                case = self.source.case(InputClass(kind=THRESHOLD), args)
+                case = self.source.case(InputClass(kind=THRESHOLD, form=self.form), args)
                 if sizes.largest(args) > sizes.AFFORDABLE:
                     continue
                 if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
                     yield case
 
+    def stacked_past_thresholds(self) -> Iterator[Case]:
+        """An op with literal tensors has no size that can move by itself, so its `deep` case is stacked."""
+        op = self.source.op
+        if not op.deep or not op.oracle or any(map(sizes.movable, self.source.resizable())):
+            return
+        changed, _ = self.steering.thresholds(self.ran)
+        case = self.source.case(InputClass(mode=modes.STACKED, form=self.form), op.deep.args)
+        for copies in thresholds.copies_to_try(op.deep, changed):
+            yield dataclasses.replace(case, copies=copies)
+
     def with_other_options(self) -> Iterator[Case]:
         if not self.steering.has_lines_to_reach(self.ran, self.lines):
             return
-        for case in self.source.other_options(self.steering.words(self.ran)):
+        for case in self.source.other_options(self.form, self.steering.words(self.ran)):
             yield case
             if not self.steering.has_lines_to_reach(self.ran, self.lines):
                 return
@@ -51,7 +62,7 @@ class Reach:
     def on_other_cards(self, usual: str) -> Iterator[Case]:
         if not self.steering.asks_for_the_card(self.ran):
             return
-        cases = list(self.source.for_another_card())
+        cases = list(self.source.for_another_card(self.form))
         for card in _OTHER_CARDS:
             for case in cases if card != usual else ():
                 yield dataclasses.replace(
@@ -59,6 +70,8 @@ class Reach:
                 )
 
     def at_production_size(self) -> Iterator[Case]:
-        for base in self.source.resizable()[:1]:
-            for args in production.scaled_up(base):
-                yield self.source.case(InputClass(mode=modes.PRODUCTION), args)
+        scaled = [args for base in self.source.resizable()[:1] for args in production.scaled_up(base)]
+        if self.source.op.deep and not scaled:
+            scaled = [self.source.op.deep.args]
+        for args in scaled:
+            yield self.source.case(InputClass(mode=modes.PRODUCTION, form=self.form), args)

@@ -87,11 +87,13 @@ class OpSearch:
             for form in usable:
                 self._mix(form, batch)
             yield
-            if batch == 0 and self.steering and len(self.executor.sides) == 2 and "" in usable:
-                yield from self._reach(Reach(self.source, self.steering, self.ran, self.lines, self._tiles))
+            if batch == 0 and self.steering and len(self.executor.sides) == 2:
+                for form in usable:
+                    reach = Reach(self.source, self.steering, form, self.ran, self.lines, self._tiles)
+                    yield from self._reach(reach)
 
     def _reach(self, reach: Reach) -> Iterator[None]:
-        cases = [reach.at_thresholds(), reach.with_other_options()]
+        cases = [reach.at_thresholds(), reach.stacked_past_thresholds(), reach.with_other_options()]
         if self.emulated:
             cases += [reach.on_other_cards(self.executor.architecture), reach.at_production_size()]
         for case in itertools.chain(*cases):
@@ -103,17 +105,24 @@ class OpSearch:
                 # Most kernels have 32-bit offsets, and most are never meant for such a size.
                 self.table.record(_without(trial, [Status.PRE_EXISTING]))
             elif case.input_class.kind == THRESHOLD or case.input_class.mode:
-                self._record_novel(
-                    _as_far_as_valid(trial), InputClass(case.input_class.kind, mode=case.input_class.mode)
-                )
+                counted_as = InputClass(case.input_class.kind, mode=case.input_class.mode, form=reach.form)
+                self._record_novel(_as_far_as_valid(trial), counted_as)
             else:
-                self._record_novel(trial, InputClass(case.input_class.kind if CALL in case.args else MIXED))
+                kind = case.input_class.kind if CALL in case.args else MIXED
+                self._record_novel(trial, InputClass(kind, form=reach.form))
             yield
 
     def go_deep(self) -> None:
         self.deadline = math.inf  # It was asked for by name, so no budget rules it out.
-        if self.op.deep and self.op.oracle and not self.table.unusable(""):
-            self.table.record(self._run(self.source.case(InputClass(mode=modes.DEEP), self.op.deep.args)))
+        if not (self.op.deep and self.op.oracle):
+            return
+        if self.executor.device == "cuda":
+            wanted = [InputClass(mode=modes.DEEP)]
+        else:  # Any of its code paths may be the one that launches kernels.
+            wanted = [InputClass(mode=modes.PRODUCTION, form=form) for form in self.forms]
+        for input_class in wanted:
+            if not self.table.unusable(input_class.form):
+                self.table.record(self._run(self.source.case(input_class, self.op.deep.args)))
 
     def replay(self, case: Case) -> None:
         """Try a case that failed in an earlier run, if the op still has its class."""
@@ -251,6 +260,8 @@ class OpSearch:
     def _fewest_factors(self, trial: Trial, topic: Topic) -> Trial:
         for factor in [name for name in trial.case.input_class.factors if name not in ("kind", "form")]:
             case = trial.case
+            if case.input_class.mode == modes.STACKED:
+                break  # It varies nothing else.
             without = case.input_class.without(factor)
             simpler = self._run(self.source.case(without, case.args, case.config, case.magnitude))
             if simpler.status(topic) is trial.status(topic):
@@ -267,6 +278,8 @@ class OpSearch:
     def _shrink_one(self, cell: Cell, topic: Topic, status: Status) -> None:
         """A smaller case must have the same status, so that a new bug cannot shrink into an old one."""
         start = cell.shown[status].trial.case
+        if start.input_class.mode == modes.STACKED:
+            return  # No strategy drew it.
         allowance = self.source.shrink_trials(is_first=(topic, status) not in self._shrunk)
         self._shrunk.add((topic, status))
         most_trials = len(self._trials) + allowance

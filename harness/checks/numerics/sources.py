@@ -20,8 +20,8 @@ from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import Op
 from harness.worker.outcome import Outcome
 
-# Ops are searched on several threads, and an oracle that draws random numbers uses the one global generator.
-_GENERATOR_LOCK = threading.Lock()
+TORCH_LOCK = threading.Lock()
+"""Held while an oracle runs. Ops are searched on several threads, and share torch's generator and modules."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Oracle:
         self, case: Case, inputs: Tensors, upstream: Tensors | None, draw: int = 0
     ) -> Evaluation | None:
         try:
-            with _GENERATOR_LOCK:
+            with TORCH_LOCK:
                 return self._call(case, inputs, upstream, draw)
         except Exception as error:
             narrow = any(t.is_floating_point() and t.dtype != torch.float64 for t in inputs.values())

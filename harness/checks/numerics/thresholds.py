@@ -1,5 +1,6 @@
 """Cases at the sizes where a kernel may change its path, beyond any that an op's strategy draws."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,15 +8,18 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from harness.cases.case import Case, substitute
+from harness.cases.case import Case, specs, substitute
+from harness.cases.meta import without_importing_dynamo
+from harness.checks.numerics.sources import TORCH_LOCK
 from harness.recording import sizes
-from harness.suite.op import Args, Op
+from harness.suite.op import Args, Deep, Op
 
 _ALWAYS = (2049, 4097)
 """Past the programs that a card holds at once, and past the tiles that most kernels cap theirs at."""
 _MOST_SIZES = 6
 _MOST_DIMENSIONS = 3
 _MOST_ORACLE_ELEMENTS = 2**20
+_MOST_STACKED_ELEMENTS = 10**7
 
 
 def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequence[int]) -> list[int]:
@@ -31,6 +35,15 @@ def at_sizes(args: Args, targets: Sequence[int]) -> Iterator[Args]:
     for target in targets:
         for size in sorted(movable, reverse=True)[:_MOST_DIMENSIONS]:
             yield sizes.with_size(args, size, target)
+
+
+def copies_to_try(deep: Deep, changed: Sequence[int]) -> list[int]:
+    """For each number in changed code, as many copies as take the longest stacked dimension past it."""
+    shapes = [spec.shape for path, spec in specs(deep.args).items() if path in deep.stacked and spec.shape]
+    length = max((shape[0] for shape in shapes), default=1)
+    elements = max((math.prod(shape) for shape in shapes), default=1)
+    wanted = (number // length + 2 for number in changed[:2])
+    return [copies for copies in wanted if copies * elements <= _MOST_STACKED_ELEMENTS]
 
 
 class _Largest(TorchDispatchMode):
@@ -56,7 +69,7 @@ def suits_the_oracle(op: Op, case: Case) -> bool:
         return torch.empty(tuple(spec.shape), dtype=getattr(torch, spec.dtype or "float64"), device="meta")
 
     try:
-        with torch.device("meta"), _Largest():
+        with TORCH_LOCK, without_importing_dynamo(), torch.device("meta"), _Largest():
             op.oracle(**substitute(case.args, on_meta))
     except Exception:  # Among them that it needs the tensors' values, so that its growth is not known.
         return False

@@ -119,7 +119,7 @@ def _observations(
 ) -> Observations:
     if isinstance(prepared.op, RecordedOp):
         return Laws(prepared, executor, sides).observations(outcomes)
-    if prepared.case.input_class.mode == modes.DEEP:
+    if prepared.case.input_class.mode in modes.STACKS:
         assert prepared.reference
         reference = deep.of_one_copy(prepared.reference)
         return Observations(tuple(Side(deep.worst_copy(each, reference), reference) for each in outcomes))

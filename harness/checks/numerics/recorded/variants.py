@@ -36,6 +36,8 @@ _MAGNITUDES = {
     values.SMALLER_SCALE: [(-10, -5)],
     values.OFFSET: [(-8, -4), (4, 8)],
 }
+_PAST_FLOAT16 = (17, 18)
+"""bfloat16 is chosen for its range, which a detour through float16 loses."""
 _SIZES_SHARE = 5
 """Times the cases of another class."""
 _WORK_OF_A_CALL = 1e9
@@ -111,7 +113,10 @@ class Variants(CaseSource):
     def across_magnitudes(self, input_class: InputClass) -> Iterator[Case]:
         chance = random.Random(self._seed(input_class.name))
         bands = _MAGNITUDES[input_class.values] * max(self.cases // 2, 1)
-        for (least, most), dtype in itertools.product(bands, _DTYPES):
+        drawn = list(itertools.product(bands, _DTYPES))
+        if input_class.values == values.LARGER_SCALE:
+            drawn.append((_PAST_FLOAT16, "bfloat16"))
+        for (least, most), dtype in drawn:
             for args in self._bases(1):
                 factor = dtype if self._applies(InputClass(dtype=dtype), args) else ""
                 yield self.case(
@@ -148,14 +153,14 @@ class Variants(CaseSource):
         bases = (self._base(args) for args in by_sizes[:_MOST_RESIZED] if not self.op.program)
         return [base for base in bases if base and sizes.movable(base)][:1]
 
-    def other_options(self, words: Sequence[str]) -> Iterator[Case]:
+    def other_options(self, form: str, words: Sequence[str]) -> Iterator[Case]:
         drawn = (each for args in self._bases(2) for each in options.varied(args, words))
         return (
             self.case(InputClass(kind=OTHER_OPTIONS), args)
             for args in itertools.islice(drawn, 12 * self.cases)
         )
 
-    def for_another_card(self) -> Iterator[Case]:
+    def for_another_card(self, form: str) -> Iterator[Case]:
         """With less shared memory a kernel takes smaller tiles, which wide tensors then span."""
         for args in self._bases(self.cases):
             yield self.case(InputClass(), args)
