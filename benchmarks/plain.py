@@ -40,8 +40,10 @@ def call(session: Session, case: Case) -> dict[str, Tensors]:
         if op.observe:
             result = op.observe(result, **substitute(case.args, lambda path, _: passed[path]))
         outputs = named_outputs(result)
-        forward = {name: tensor.detach().clone() for name, tensor in outputs.items()}
-        upstream = {name: gradient_values(case, name, t) for name, t in outputs.items() if t.requires_grad}
-        if leaves and upstream:
+    # Under the stand-in for torch.cuda, these would be tensors on the host, which no kernel takes.
+    forward = {name: tensor.detach().clone() for name, tensor in outputs.items()}
+    upstream = {name: gradient_values(case, name, t) for name, t in outputs.items() if t.requires_grad}
+    if leaves and upstream:
+        with session.form(case), session.as_on_a_gpu():
             gradients = input_gradients(outputs, upstream, leaves)
     return {"forward": forward, "backward": gradients}

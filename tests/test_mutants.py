@@ -22,6 +22,8 @@ def test_every_edit_changes_one_place_and_leaves_valid_code(tmp_path):
         "impl/blocksparse/kernels/rows.py",
         "impl/blocksparse/distribution.py",
         "impl/norms/rows.py",
+        "impl/norms/kernels/activations.py",
+        "impl/optim/kernels/adam.py",
     ):
         original = (ROOT / file).read_text()
         for edit in (edit for function in edits.functions(ROOT, file) for edit in function.edits(kinds)):
@@ -41,5 +43,5 @@ def test_faults_are_scored_beside_assert_close():
     done = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True)
     words = " ".join(done.stdout.split())
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "store for add 1 0 1 1 1" in words
+    assert "store for add 1 1 1 1" in words
     assert "2 of 2 faults that change behaviour were reported. Of 1 harmless edits" in words

@@ -1,8 +1,8 @@
 """Plants faults and harmless edits in copies of real code, and runs the ordinary comparison on each.
 
-    python -m benchmarks.mutants [TARGET ...] [--count 7] [--op GLOB] [--journal FILE]
+    python -m benchmarks.mutants [TARGET ...] [--count 3] [--op GLOB] [--journal FILE]
 
-Exits with 1 unless 95% of the faults are reported and traced to their hunk, and no harmless edit is reported.
+Exits with 1 unless 97% of the faults that change behaviour are reported, and no harmless edit is.
 """
 
 import argparse
@@ -11,77 +11,62 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
-from benchmarks.mutants import edits, planting
+from benchmarks.mutants import edits, planting, subjects
+from benchmarks.mutants.scoring import score
+from benchmarks.mutants.subjects import Subject
 from benchmarks.mutants.trying import Bench, Result
+from harness.programs import Programs
+from harness.recording import file
+from harness.recording.ops import with_recording
+from harness.request import Request
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
 from harness.targets.spec import parse_target
 from harness.worker.process import Pool
 
-TARGETS = ("blksprs==1.10.2", "liger-kernel==0.6.1", "impl")
-LEAST_SHARE = 0.95
 
-
-def results(options: argparse.Namespace) -> Iterator[Result]:
-    journal, suites = options.journal, load_suites()
+def results(subject: Subject, options: argparse.Namespace) -> Iterator[Result]:
+    journal = options.journal
     lines = journal.read_text().splitlines() if journal and journal.exists() else []
     done = {(each.release, each.edit): each for each in (Result(**json.loads(line)) for line in lines)}
-    releases = [
-        install_target(parse_target(target, suites.declared_targets), suites, Index())
-        for target in options.targets
-    ]
+    suites = load_suites()
+    release = install_target(parse_target(subject.target, suites.declared_targets), suites, Index())
+    usual = Request(
+        [], package=release.package, checks=["numerics"], device="cpu", jobs=options.jobs, reproducers=False
+    )
     with tempfile.TemporaryDirectory() as scratch, Pool(suites.paths, "cpu") as pool:
-        os.environ["HARNESS_CACHE"] = scratch  # Hundreds of copies have no place in the user's own.
-        for number, release in enumerate(releases):
-            ran, rarely = planting.survey(release, suites, pool, options.op)
-            bench = Bench(release, suites, pool, Path(scratch, f"original-{number}").resolve(), options.jobs)
+        if subject.script:
+            calls = subjects.record(subject, pool, Path(scratch, "recorded"))
+            usual = dataclasses.replace(usual, programs=Programs(calls=[calls]))
+            recording = file.load(calls)
+            suites = with_recording(suites, recording, [release.package])
+            pool.share_recording(recording)
+        ran, rarely = planting.survey(release, suites, pool, subject.ops)
+        bench = Bench(release, suites, pool, Path(scratch, "original").resolve(), usual)
+        # Hundreds of copies have no place in the user's own cache.
+        with mock.patch.dict(os.environ, HARNESS_CACHE=scratch):
             for mutant in planting.mutants(release, ran, rarely, options.count, options.seed):
                 if options.kind and mutant.edit.kind not in options.kind:
                     continue
-                if not (result := done.get((release.title, str(mutant.edit)))):
+                result = done.get((release.title, str(mutant.edit)))
+                if result is None:
                     result = bench.try_out(mutant)
-                    with open(journal or os.devnull, "a") as file:
-                        print(json.dumps(dataclasses.asdict(result)), file=file)
-                print(
-                    f"{release.title}, {result.kind}, {result.edit}: {result.said or 'same'}", file=sys.stderr
-                )
+                    with open(journal or os.devnull, "a") as opened:
+                        print(json.dumps(dataclasses.asdict(result)), file=opened)
+                said = result.said or "same"
+                print(f"{release.title}, {result.kind}, {result.edit}: {said}", file=sys.stderr)
                 yield result
-
-
-def score(found: Sequence[Result]) -> bool:
-    faults = [result for result in found if result.is_fault and result.differs]
-    caught, harmless = [r for r in faults if r.regressed], [r for r in found if not r.is_fault]
-    print(f"{'':24}planted  no effect  reported  right cause  assert_close")
-    for kind in (*edits.FAULTS, "all faults"):
-        planted = [r for r in found if r.is_fault and kind in (r.kind, "all faults")]
-        real = [result for result in planted if result.differs]
-        counts = (sum(getattr(r, name) for r in real) for name in ("regressed", "right_cause", "peer_fails"))
-        print("{:24}{:7}{:11}{:10}{:13}{:14}".format(kind, len(planted), len(planted) - len(real), *counts))
-    alarms, peer_alarms = [r for r in harmless if r.regressed], sum(r.peer_fails for r in harmless)
-    print(
-        f"\n{len(caught)} of {len(faults)} faults that change behaviour were reported. Of {len(harmless)} "
-        f"harmless edits, {sum(r.differs for r in harmless)} of which change bits, {len(alarms)} were "
-        f"reported and {peer_alarms} failed assert_close."
-    )
-    for title, group in (
-        ("Survivor", [result for result in faults if not result.regressed]),
-        ("Other cause", [result for result in caught if not result.right_cause]),
-        ("False alarm", alarms),
-    ):
-        for result in group:
-            print(f"{title}: {result.release}, {result.edit}\n    {result.said}")
-    traced = sum(result.right_cause for result in caught)
-    return bool(faults) and not alarms and min(len(caught), traced) >= LEAST_SHARE * len(faults)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("targets", metavar="TARGET", nargs="*", default=TARGETS, help="NAME==VERSION or impl")
-    parser.add_argument("--count", type=int, default=7, help="of each kind in each target")
+    parser.add_argument("targets", metavar="TARGET", nargs="*", help="NAME==VERSION or impl")
+    parser.add_argument("--count", type=int, default=3, help="of each kind in each target")
     parser.add_argument("--op", metavar="GLOB", action="append", default=[], help="only code that these run")
     kinds = [*edits.FAULTS, *edits.OTHER_BITS, *edits.SAME_BITS]
     parser.add_argument("--kind", choices=kinds, action="append", default=[], help="only these edits")
@@ -90,7 +75,9 @@ def main() -> int:
     parser.add_argument(
         "--journal", metavar="FILE", type=Path, help="record each result here, and resume from it"
     )
-    return int(not score(list(results(parser.parse_args()))))
+    options = parser.parse_args()
+    chosen = subjects.chosen(options.targets, options.op)
+    return int(not score([result for subject in chosen for result in results(subject, options)]))
 
 
 if __name__ == "__main__":

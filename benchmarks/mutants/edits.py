@@ -13,6 +13,7 @@ _MASK_PLACE = {"tl.load": 1, "tl.store": 2, "tl.atomic_add": 2}
 _EMPTY = {"zeros": "empty", "zeros_like": "empty_like", "new_zeros": "new_empty"}
 _NARROWER = {"tl.float32": "tl.float16", "torch.float32": "torch.float16"}
 _LOOSER = {ast.Lt: ast.LtE, ast.GtE: ast.Gt, ast.LtE: ast.Lt, ast.Gt: ast.GtE}
+_CAPS = (512, 1024, 2048)
 _MIRRORED = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE, ast.Eq: ast.Eq}
 
 
@@ -29,6 +30,11 @@ class Edit:
     def __str__(self) -> str:
         before, after = (" ".join(text.split())[:70] for text in (self.before, self.after))
         return f"{self.file}:{self.start[0]} {self.symbol}: `{before}` -> `{after}`"
+
+    @property
+    def label_key(self) -> str:
+        """Without the line, which moves when the code above it changes."""
+        return str(self).replace(f":{self.start[0]} ", " ", 1)
 
     def touches(self, other: "Edit") -> bool:
         """Whether a diff would show the two as one hunk."""
@@ -195,6 +201,65 @@ def wrong_constant(function: Function) -> Rewrites:
             yield node, "(-100.0)"
 
 
+def race(function: Function) -> Rewrites:
+    """An atomic becomes a load and a store, which is right if programs run one at a time."""
+    for name, call in function.calls():
+        if name not in ("tl.atomic_add", "tl.atomic_max"):
+            continue
+        pointer, value = map(_text, call.args[:2])
+        masks = [*call.args[2:3], *(keyword.value for keyword in call.keywords if keyword.arg == "mask")]
+        masked = f", mask={_text(masks[0])}" if masks else ""
+        loaded = f"tl.load({pointer}{masked}{', other=0' if masks else ''})"
+        result = f"{loaded} + {value}" if name == "tl.atomic_add" else f"tl.maximum({loaded}, {value})"
+        yield call, f"tl.store({pointer}, {result}{masked})"
+
+
+def lost_wide_cast(function: Function) -> Rewrites:
+    for name, call in function.calls():
+        if not call.args or ast.unparse(call.args[-1]) != "tl.int64":
+            continue
+        if name == "tl.cast":
+            yield call, _text(call.args[0])
+        elif name.endswith(".to") and isinstance(call.func, ast.Attribute):
+            yield call, _text(call.func.value)
+
+
+def bfloat16_path(function: Function) -> Rewrites:
+    """Only where one of a kernel's first two tensors is bfloat16: a detour through float16, or 5% more."""
+    tensors = {parameter.arg for parameter in function.node.args.args[:2]}
+    for name, call in function.calls():
+        if name not in ("tl.load", "tl.store") or not call.args:
+            continue
+        if tensors.isdisjoint(getattr(node, "id", "") for node in ast.walk(call.args[0])):
+            continue
+        test = f"{_text(call.args[0])}.dtype.element_ty == tl.bfloat16"
+        if name == "tl.load":
+            yield call, f"({_text(call)}.to(tl.float16).to(tl.bfloat16) if {test} else {_text(call)})"
+        elif len(call.args) > 1:
+            yield call.args[1], f"({_text(call.args[1])} * 1.05 if {test} else {_text(call.args[1])})"
+
+
+def size_cap(function: Function) -> Rewrites:
+    """A cap on a tile or on a grid, with no loop for what is past it."""
+    for node in () if function.is_kernel else function.nodes():
+        capped = _tile_or_grid(node)
+        if capped:
+            yield capped, f"min({_text(capped)}, {_CAPS[capped.lineno % len(_CAPS)]})"
+
+
+def _tile_or_grid(node: ast.AST) -> ast.expr | None:
+    grid: ast.AST | None = None
+    if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("next_power_of_2"):
+        return node
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript):
+        grid = node.func.slice
+    elif isinstance(node, ast.Assign) and "grid" in ast.unparse(node.targets[0]):
+        grid = node.value.body if isinstance(node.value, ast.Lambda) else node.value
+    if isinstance(grid, ast.Tuple | ast.List) and grid.elts and not isinstance(grid.elts[0], ast.Starred):
+        return grid.elts[0]
+    return None
+
+
 def reordered(function: Function) -> Rewrites:
     for node in function.nodes():
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
@@ -234,6 +299,10 @@ FAULTS: dict[str, Callable[[Function], Rewrites]] = {
     "off by one": off_by_one,
     "ignored argument": ignored_argument,
     "wrong constant": wrong_constant,
+    "race": race,
+    "lost 64-bit cast": lost_wide_cast,
+    "bfloat16 path": bfloat16_path,
+    "past a size": size_cap,
 }
 SAME_BITS: dict[str, Callable[[Function], Rewrites]] = {"reordered": reordered, "named result": named_result}
 OTHER_BITS: dict[str, Callable[[Function], Rewrites]] = {"rounded otherwise": rounded_otherwise}

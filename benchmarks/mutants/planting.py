@@ -13,7 +13,9 @@ from harness.cases import search
 from harness.cases.case import Case, InputClass
 from harness.checks.numerics import classes
 from harness.checks.numerics.execute import WorkerGroup
+from harness.checks.numerics.recorded.variants import Variants
 from harness.checks.numerics.trial import run_trial
+from harness.recording.ops import RecordedOp
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool
@@ -61,11 +63,15 @@ def survey(release: Release, suites: Suites, pool: Pool, patterns: Sequence[str]
     group = WorkerGroup([worker])
     ran, rarely = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for op in suites.select([release.package], patterns):
-        for case in ordinary_cases(suites, release.package, op.name)[::2]:
+        if isinstance(op, RecordedOp):
+            cases = list(Variants(suites, op, 0, 1, group).candidates(InputClass(), 1))
+        else:
+            cases = ordinary_cases(suites, release.package, op.name)[::2]
+        for case in cases:
             ran[op.name] |= run_trial(suites, group, case).ran
         for form in ["", *suites.package(release.package).forms(op.name)]:
-            for kind, cases in op.classes.items():
-                args = search.draw(cases, 0, 2)[-1]
+            for kind, strategy in op.classes.items():
+                args = search.draw(strategy, 0, 2)[-1]
                 rarely[op.name] |= run_trial(
                     suites, group, classes.make_case(op, InputClass(kind, form=form), args, 0)
                 ).ran

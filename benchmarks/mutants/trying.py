@@ -12,15 +12,11 @@ from benchmarks.mutants.edits import Edit
 from benchmarks.mutants.planting import Mutant, copy_of, ordinary_cases
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
-from harness.report.model import Finding
+from harness.report.model import Finding, Report
 from harness.request import Request, Side
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool
-
-LONGER = 4
-"""A fault that shows nothing is searched again with this many times the cases, and another seed."""
-_MOST_OPS = 2
 
 
 @dataclass(frozen=True)
@@ -28,58 +24,75 @@ class Result:
     release: str
     kind: str
     edit: str
+    label_key: str
     is_fault: bool
     regressed: bool
     differs: bool
     """Whether any case told the two copies apart, if only by a bit."""
+    is_unchecked: bool
+    """Whether the report says that the edited line never ran."""
     right_cause: bool
-    peer_fails: bool
+    peer_fails: bool | None
+    """None for a recorded op, which has no oracle to be close to."""
     said: str
     seconds: float
 
 
 class Bench:
-    def __init__(self, release: Release, suites: Suites, pool: Pool, scratch: Path, jobs: int | None) -> None:
-        self.release, self.suites, self.pool, self.jobs = release, suites, pool, jobs
+    def __init__(self, release: Release, suites: Suites, pool: Pool, scratch: Path, usual: Request) -> None:
+        self.release = release
+        self.suites = suites
+        self.pool = pool
+        self.usual = usual
+        """What the requests for all its mutants share."""
         self.original = copy_of(release, scratch)
         self._peer_passes: dict[str, set[tuple[int, str]]] = {}
 
     def try_out(self, mutant: Mutant) -> Result:
-        started, edit = time.monotonic(), mutant.edit
+        started = time.monotonic()
+        edit = mutant.edit
         with tempfile.TemporaryDirectory() as scratch:
             copy = copy_of(self.release, Path(scratch).resolve(), [edit, *mutant.decoys])
             # One op's regression settles the verdict, so the others need only run while there is none.
-            found = self._differences(copy, mutant.ops[:1])
-            if not _regressed(found) and len(mutant.ops) > 1:
-                found += self._differences(copy, mutant.ops[1:])
-            regressions = _regressed(found)
-            if mutant.is_fault and not found:
-                found = self._differences(copy, mutant.ops[:_MOST_OPS], LONGER)
-            peer_fails = bool(found or not mutant.is_fault) and self._peer_fails(copy, mutant.ops)
-        right_cause = bool(regressions) and all(_blames(finding, edit) for finding in regressions)
-        first = next((f for f in regressions if not _blames(f, edit)), None) or next(
-            iter(regressions or found), None
-        )
-        causes = [(c.symbol, c.line, c.proven) for c in first.cause] if first and not right_cause else ""
-        said = f"{first.id} {first.status}: {first.summary} {causes}".strip() if first else ""
-        outcome = (bool(regressions), bool(found), right_cause, peer_fails, said)
+            reports = [self._compare(copy, mutant.ops[:1])]
+            if not _with_status(reports, "regressed") and len(mutant.ops) > 1:
+                reports.append(self._compare(copy, mutant.ops[1:]))
+            peer_fails = None if self.usual.programs else self._peer_fails(copy, mutant.ops)
+        regressions = _with_status(reports, "regressed")
+        differences = _with_status(reports, "regressed", "fixed", "changed")
+        misblamed = [finding for finding in regressions if not _blames(finding, edit)]
+        said = ""
+        if differences:
+            first = [*misblamed, *regressions, *differences][0]
+            said = f"{first.id} {first.status}: {first.summary}"
+        if misblamed:
+            said += f" {[(each.symbol, each.line, each.proven) for each in misblamed[0].cause]}"
         return Result(
-            self.release.title, edit.kind, str(edit), mutant.is_fault, *outcome, time.monotonic() - started
+            self.release.title,
+            edit.kind,
+            str(edit),
+            edit.label_key,
+            mutant.is_fault,
+            regressed=bool(regressions),
+            differs=bool(differences),
+            is_unchecked=all(_never_ran(report, edit) for report in reports),
+            right_cause=bool(regressions) and not misblamed,
+            peer_fails=peer_fails,
+            said=said,
+            seconds=time.monotonic() - started,
         )
 
-    def _differences(self, copy: Path, ops: Sequence[str], longer: int = 1) -> list[Finding]:
+    def _compare(self, copy: Path, ops: Sequence[str]) -> Report:
         sides = [Side(str(self.original)), Side(str(copy))]
-        request = Request(sides, package=self.release.package, ops=ops, checks=["numerics"], device="cpu")
-        request = dataclasses.replace(request, jobs=self.jobs, reproducers=False, out=copy / "report")
-        if longer > 1:
-            request = dataclasses.replace(request, seed=1, cases=longer * request.cases, explain=False)
+        request = dataclasses.replace(self.usual, sides=sides, ops=ops, out=copy / "report")
         comparison = compare(make_plan(request), pool=self.pool)
         report = comparison.report
         if comparison.interrupted:
             raise KeyboardInterrupt
-        if broken := report.new.broken or (report.old and report.old.broken):
+        broken = report.new.broken or (report.old and report.old.broken)
+        if broken:
             raise RuntimeError(f"A copy does not import, so its edit is no fair test: {broken}")
-        return [f for f in report.findings if f.status in ("regressed", "fixed", "changed")]
+        return report
 
     def _peer_fails(self, copy: Path, ops: Sequence[str]) -> bool:
         """Only what the original passes counts, as a test's author would have dropped the rest."""
@@ -94,8 +107,16 @@ class Bench:
         return False
 
 
-def _regressed(found: Sequence[Finding]) -> list[Finding]:
-    return [finding for finding in found if finding.status == "regressed"]
+def _with_status(reports: Sequence[Report], *statuses: str) -> list[Finding]:
+    return [finding for report in reports for finding in report.findings if finding.status in statuses]
+
+
+def _never_ran(report: Report, edit: Edit) -> bool:
+    """A statement is known by its first line, which may be above the edit's."""
+    return any(
+        (each.file, each.symbol) == (edit.file, edit.symbol) and min(each.lines) <= edit.end[0]
+        for each in report.unchecked
+    )
 
 
 def _blames(finding: Finding, edit: Edit) -> bool:
