@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from harness.cases.case import Case
 from harness.choices import CHECKS
 from harness.config import Config
 from harness.device import cards
@@ -58,6 +59,12 @@ class Request:
     is_current: bool = True
     """False for a step of a history or a bisection, which may predate the ops of the project's suite."""
     modes: Sequence[str] = ()
+    only_cases: Sequence[Case] = ()
+    """If there are any, they are run in place of the search."""
+
+    @property
+    def may_save_work(self) -> bool:
+        return not (self.full or self.deep or self.cold_start)
 
 
 def resolve_targets(request: Request, suites: Suites) -> list[Spec]:
@@ -99,8 +106,8 @@ def _package_meant(specs: Sequence[Spec], config: Config, suites: Suites) -> str
 
 
 def default_jobs() -> int:
-    """A pair of workers for two cores, and one to run while another waits for its oracle. Beyond eight
-    pairs the oracles, which share a core, hold them up."""
+    """A pair of workers for two cores, and one to run while another waits for its oracle. Each worker
+    takes about a gigabyte, on a GPU too, so there are at most eight pairs."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores // 2 + 1, 8)
 

@@ -111,12 +111,14 @@ def building(python, index, tmp_path):
     return start
 
 
-def test_sigterm_during_a_build_ends_the_build_and_leaves_no_draft(building):
+def test_sigterm_during_a_build_ends_the_build_and_leaves_a_report_and_no_draft(building, tmp_path):
+    flags = ["--package=toy", f"--out={tmp_path / 'out'}"]
     run, _, group = building(
-        "import harness.cli, sys; sys.exit(harness.cli.main(['check', sys.argv[1], '--package=toy']))"
+        f"import harness.cli, sys; sys.exit(harness.cli.main(['check', sys.argv[1], *{flags}]))"
     )
     run.terminate()
-    assert (run.communicate()[1].splitlines()[-1], run.returncode) == ("harness: interrupted.", 3)
+    assert ("The run was interrupted." in run.communicate()[0], run.returncode) == (True, 3)
+    assert store.load(tmp_path / "out/report.json").verdict == "incomplete"
     assert list(cache.entries()) == []
     wait_until(lambda: not is_alive(group))
 

@@ -38,6 +38,9 @@ class Functions:
         self.functions = functions
         self.sides = range(len(functions))
 
+    def hangs(self, op: str) -> int:
+        return 0
+
     def run(self, sides: Sequence[int], request: RunRequest, reuse: bool = False) -> list[Outcome]:
         case = request.case.case()
         try:

@@ -29,6 +29,14 @@ class Steering:
             lambda file: parse(release.root / file) if (release.root / file).is_file() else None
         )
 
+    def is_changed(self, ran: Collection[str]) -> bool:
+        """Whether any of these functions changed, or the top level of a module that holds one."""
+        files = {name.partition("::")[0] for name in ran}
+        return any(
+            f"{each.file}::{each.symbol}" in ran or (each.symbol == MODULE_LEVEL and each.file in files)
+            for each in (self.changed.changes if self.changed else ())
+        )
+
     def has_lines_to_reach(self, ran: Collection[str], lines: Lines) -> bool:
         """Whether an op has yet to run a changed line of its functions.
 

@@ -7,18 +7,33 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.cli.arguments import parser
 from harness.errors import HarnessError
 from harness.report.formatting import printable
 
 
+def _interrupts_once() -> Callable[[int, object], None]:
+    """GitHub follows its SIGINT with a SIGTERM, which must not end the saving of the partial report."""
+    is_first = True
+
+    def interrupt(number: int, _: object) -> None:
+        nonlocal is_first
+        if is_first or number == signal.SIGINT:  # A second Ctrl-C is a person who will not wait.
+            is_first = False
+            raise KeyboardInterrupt
+
+    return interrupt
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may know only ASCII.
     options = parser().parse_args(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt = _interrupts_once()
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     module, _, function = options.run.partition(":")
     if arguments is None and function == "report":  # Collecting garbage would be a tenth of its short life.
         gc.disable()

@@ -258,9 +258,15 @@ def parser() -> argparse.ArgumentParser:
     )
     _selection(replay)
 
-    bisect = command("bisect", "running:bisect", "find the first bad release or commit", None)
-    bisect.add_argument("good", metavar="GOOD", help="a version, or git:REF")
-    bisect.add_argument("bad", metavar="BAD", help="a later one")
+    bisect = command("bisect", "bisecting:bisect", "find the first bad release or commit", None)
+    bisect.add_argument("good", metavar="GOOD", nargs="?", help="a version, or git:REF")
+    bisect.add_argument("bad", metavar="BAD", nargs="?", help="a later one")
+    bisect.add_argument(
+        "--report",
+        metavar="PATH",
+        type=Path,
+        help="start from this report's cases, and by default its two sides",
+    )
     bisect.add_argument("--finding", metavar="ID", default="*", help="only this regression (an id or a glob)")
     bisect.add_argument(
         "--only", metavar="CHECKS", type=_checks, default=["numerics"], help="default: numerics"

@@ -86,32 +86,6 @@ def replay(options: argparse.Namespace) -> int:
     return {Status.SAME: 0, Status.REGRESSED: 1}.get(status, 3)
 
 
-def bisect(options: argparse.Namespace) -> int:
-    from harness.comparison import run
-    from harness.comparison.plan import make_plan
-    from harness.explain import bisection
-    from harness.worker.process import Pool
-
-    def compared(request: Request) -> Report:
-        comparison = run.compare(make_plan(request), pool=pool)
-        if comparison.interrupted:
-            raise KeyboardInterrupt
-        return comparison.report
-
-    request = request_from(options, [Side(options.good), Side(options.bad)])
-    ends = make_plan(request)
-    steps = bisection.between(ends.specs[0], ends.specs[1], request)
-    with Pool(ends.suites.paths, ends.device, request.architecture) as pool:
-        found = bisection.bisect(
-            request, steps, options.finding, compared, lambda text: print(printable(text), flush=True)
-        )
-    if len(found) > 1:
-        print(f"The first bad one is one of {', '.join(found)}.")
-        return 3
-    print(f"The first bad one is {found[0]}.")
-    return 0
-
-
 def history(options: argparse.Namespace) -> int:
     with progress() as say:
         from harness.comparison.series import Series

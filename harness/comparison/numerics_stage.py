@@ -1,9 +1,9 @@
-"""The stage that checks values and memory: which workers search which op."""
+"""The stage that checks values and memory."""
 
 import contextlib
 import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,71 +14,84 @@ from harness.cases.case import Case
 from harness.checks.api.diff import uncovered
 from harness.checks.api.surface import read_surface
 from harness.checks.impact_analysis import Impact, analyse_impact
-from harness.checks.numerics.drawing import CaseSource
-from harness.checks.numerics.execute import WorkerGroup
-from harness.checks.numerics.outcome_cache import OutcomeCache, cache_for
-from harness.checks.numerics.recorded.variants import Variants
-from harness.checks.numerics.run import OpResult, search_all, summarise
-from harness.checks.numerics.search import OpSearch
-from harness.checks.steering import Steering
+from harness.checks.numerics.run import OpResult, Tally
 from harness.comparison.plan import Plan
+from harness.comparison.search_processes import Job, search_in_processes
+from harness.comparison.searching import Searched, Share, search_share
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.errors import HarnessError
 from harness.recording.ops import RecordedOp
 from harness.report import store
 from harness.report.model import Status
-from harness.request import Request, default_jobs, usable_gpus
-from harness.suite.op import Op
+from harness.request import default_jobs, usable_gpus
 from harness.suite.sources import files_of
-from harness.worker.messages import Options
 
 # Of what is left of a budget. The later stages get the rest.
 _SHARE_BEFORE_TIMING = 0.55
 _SHARE_WITHOUT_TIMING = 0.85
+_JOBS_IN_ONE_PROCESS = 2
+_LEAST_OPS_FOR_A_PROCESS = 3
+"""Starting one takes about as long as searching two ops."""
 
 
 def check_numerics(context: Context, results: Results) -> Results:
     plan = context.plan
     if not (results.workers and plan.ops and "numerics" in plan.checks):
         return results
-    ops = [op for op in plan.ops if op.oracle or results.paired or isinstance(op, RecordedOp)]
+    ops = [op.name for op in plan.ops if op.oracle or results.paired or isinstance(op, RecordedOp)]
     without_reference = [
         f"{op.name} has no oracle, so it needs a working release to be compared with."
         for op in plan.ops
-        if op not in ops
+        if op.name not in ops
     ]
     results = replace(results, unfinished=(*results.unfinished, *without_reference))
 
-    caches: list[OutcomeCache | None] = []
-    if _may_save_work(plan.request):
-        caches = [cache_for(worker, plan.suites.paths) for worker in results.workers]
-    groups = _worker_groups(context, results, caches)
-    impact = _impact(plan, results)
-    steering = Steering(results.workers[-1].release, results.changed)
-    lanes: dict[WorkerGroup, list[OpSearch]] = {}
-    searches = []
-    for op, group in zip(ops, itertools.cycle(groups)):
-        source = CaseSource(plan.suites, op, plan.request.seed, plan.request.cases)
-        if isinstance(op, RecordedOp):
-            source = Variants(plan.suites, op, plan.request.seed, plan.request.cases, group)
-        searches.append(OpSearch(source, group, _forms(plan, op), plan.modes, impact, steering))
-        lanes.setdefault(group, []).append(searches[-1])
-
-    try:
-        search_all(lanes, _saved_cases(plan, results), _deadline(context, results), context.progress)
-        for search in searches if plan.request.deep else ():
-            context.progress(f"past 2^31 elements: {search.op.name}")
-            search.go_deep()
-    except KeyboardInterrupt:
-        raise Interrupted(_with_searches(plan, results, searches, caches)) from None
-    for group in groups[1:]:
-        for worker in group.workers:
-            worker.stop()
-    return _with_uncovered(plan, _with_searches(plan, results, searches, caches))
+    shares = _shares(context, results, ops)
+    watch = _watcher(context, "regressed" if results.paired else "is wrong")
+    if len(shares) == 1:
+        searched = search_share(plan, results.workers, shares[0], watch)
+    else:
+        releases = [worker.release for worker in results.workers]
+        jobs = [Job(plan.request, releases, results.recording, share) for share in shares]
+        searched = search_in_processes(jobs, watch)
+        searched = replace(searched, ops=tuple(sorted(searched.ops, key=lambda each: ops.index(each.op))))
+    results = _with_searches(plan, results, searched)
+    if searched.interrupted:
+        raise Interrupted(results)
+    return _with_uncovered(plan, results)
 
 
-def _may_save_work(request: Request) -> bool:
-    return not (request.full or request.deep or request.cold_start)
+def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
+    """One for each process. The ops that are searched at once are spread over the GPUs."""
+    plan = context.plan
+    jobs = max(min(plan.request.jobs or default_jobs(), len(ops)), 1)
+    gpus = list(itertools.islice(itertools.cycle(usable_gpus(plan.device)), jobs))
+    count = 1
+    # A deep case needs the whole of a GPU's memory.
+    if jobs > _JOBS_IN_ONE_PROCESS and not (plan.request.deep or plan.request.only_cases):
+        count = max(min(jobs, len(ops) // _LEAST_OPS_FOR_A_PROCESS), 1)
+    shared = (
+        results.changed,
+        _impact(plan, results),
+        _saved_cases(plan, results),
+        _deadline(context, results),
+    )
+    return [Share(ops[index::count], gpus[index::count], *shared) for index in range(count)]
+
+
+def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
+    told: set[str] = set()
+
+    def watch(tally: Tally) -> None:
+        if tally.planned:
+            context.progress(f"numerics: {tally.visited} of {tally.planned} input classes")
+        for op, words in tally.regressions.items():
+            if op not in told:
+                told.add(op)
+                context.progress.found(f"{context.plan.labels[op]} {verb}: {words}")
+
+    context.progress("numerics: starting")
+    return watch
 
 
 def _deadline(context: Context, results: Results) -> float:
@@ -89,34 +102,14 @@ def _deadline(context: Context, results: Results) -> float:
     return context.share_of_budget(_SHARE_WITHOUT_TIMING)
 
 
-def _worker_groups(
-    context: Context, results: Results, caches: Sequence[OutcomeCache | None]
-) -> list[WorkerGroup]:
-    """One for each op that is checked at once, spread over the GPUs."""
-    count = min(context.plan.request.jobs or default_jobs(), len(context.plan.ops))
-    groups = [WorkerGroup(results.workers, caches)]
-    for gpu in itertools.islice(itertools.cycle(usable_gpus(context.plan.device)), 1, count):
-        workers = [context.pool.worker(worker.release, Options(gpu=gpu)) for worker in results.workers]
-        groups.append(WorkerGroup(workers, caches))
-    return groups
-
-
 def _impact(plan: Plan, results: Results) -> Impact | None:
     """None if every op gets the whole search."""
-    if not (results.paired and plan.request.short_pass and _may_save_work(plan.request)):
+    if not (results.paired and plan.request.short_pass and plan.request.may_save_work):
         return None
     old, new = results.workers
     if old.facts.libraries != new.facts.libraries:
         return None
     return analyse_impact(old.release, new.release)
-
-
-def _forms(plan: Plan, op: Op) -> list[str]:
-    """The usual code path, and the others that either side's binding has."""
-    forms = [""]
-    for package in plan.packages:
-        forms += plan.suites.package(package).forms(op.name, plan.device)
-    return list(dict.fromkeys(forms))
 
 
 def _saved_cases(plan: Plan, results: Results) -> list[Case]:
@@ -134,13 +127,8 @@ def _saved_cases(plan: Plan, results: Results) -> list[Case]:
     return []
 
 
-def _with_searches(
-    plan: Plan,
-    results: Results,
-    searches: Sequence[OpSearch],
-    caches: Sequence[OutcomeCache | None],
-) -> Results:
-    summaries = tuple(map(summarise, searches))
+def _with_searches(plan: Plan, results: Results, searched: Searched) -> Results:
+    summaries = searched.ops
     notices = list(results.notices)
     eager = [each.op for each in summaries if each.kept_eager]
     if eager and modes.COMPILED not in plan.modes:
@@ -158,12 +146,11 @@ def _with_searches(
     if unvisited:
         advice = " Raise --budget, or choose ops with --op." if plan.request.budget else ""
         unfinished.append(f"{unvisited} input classes were not visited.{advice}")
-    reused = sum(cache.reused for cache in caches if cache)
     return replace(
         results,
         searches=summaries,
-        lines=results.lines.union(*(search.lines for search in searches)),
-        reused=reused,
+        lines=results.lines.union(*(search.lines for search in summaries)),
+        reused=searched.reused,
         notices=tuple(notices),
         unfinished=tuple(unfinished),
     )

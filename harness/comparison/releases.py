@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from harness.checks.api.diff import changed_at_import, diff_api
 from harness.checks.api.surface import read_surface
@@ -13,10 +12,13 @@ from harness.comparison.stage import Context, Results
 from harness.errors import BrokenRelease
 from harness.report.model import Target
 from harness.targets import excerpt, trees
-from harness.targets.install import install_target
-from harness.targets.spec import Origin
+from harness.targets.install import install_target, label_of
 
 _CHECKED_ALONE = "{}\nThe new release was checked alone, against the oracles."
+
+
+def not_installed(plan: Plan) -> Results:
+    return Results(tuple(Target(spec.package or "", label_of(spec)) for spec in plan.specs))
 
 
 def install(plan: Plan, progress: Callable[[str], None]) -> Results:
@@ -24,13 +26,11 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
     releases = []
     notices: list[str] = []
     for spec, side, package in zip(plan.specs, plan.request.sides, plan.packages, strict=True):
-        version = spec.wanted.removeprefix("==")
-        progress(f"installing {package} {version}".strip())
+        progress(f"installing {package} {label_of(spec)}")
         try:
             release = install_target(spec, plan.suites, plan.request.index, side.pins)
         except BrokenRelease as broken:
-            label = Path(spec.place).name if spec.place and spec.kind is not Origin.GIT else version
-            targets.append(Target(package, label, broken=str(broken)))
+            targets.append(Target(package, label_of(spec), broken=str(broken)))
             continue
         # Shards of a working tree have one label, whatever the tree held when each of them ran.
         sources = (

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from harness.comparison.causes_stage import find_causes
 from harness.comparison.numerics_stage import check_numerics
 from harness.comparison.plan import Plan, with_recorded_ops
 from harness.comparison.programs_stage import run_programs
-from harness.comparison.releases import compare_source, import_releases, install
+from harness.comparison.releases import compare_source, import_releases, install, not_installed
 from harness.comparison.reporting import build_report, describe_run
 from harness.comparison.reproducers_stage import write_reproducers
 from harness.comparison.speed_stages import compile_kernels, time_workloads
 from harness.comparison.stage import Context, Interrupted, Stage
+from harness.progress import Progress
 from harness.report import store
 from harness.report.model import Report
 from harness.worker.process import Pool
@@ -52,37 +53,37 @@ class Comparison:
         return store.save(self.report, self.folder, self.files)
 
 
-def compare(
-    plan: Plan, progress: Callable[[str], None] = lambda _: None, pool: Pool | None = None
-) -> Comparison:
+def compare(plan: Plan, progress: Progress | None = None, pool: Pool | None = None) -> Comparison:
     """A series of comparisons can share a pool, which saves importing torch again for each."""
     torch.set_num_threads(1)  # The oracles' tensors are tiny, and the workers need the cores.
+    progress = progress or Progress()
     run = describe_run(plan)
     seconds: dict[str, float] = {}
-    with _timed(seconds, "install"):
-        results = install(plan, progress)
-
-    budget = plan.request.budget or math.inf
-    deadline = time.monotonic() + budget - min(_MARGIN_SECONDS, budget / 10)
+    results = not_installed(plan)
     interrupted = False
     try:
-        with (
-            contextlib.nullcontext(pool)
-            if pool
-            else Pool(plan.suites.paths, plan.device, plan.request.architecture) as in_use
-        ):
-            in_use.share_recording(None)
+        with contextlib.ExitStack() as stack:
+            pool = pool or stack.enter_context(
+                Pool(plan.suites.paths, plan.device, plan.request.architecture)
+            )
+            pool.warm_up()
+            with _timed(seconds, "install"):
+                results = install(plan, progress)
+
+            budget = plan.request.budget or math.inf
+            deadline = time.monotonic() + budget - min(_MARGIN_SECONDS, budget / 10)
+            pool.share_recording(None)
             for name, stage in FIRST_STAGES.items():
                 with _timed(seconds, name):
-                    results = stage(Context(plan, in_use, progress, deadline), results)
+                    results = stage(Context(plan, pool, _in_stage(progress, plan, name), deadline), results)
             if results.recording:
                 plan = with_recorded_ops(plan, results.recording)
-                in_use.share_recording(results.recording)
+                pool.share_recording(results.recording)
                 for worker in results.workers:
                     worker.stop()  # They start again with it.
             for name, stage in OP_STAGES.items():
                 with _timed(seconds, name):
-                    results = stage(Context(plan, in_use, progress, deadline), results)
+                    results = stage(Context(plan, pool, _in_stage(progress, plan, name), deadline), results)
             for worker in results.workers:
                 worker.stop()
     except KeyboardInterrupt as interruption:
@@ -94,6 +95,19 @@ def compare(
     run = replace(run, ops=describe_run(plan).ops, seconds=round(sum(seconds.values()), 1), stages=seconds)
     report, files = build_report(plan, results, run)
     return Comparison(report, files, plan.folder([target.label for target in results.targets]), interrupted)
+
+
+def _in_stage(progress: Progress, plan: Plan, stage: str) -> Progress:
+    """With the long stages that are still to come."""
+    has_ops = bool(plan.ops or plan.programs)
+    is_planned = {
+        "programs": bool(plan.programs),
+        "numerics": has_ops and "numerics" in plan.checks,
+        "timing": has_ops and "performance" in plan.checks,
+        "causes": has_ops and plan.request.explain and len(plan.specs) == 2,
+    }
+    names = [*FIRST_STAGES, *OP_STAGES]
+    return progress.followed_by([name for name in names[names.index(stage) + 1 :] if is_planned.get(name)])
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from harness.comparison.plan import make_plan
@@ -11,6 +10,7 @@ from harness.comparison.reporting import describe_run
 from harness.comparison.run import compare
 from harness.errors import HarnessError, UsageError
 from harness.explain.bisection import between
+from harness.progress import Progress
 from harness.report import store
 from harness.report.history import record
 from harness.report.history.record import History
@@ -25,7 +25,7 @@ _SETTINGS = ("harness", "device", "device_name", "seed", "cases", "checks")
 
 
 class Series:
-    def __init__(self, request: Request, progress: Callable[[str], None]) -> None:
+    def __init__(self, request: Request, progress: Progress) -> None:
         self.request = dataclasses.replace(request, shard=None)
         self.progress = progress
         self.ends = make_plan(self.request)
@@ -96,7 +96,9 @@ class Series:
             short_pass=not first,
             is_current=False,
         )
-        comparison = compare(make_plan(request), lambda text: self.progress(f"{old} -> {new}: {text}"), pool)
+        names = self.history.releases
+        whole = f"{old} -> {new} (pair {names.index(new)} of {len(names) - 1})"
+        comparison = compare(make_plan(request), self.progress.within(whole), pool)
         report = comparison.report
         if comparison.interrupted:
             raise KeyboardInterrupt
@@ -110,6 +112,7 @@ class Series:
 
     def _installs(self, name: str) -> bool:
         spec = dataclasses.replace(parse_target(self.targets[name]), package=self.history.package)
+        self.progress(f"installing {name}")
         try:
             install_target(spec, self.ends.suites, self.request.index)
         except UsageError:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import torch
 
 from harness.checks.compiled import compare_compiled
-from harness.checks.performance.sampling import Benchmark, Sampler
+from harness.checks.performance.findings import findings as findings_of
+from harness.checks.performance.sampling import Benchmark, Sampler, SideFailure
 from harness.checks.performance.workloads import workloads
 from harness.comparison.stage import Context, Interrupted, Results
-from harness.report.model import Finding
+from harness.report.model import Finding, State, Status
+from harness.worker.outcome import Failure
 
 # Of what is left of a budget. The later stages get the rest.
 _COMPILING_SHARE = 0.55
@@ -20,7 +22,8 @@ def compile_kernels(context: Context, results: Results) -> Results:
     """Without a GPU: the kernels of each op's largest case, unless the change cannot reach the op."""
     plan = context.plan
     architecture = plan.request.architecture
-    cases = [search.largest for search in results.searches if search.largest and not search.short_pass]
+    searches = sorted(results.searches, key=lambda search: not search.runs_changed_code)
+    cases = [each.largest for each in searches if each.largest and not (each.short_pass or each.hung)]
     if not cases or not plan.request.machine_code:
         return results
     # Two packages have no kernel in common to compare.
@@ -36,12 +39,12 @@ def compile_kernels(context: Context, results: Results) -> Results:
     deadline = context.share_of_budget(_COMPILING_SHARE if results.paired else 1.0)
     findings: list[Finding] = []
     try:
-        for case in cases:
+        for number, case in enumerate(cases, 1):
             if time.monotonic() > deadline:
                 reason = f"Not every kernel was compiled for {architecture}. Raise --budget."
                 results = replace(results, unfinished=(*results.unfinished, reason))
                 break
-            context.progress(f"compiling for {architecture}: {case.op}")
+            context.progress(f"compiling for {architecture}: op {number} of {len(cases)}")
             threshold = plan.request.config.thresholds_of(plan.labels[case.op])["spills"]
             found = compare_compiled(workers, case, architecture, threshold)
             findings += [finding for finding in found if finding.kind in plan.request.checks]
@@ -58,11 +61,18 @@ def time_workloads(context: Context, results: Results) -> Results:
         worker.stop()  # Timing has the machine to itself.
     config = plan.request.config
     benchmarks = []
-    for op in plan.ops:
-        if op.name not in results.unchanged:
-            label = plan.labels[op.name]
-            for name, aspect, case in workloads(op, plan.suites, config, plan.device, label):
-                benchmarks.append(Benchmark(case, name, aspect, config.thresholds_of(label)))
+    changed = {search.op for search in results.searches if search.runs_changed_code}
+    hung = {search.op for search in results.searches if search.hung}
+    for op in sorted(plan.ops, key=lambda op: op.name not in changed):
+        if op.name in results.unchanged:
+            continue
+        label = plan.labels[op.name]
+        for name, aspect, case in workloads(op, plan.suites, config, plan.device, label):
+            benchmarks.append(
+                Benchmark(case, name, aspect, config.thresholds_of(label), compares_launches=True)
+            )
+            if op.name in hung:
+                benchmarks[-1].failed = SideFailure("new", Failure(State.GAP, "not timed: the op hung"))
     old, new = results.releases
     sampler = Sampler(context.pool, old, new, plan.request.seed, plan.request.cold_start)
     sampler.deadline = context.share_of_budget(_TIMING_SHARE)
@@ -77,4 +87,11 @@ def time_workloads(context: Context, results: Results) -> Results:
         sampler.measure(benchmarks, context.progress)
     except KeyboardInterrupt:
         raise Interrupted(measured()) from None
+    slower: dict[str, str] = {}
+    for benchmark in benchmarks:
+        for finding in findings_of(benchmark, {}, tf32=False):
+            if finding.status is Status.REGRESSED:
+                slower.setdefault(plan.labels[finding.op], finding.summary)
+    for label, summary in slower.items():
+        context.progress.found(f"{label} costs more: {summary}")
     return measured()

@@ -8,6 +8,7 @@ from harness.checks.changed_lines import ChangedLines
 from harness.checks.numerics.run import OpResult
 from harness.checks.performance.sampling import Benchmark
 from harness.comparison.plan import Plan
+from harness.progress import Progress
 from harness.recording.model import Recording
 from harness.report.model import Cause, Finding, Source, Target
 from harness.targets.release import Release
@@ -20,7 +21,7 @@ class Context:
 
     plan: Plan
     pool: Pool
-    progress: Callable[[str], None]
+    progress: Progress
     deadline: float
 
     def share_of_budget(self, share: float) -> float:

@@ -17,7 +17,7 @@ from harness.recording.model import Recording
 from harness.recording.ops import with_recording
 from harness.recording.source import describe
 from harness.report import store
-from harness.report.model import Report, Status
+from harness.report.model import Finding, Report, Status
 from harness.request import Request, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.suite.op import DTYPES
@@ -40,6 +40,27 @@ def _case_from(saved: dict[str, Any], recording: Recording | None) -> Case:
     return case
 
 
+def is_of_a_recording(finding: Finding) -> bool:
+    return CALL in str((finding.case or {}).get("args"))
+
+
+def saved_case(finding: Finding, recording: Recording | None) -> Case:
+    try:
+        return _case_from(finding.case or {}, recording)
+    except (
+        msgspec.ValidationError,
+        ArithmeticError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ):
+        raise UsageError(
+            f"The case of {finding.id} is damaged, or is from a later version. Produce the report again."
+        ) from None
+
+
 def replay_finding(report: Report, name: str, request: Request, folder: Path) -> tuple[Status, str]:
     replayable = {finding.id: finding for finding in report.findings if finding.case}
     if name not in replayable:
@@ -51,23 +72,10 @@ def replay_finding(report: Report, name: str, request: Request, folder: Path) ->
     suites = load_suites([*request.config.suites, *request.suites])
     (spec,) = resolve_targets(request, suites)
     recording = None
-    if CALL in str((finding.case or {}).get("args")):
+    if is_of_a_recording(finding):
         recording = file.load(folder / store.CALLS)
         suites = with_recording(suites, recording, [spec.package or ""])
-    try:
-        case = _case_from(finding.case or {}, recording)
-    except (
-        msgspec.ValidationError,
-        ArithmeticError,
-        AttributeError,
-        KeyError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ):
-        raise UsageError(
-            f"The case of {name} is damaged, or is from a later version. Produce the report again."
-        ) from None
+    case = saved_case(finding, recording)
     if case.op not in suites.labels([spec.package or ""]):
         raise UsageError(f"No suite binds {spec.package} to the op {case.op!r}. Add one with --suite.")
     release = install_target(spec, suites, request.index)

@@ -67,6 +67,8 @@ def change(measured: Measurement) -> str:
 
 def certainty(measured: Measurement) -> str:
     parts = []
+    if measured.same_launches:
+        parts.append("the same kernels with the same launches")
     if measured.interval:
         level = "" if measured.confidence is None else f"{measured.confidence:.0%} "
         parts.append(f"{level}interval {' to '.join(map(percent, measured.interval))}")

@@ -143,7 +143,7 @@ class Measurement:
     ratio: float | None = None
     interval: list[float] = field(default_factory=list)
     confidence: float | None = None
-    """Of all the run's intervals together."""
+    """Of all the run's intervals together. That of a figure which is `same` holds by itself."""
     noise: float | None = None
     """How far the old release differed from itself, from one process to another."""
     floor: float | None = None
@@ -151,6 +151,8 @@ class Measurement:
     paired: bool = True
     samples: dict[str, list[list[float]]] = field(default_factory=dict)
     """By side (old, new, and control for the old release again), then by round."""
+    same_launches: bool = False
+    """Whether the verdict rests on both releases running the same kernels with the same launches."""
 
 
 @dataclass(frozen=True)

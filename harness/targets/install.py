@@ -50,6 +50,17 @@ def package_named_by(spec: Spec) -> str | None:
     return next((name for name in inside if canonicalize_name(name) == canonicalize_name(folder.name)), None)
 
 
+def label_of(spec: Spec) -> str:
+    """What a report calls a target, as far as that is known before it is installed."""
+    if spec.kind is Origin.GIT:
+        return f"git:{spec.wanted[:10] if re.fullmatch('[0-9a-f]{40}', spec.wanted) else spec.wanted}"
+    if spec.kind is Origin.INDEX:
+        return spec.wanted.removeprefix("==") or "latest"
+    if spec.place:
+        return "working tree" if Path(spec.place) == Path.cwd().resolve() else Path(spec.place).name
+    return "installed" if spec.kind is Origin.INSTALLED else spec.package or ""
+
+
 def install_target(spec: Spec, suites: Suites, index: Index, pins: Sequence[str] = ()) -> Release:
     """`spec` has its package decided."""
     return Installer(suites.package(spec.package or ""), index).install(spec, pins)
@@ -172,7 +183,7 @@ class Installer:
             raise UsageError(
                 f"--offline rules out fetching {spec.place} with git. Name a clone's folder instead."
             )
-        label = f"git:{spec.wanted[:10] if re.fullmatch('[0-9a-f]{40}', spec.wanted) else spec.wanted}"
+        label = label_of(spec)
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) if spec.place else Path.cwd()
             commit = (

@@ -3,6 +3,7 @@
 import dis
 import importlib.util
 import traceback
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import torch
 from harness.device.faults import CannotExecute
 from harness.report.model import State
 from harness.suite.binding import Unsupported
-from harness.suite.loading import suite_mistake
+from harness.suite.loading import HARNESS, suite_mistake
 from harness.worker.outcome import Failure, Gap
 
 if TYPE_CHECKING:
@@ -44,9 +45,22 @@ def sendable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def import_failure(error: BaseException) -> Failure:
+def import_failure(error: BaseException, root: Path) -> Failure:
+    """With the release's own line that was reached last, if there is one."""
     name = type(error).__name__
-    return Failure(State.RAISED, sendable(f"{name}: {error}"[:500]), name)
+    places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+    message = str(error)
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+        message = error.msg
+    text = f"{name}: {message}".replace(f"{root}/", "")[:500]
+    own = [(Path(file), line) for file, line in places if Path(file).is_relative_to(root)]
+    # A release that is installed in place shares its folder with the harness.
+    own = [(file, line) for file, line in own if not file.is_relative_to(HARNESS)]
+    if own:
+        file, line = own[-1]
+        text = f"{file.relative_to(root).as_posix()}:{line}: {text}"
+    return Failure(State.RAISED, sendable(text), name)
 
 
 def classify(error: BaseException, session: "Session") -> Failure:

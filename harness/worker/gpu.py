@@ -5,7 +5,7 @@ import functools
 import gc
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -30,6 +30,16 @@ def still_held() -> bool:
     return torch.cuda.memory_reserved() > 1 << 30
 
 
+@contextlib.contextmanager
+def marked() -> Iterator[None]:
+    """Launch a marker kernel before and after the body, for a `DeviceClock` to find."""
+    torch.cuda._sleep(1)
+    try:
+        yield
+    finally:
+        torch.cuda._sleep(1)
+
+
 class DeviceClock:
     """Adds up the time that each call's kernels and copies spend on the device, from a cold L2.
 
@@ -39,23 +49,33 @@ class DeviceClock:
 
     def __init__(self) -> None:
         evict_cache()
+        torch.cuda.synchronize()
         self._profile = profile(activities=[ProfilerActivity.CUDA])
         self._profile.start()
 
     def run(self, call: Callable[[], Any]) -> None:
         evict_cache()
-        torch.cuda._sleep(1)
-        call()
-        torch.cuda.synchronize()  # The call may have used other streams.
-        torch.cuda._sleep(1)
+        with marked():
+            call()
+            torch.cuda.synchronize()  # The call may have used other streams.
         torch.cuda.synchronize()
 
     def stop(self) -> list[list[float]]:
         """For each call, the seconds of each thing that it launched."""
+        calls, _ = self._events()
+        return [[event.duration_ns() / 1e9 for event in call] for call in calls]
+
+    def kernel_names(self) -> tuple[list[list[str]], list[str]]:
+        """Stop, and name what ran between each pair of markers, and what ran outside them."""
+        calls, others = self._events()
+        return [[event.name() for event in call] for call in calls], [event.name() for event in others]
+
+    def _events(self) -> tuple[list[list[Any]], list[Any]]:
         self._profile.stop()
         assert self._profile.profiler and self._profile.profiler.kineto_results
         events = [e for e in self._profile.profiler.kineto_results.events() if e.device_type().name == "CUDA"]
-        calls: list[list[float]] = []
+        calls: list[list[Any]] = []
+        others = []
         inside = False
         for event in sorted(events, key=lambda event: event.start_ns()):
             if _MARKER in event.name():
@@ -63,8 +83,10 @@ class DeviceClock:
                 if inside:
                     calls.append([])
             elif inside:
-                calls[-1].append(event.duration_ns() / 1e9)
-        return calls
+                calls[-1].append(event)
+            else:
+                others.append(event)
+        return calls, others
 
 
 def peak_memory(call: Callable[[], Any]) -> int:

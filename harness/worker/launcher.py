@@ -51,11 +51,11 @@ def _end(pid: int) -> int:
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
-    dependencies, suites, device = json.loads(sys.argv[2])
+    dependencies, suites = json.loads(sys.argv[2])
     sys.path[:0] = dependencies
     _import_harness()
     serve = importlib.import_module("harness.worker.serve")
-    loaded = serve.preload([Path(suite) for suite in suites], device)
+    loaded = serve.preload([Path(suite) for suite in suites])
     workers: set[int] = set()
     try:
         while True:

@@ -268,6 +268,15 @@ class DeviceTimes(Message):
     """For each call, the seconds of each thing that it launched."""
 
 
+class DescribeLaunches(Message):
+    """Answered by `Launches`."""
+
+
+class Launches(Message):
+    digest: str
+    """Empty if some could not be seen."""
+
+
 class MeasureCeilings(Message):
     """Answered by `Ceilings`."""
 
@@ -279,8 +288,10 @@ class Ceilings(Message):
 Request = (
     RunRequest | Compile | DescribeCall | RunTests | RunScript | CheckUses
     | Load | Unload | Count | TimeWall | StartCuda | StartClock | Tick | StopClock | MeasureCeilings
+    | DescribeLaunches
 )  # fmt: skip
 Reply = (
     Ready | Failed | Mistake | Done | ForwardRan | Ran | Compiled | DirectCall
     | TestsChosen | TestEvent | ProgramEnded | UseProblems | Profile | Seconds | DeviceTimes | Ceilings
+    | Launches
 )  # fmt: skip

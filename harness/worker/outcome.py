@@ -71,5 +71,9 @@ class Outcome(Struct):
     def died(self) -> bool:
         return any(each.state in (State.CRASHED, State.HUNG) for each in (self.forward, self.backward))
 
+    @property
+    def hung(self) -> bool:
+        return State.HUNG in (self.forward.state, self.backward.state)
+
     def of(self, aspect: str) -> PassResult:
         return self.forward if aspect == "forward" else self.backward

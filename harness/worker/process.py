@@ -57,7 +57,7 @@ class Launcher:
 
     def __init__(self, dependencies: Sequence[Path], suites: Sequence[Path], device: str) -> None:
         self.device = device
-        self._paths = json.dumps([list(map(str, dependencies)), list(map(str, suites)), device])
+        self._paths = json.dumps([list(map(str, dependencies)), list(map(str, suites))])
         self._lock = threading.Lock()
         self._start()
 
@@ -66,6 +66,7 @@ class Launcher:
         environment.pop("TRITON_INTERPRET", None)
         if self.device == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._has_answered = False
         self._control, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         script = Path(__file__).with_name("launcher.py")
@@ -84,7 +85,9 @@ class Launcher:
         try:
             with self._lock:
                 socket.send_fds(self._control, [request.encode()], descriptors)
-                return int(self._control.recv(64))
+                answer = int(self._control.recv(64))
+                self._has_answered = True
+                return answer
         except (OSError, ValueError):
             raise HarnessError(f"A worker could not be started: {_last_line(self._log)}") from None
 
@@ -95,7 +98,7 @@ class Launcher:
     def close(self) -> None:
         self._control.close()
         try:
-            self._process.wait(2)
+            self._process.wait(2 if self._has_answered else 0)
         except subprocess.TimeoutExpired:  # Still importing, so it has no workers to end.
             self._process.kill()
             self._process.wait()
@@ -282,11 +285,20 @@ class Pool(contextlib.ExitStack):
 
     def launcher(self, release: Release) -> Launcher:
         with self.lock:
-            key = (release.dependencies, self._imports.get(release.root, ()))
-            if key not in self._launchers:
-                self._launchers[key] = Launcher(release.dependencies, self._suites, self.device)
-                self.callback(self._launchers[key].close)
-            return self._launchers[key]
+            return self._launcher(release.dependencies, self._imports.get(release.root, ()))
+
+    def warm_up(self) -> None:
+        """Import torch for releases that need no other dependency, while they are being installed."""
+        with self.lock:
+            if not self._launchers:
+                self._launcher((), ())
+
+    def _launcher(self, dependencies: tuple[Path, ...], imports: tuple[str, ...]) -> Launcher:
+        key = (dependencies, imports)
+        if key not in self._launchers:
+            self._launchers[key] = Launcher(dependencies, self._suites, self.device)
+            self.callback(self._launchers[key].close)
+        return self._launchers[key]
 
     def import_for(self, release: Release, modules: tuple[str, ...]) -> None:
         """Spare later workers these slow imports. Only this release's: another might fail without them."""

@@ -16,7 +16,7 @@ from harness.errors import UsageError
 from harness.recording.uses import problem_with
 from harness.report.model import State
 from harness.suite.loading import Suites, load_suites
-from harness.worker import gpu, memory_limit, messages, wire
+from harness.worker import gpu, launches, memory_limit, messages, wire
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import run_case
 from harness.worker.cpu_affinity import CpuAffinity
@@ -31,7 +31,7 @@ from harness.worker.startup import start_session
 from harness.worker.timing import LoadedWorkload
 
 
-def preload(suites: Sequence[Path], device: str) -> Suites:
+def preload(suites: Sequence[Path]) -> Suites:
     """Runs once, in the launcher, so that no worker pays for it."""
     loaded = load_suites(suites)
     if HAS_TRITON:
@@ -39,8 +39,8 @@ def preload(suites: Sequence[Path], device: str) -> Suites:
 
         importlib.import_module("harness.worker.emulation")
 
-        if device == "cuda":  # A hash of Triton's whole library, which each worker's first launch would take.
-            getattr(triton.runtime.cache, "triton_key", str)()
+        # A hash of Triton's whole library, which each worker's first compilation would take.
+        getattr(triton.runtime.cache, "triton_key", str)()
     # Autograd imports this on the first backward pass that is given a gradient.
     import torch.fx.experimental.symbolic_shapes  # noqa: F401
 
@@ -57,7 +57,7 @@ def serve(channel: socket.socket, suites: Suites) -> None:
         wire.send(channel, messages.Mistake(str(error)))
         return
     except BaseException as error:
-        wire.send(channel, messages.Failed(import_failure(error)))
+        wire.send(channel, messages.Failed(import_failure(error, Path(setup.root))))
         return
     wire.send(channel, ready)
     server = _Server(session, channel)
@@ -125,6 +125,8 @@ class _Server:
                 self.clock.run(self.workload.call)
             case messages.StopClock():
                 return messages.DeviceTimes(self.clock.stop())
+            case messages.DescribeLaunches():
+                return messages.Launches(launches.digest(self.workload.call))
             case messages.MeasureCeilings():
                 return messages.Ceilings(gpu.ceilings())
             case _:

@@ -1,6 +1,7 @@
 """The second step of a trial: the releases run the case, for as long as is reasonable."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from harness.checks.numerics.outcome_cache import OutcomeCache
 from harness.checks.numerics.sources import Evaluation, evaluation_of
 from harness.report.model import State
 from harness.worker.messages import ForwardRan, Ran, RunRequest
-from harness.worker.outcome import Outcome, PassResult
+from harness.worker.outcome import Failure, Outcome, PassResult
 from harness.worker.process import Worker, WorkerFailed
 from harness.worker.wire import Packed
 
@@ -23,7 +24,14 @@ from harness.worker.wire import Packed
 _PATIENCE = 30
 _LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
 _FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
+_LAST_LOOK = 0.5
+"""Enough to read an answer that is there already."""
+MOST_HANGS = 2
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+
+
+class KeepsHanging(Exception):
+    """The op has used up its waits, and is not run again."""
 
 
 class Executor(Protocol):
@@ -37,6 +45,8 @@ class Executor(Protocol):
 
     @property
     def architecture(self) -> str: ...
+
+    def hangs(self, op: str) -> int: ...
 
     def run(self, sides: Sequence[int], request: RunRequest, reuse: bool = False) -> list[Outcome]:
         """With `reuse`, an outcome that an earlier run cached will do for the old release."""
@@ -71,7 +81,11 @@ class WorkerGroup:
         self.architecture = workers[0].pool.architecture
         self._caches = {side: cache for side, cache in enumerate(caches) if cache}
         self._slowest: dict[str, float] = {}
+        self._hangs: Counter[str] = Counter()
         self._cancelled = False
+
+    def hangs(self, op: str) -> int:
+        return self._hangs[op]
 
     def cancel(self) -> None:
         """From another thread: make the case in progress end now, without an outcome."""
@@ -103,23 +117,30 @@ class WorkerGroup:
         """The workers run at once."""
         if self._cancelled:
             raise CancelledError
+        if self._hangs[case.op] >= MOST_HANGS:
+            raise KeepsHanging
         for worker in workers:
             worker.start()
         for worker in workers:
             worker.send(request)
         started = time.monotonic()
-        outcomes = [self._outcome(workers[0], case.op)]
+        outcomes = [self._outcome(workers[0], case.op, 0.0)]
+        first_took = time.monotonic() - started
         if not outcomes[0].died:  # Only the first is timed: the second one's time includes the wait for it.
-            self._slowest[case.op] = max(self._slowest.get(case.op, 0.0), time.monotonic() - started)
-        outcomes += [self._outcome(worker, case.op) for worker in workers[1:]]
+            self._slowest[case.op] = max(self._slowest.get(case.op, 0.0), first_took)
+        # While the first one hung, the other had the same time.
+        waited = first_took if outcomes[0].hung else 0.0
+        outcomes += [self._outcome(worker, case.op, waited) for worker in workers[1:]]
         if self._cancelled:
             raise CancelledError
+        self._hangs[case.op] += any(outcome.hung for outcome in outcomes)
         return outcomes
 
-    def _outcome(self, worker: Worker, op: str) -> Outcome:
+    def _outcome(self, worker: Worker, op: str, waited: float) -> Outcome:
         wait = _FIRST_WAIT[self.device]
         if op in self._slowest:
             wait = max(_LEAST_WAIT[self.device], _PATIENCE * self._slowest[op])
+        wait = max(wait - waited, _LAST_LOOK)
         forward = None
         try:
             reply = worker.next_message(wait)
@@ -127,9 +148,12 @@ class WorkerGroup:
                 forward = reply.outcome
                 reply = worker.next_message(wait)
         except WorkerFailed as failed:
+            failure = failed.failure
+            if failure.state is State.HUNG:
+                failure = Failure(State.HUNG, f"the process did not answer within {wait + waited:.0f} s")
             if forward is None:
-                return Outcome(forward=PassResult.failed(failed.failure))
-            forward.backward = PassResult.failed(failed.failure)
+                return Outcome(forward=PassResult.failed(failure))
+            forward.backward = PassResult.failed(failure)
             return forward
         assert isinstance(reply, Ran)
         return reply.outcome

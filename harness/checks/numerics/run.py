@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from harness.cases.case import ORDINARY, Case
@@ -14,6 +14,9 @@ from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.result_table import Example
 from harness.checks.numerics.search import OpSearch, OutOfTime
 from harness.report.model import NOT_REPLAYED, Finding, Kind, State, Status, finding_id
+
+_LAST_CASE_SECONDS = 2.0
+"""How long an interrupted run waits for an oracle to return."""
 
 
 @dataclass(frozen=True)
@@ -34,46 +37,87 @@ class OpResult:
     is_absent: bool
     """Whether the binding says of every release that it lacks the op."""
     returned_nothing: bool
+    hung: bool
+    runs_changed_code: bool
+    lines: frozenset[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How far some searches have come."""
+
+    visited: int
+    planned: int
+    regressions: dict[str, str]
+    """The first of each op, in words."""
+
+    @staticmethod
+    def of_all(parts: Sequence["Tally"]) -> "Tally":
+        regressions = {op: words for part in parts for op, words in part.regressions.items()}
+        return Tally(sum(part.visited for part in parts), sum(part.planned for part in parts), regressions)
 
 
 def search_all(
     lanes: dict[WorkerGroup, list[OpSearch]],
     saved: Sequence[Case],
     deadline: float,
-    progress: Callable[[str], None],
+    watch: Callable[[Tally], None],
 ) -> None:
     """Searches that share workers take turns on one thread; those with workers of their own run at once."""
     searches = [search for lane in lanes.values() for search in lane]
+    regressions: dict[str, str] = {}
     threads = ThreadPoolExecutor(max(len(lanes), 1))
+    running: set[Future[None]] = set()
     try:
-        running = {threads.submit(_take_turns, lane, saved, deadline) for lane in lanes.values()}
+        for lane in lanes.values():
+            running.add(threads.submit(_take_turns, lane, saved, deadline, regressions))
         while running:
+            done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
+            for future in done:
+                future.result()
             # An op that leaves its short pass adds to what is planned.
             planned = sum(search.planned for search in searches)
             visited = planned - sum(len(search.unvisited) for search in searches)
-            progress(f"numerics: {visited} of {planned} input classes")
-            done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
-            for lane in done:
-                lane.result()
+            watch(Tally(visited, planned, regressions.copy()))
     except BaseException:
         for group in lanes:
             group.cancel()
+        wait(running, _LAST_CASE_SECONDS)
         raise
     finally:
-        threads.shutdown()
+        threads.shutdown(wait=False)
 
 
-def _take_turns(searches: list[OpSearch], saved: Sequence[Case], deadline: float) -> None:
+def _take_turns(
+    searches: list[OpSearch], saved: Sequence[Case], deadline: float, regressions: dict[str, str]
+) -> None:
     """A class at a time, so that a deadline costs each op its last classes instead of some ops all."""
     for search in searches:
         search.deadline = deadline
-    running = [search.steps(endless=math.isfinite(deadline)) for search in searches]
+    running = {search: search.steps(endless=math.isfinite(deadline)) for search in searches}
     with contextlib.suppress(OutOfTime):
         for search, case in itertools.product(searches, saved):
             if case.op == search.op.name:
                 search.replay(case)
-        while running and time.monotonic() < deadline:
-            running = [steps for steps in running if next(steps, "finished") != "finished"]
+        turn = searches  # The first shows which code each op runs.
+        while turn and time.monotonic() < deadline:
+            for search in turn:
+                if next(running[search], "finished") == "finished":
+                    del running[search]
+                if search.op.name not in regressions and search.table.has_regressed:
+                    regressions[search.op.name] = _first_regression(search)
+            turn = _most_urgent(list(running))
+
+
+def _most_urgent(searches: list[OpSearch]) -> list[OpSearch]:
+    """Changed ops get their whole search first. Further batches wait until every op has had its own."""
+    owed = [search for search in searches if not search.has_had_its_due]
+    return [search for search in owed if search.runs_changed_code] or owed or searches
+
+
+def _first_regression(search: OpSearch) -> str:
+    first = next(finding for finding, _ in search.table.findings() if finding.status is Status.REGRESSED)
+    return f"{first.aspect}, {first.input_class}: {first.summary}"
 
 
 def summarise(search: OpSearch) -> OpResult:
@@ -92,6 +136,9 @@ def summarise(search: OpSearch) -> OpResult:
         flaky=search.table.flaky,
         is_absent=_is_absent(search),
         returned_nothing=search.returned_nothing and bool(search.table.cells),
+        hung=search.executor.hangs(search.op.name) > 0,
+        runs_changed_code=search.runs_changed_code,
+        lines=frozenset(search.lines),
     )
 
 

@@ -12,7 +12,7 @@ from harness.cases.case import CALL, THRESHOLD, Case, InputClass
 from harness.checks.impact_analysis import Impact
 from harness.checks.numerics import programs
 from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
-from harness.checks.numerics.execute import Executor
+from harness.checks.numerics.execute import MOST_HANGS, Executor, KeepsHanging
 from harness.checks.numerics.judgement import Topic
 from harness.checks.numerics.reaching import Reach
 from harness.checks.numerics.result_table import BUGS, Cell, Example, ResultTable, size
@@ -20,8 +20,6 @@ from harness.checks.numerics.trial import Trial, run_trial
 from harness.checks.steering import Steering
 from harness.report.model import MIXED, State, Status
 from harness.suite.op import Args
-
-MOST_HANGS = 2
 
 
 class OutOfTime(Exception):
@@ -46,6 +44,8 @@ class OpSearch:
         """What the change can reach, for as long as a short pass may do."""
         self.steering = steering
         self.returned_nothing = True
+        self.has_had_its_due = False
+        """Whether it has done all that it would do without a budget."""
         self._tiles: set[int] = set()
         self.deadline = math.inf
         self.table = ResultTable(self.op)
@@ -61,14 +61,22 @@ class OpSearch:
         self._trials: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
         self._shrunk: set[tuple[Topic, Status]] = set()
-        self._hangs = 0
 
     @property
     def gave_up(self) -> bool:
-        return self._hangs >= MOST_HANGS
+        return self.executor.hangs(self.op.name) >= MOST_HANGS
+
+    @property
+    def runs_changed_code(self) -> bool:
+        """As far as its cases have shown."""
+        return self.impact is None and self.steering is not None and self.steering.is_changed(self.ran)
 
     def steps(self, endless: bool = False) -> Iterator[None]:
         """Yields after each class or batch, so that a budget can be shared evenly between ops."""
+        with contextlib.suppress(KeepsHanging):
+            yield from self._steps(endless)
+
+    def _steps(self, endless: bool) -> Iterator[None]:
         while self.unvisited and not self.gave_up:
             input_class = self.unvisited[0]
             if self.impact is None:
@@ -76,6 +84,8 @@ class OpSearch:
             elif not self._smoke_test(input_class, self.impact):
                 self._start_over()
                 continue
+            if self.gave_up and not any(seen == input_class for seen, _ in self.table.cells):
+                return
             self.unvisited.remove(input_class)
             if input_class.is_ordinary and self.table.unusable(input_class.form):
                 self.unvisited = [each for each in self.unvisited if each.form != input_class.form]
@@ -91,6 +101,7 @@ class OpSearch:
                 for form in usable:
                     reach = Reach(self.source, self.steering, form, self.ran, self.lines, self._tiles)
                     yield from self._reach(reach)
+            self.has_had_its_due = True
 
     def _reach(self, reach: Reach) -> Iterator[None]:
         cases = [reach.at_thresholds(), reach.stacked_past_thresholds(), reach.with_other_options()]
@@ -134,12 +145,18 @@ class OpSearch:
                 self._start_over()
             self.table.record(self._run(case))
 
+    def run_only(self, cases: Sequence[Case]) -> None:
+        """In place of the search."""
+        self._start_over()
+        self.unvisited = []
+        for case in cases:
+            self.table.record(self._run(case, repeat=True))
+
     def _run(self, case: Case, repeat: bool = False) -> Trial:
         """Each case once."""
         if case.key not in self._trials:
             trial = self._try(case, repeat)
             self._trials[case.key] = trial
-            self._hangs += trial.hung
             if trial.emulated and case.input_class.is_ordinary:
                 self.largest = max(case, self.largest or case, key=size)
         return self._trials[case.key]
@@ -149,7 +166,10 @@ class OpSearch:
             raise OutOfTime
         if self.table.has_no_reference(case):
             return Trial(case)
-        trial = run_trial(self.source.suites, self.executor, case, repeat, new_only)
+        try:
+            trial = run_trial(self.source.suites, self.executor, case, repeat, new_only)
+        except KeepsHanging:
+            return Trial(case)
         trial = self.table.in_light_of_earlier(trial)
         self.ran |= trial.ran
         self._tiles |= trial.tiles

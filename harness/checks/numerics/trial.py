@@ -88,10 +88,12 @@ def run_trial(
     observed = _observations(prepared, outcomes, executor, sides)
     results = judge(prepared.op, prepared.aspects, observed)
 
-    diagnosed = Diagnosis(prepared, executor, sides, observe).diagnose(observed, results, repeat)
     is_recorded = isinstance(prepared.op, RecordedOp)
-    if is_recorded:
-        diagnosed = Laws(prepared, executor, sides).rule(diagnosed)
+    diagnosed = observed
+    if not any(outcome.hung for outcome in outcomes):  # Each further run would wait as long again.
+        diagnosed = Diagnosis(prepared, executor, sides, observe).diagnose(observed, results, repeat)
+        if is_recorded:
+            diagnosed = Laws(prepared, executor, sides).rule(diagnosed)
     if diagnosed is not observed:
         results = judge(prepared.op, prepared.aspects, diagnosed)
     if is_recorded:

@@ -49,13 +49,16 @@ def findings(benchmark: Benchmark, ceilings: dict[str, float], tf32: bool) -> It
         name = finding_id(Kind.PERFORMANCE, *where, metric)
         yield Finding(name, Kind.PERFORMANCE, *where, Status.NOT_CHECKED, "not timed: the run ended first")
     for metric, estimate in benchmark.estimates.items():
-        samples = {side: [getattr(each, side) for each in benchmark.rounds[metric]] for side in SIDES}
+        status = estimate.verdict(benchmark.thresholds[metric])
+        deciding = estimate.alone() if status is Status.SAME else estimate
         measured = dataclasses.replace(
-            timing(metric, samples, estimate, benchmark.thresholds[metric]),
+            timing(metric, _samples(benchmark, metric), deciding, benchmark.thresholds[metric]),
             noise=math.expm1(estimate.noise),
             floor=floor(benchmark, ceilings, tf32) if metric == "device_time" else None,
         )
-        yield measured_finding(*where, estimate.verdict(benchmark.thresholds[metric]), measured)
+        yield measured_finding(*where, status, measured)
+    if benchmark.same_launches:
+        yield _same_launches(benchmark, floor(benchmark, ceilings, tf32))
     if "time" in benchmark.rounds:
         return  # Code that really runs on the host is judged by its time alone.
     old, new = benchmark.profiles
@@ -69,6 +72,17 @@ def findings(benchmark: Benchmark, ceilings: dict[str, float], tf32: bool) -> It
         yield measured_finding(
             *where, Status.INCONCLUSIVE, Measurement("first_call", old.first_call, new.first_call)
         )
+
+
+def _samples(benchmark: Benchmark, metric: str) -> dict[str, list[list[float]]]:
+    return {side: [getattr(each, side) for each in benchmark.rounds[metric]] for side in SIDES}
+
+
+def _same_launches(benchmark: Benchmark, least: float | None) -> Finding:
+    metric = "device_time"
+    measured = timing(metric, _samples(benchmark, metric), Estimate(0, 0), benchmark.thresholds[metric])
+    measured = dataclasses.replace(measured, interval=[], confidence=None, floor=least, same_launches=True)
+    return measured_finding(benchmark.case.op, benchmark.aspect, benchmark.workload, Status.SAME, measured)
 
 
 def floor(benchmark: Benchmark, ceilings: dict[str, float], tf32: bool) -> float | None:

@@ -54,6 +54,9 @@ class Benchmark:
     rounds: dict[str, list[Round]] = field(default_factory=dict)
     estimates: dict[str, Estimate] = field(default_factory=dict)
     undecided: set[str] = field(default_factory=set)
+    compares_launches: bool = False
+    """Whether device time need not be sampled further if both releases ask the same of the GPU."""
+    same_launches: bool = False
     failed: SideFailure | None = None
     loops: int = 0
 
@@ -76,6 +79,8 @@ class Sampler:
         self._chance = random.Random(seed)
         self._workers: list[Worker] = []
         self._compile_caches = ""
+        self._hung: dict[str, SideFailure] = {}
+        """By op. Its other workloads would most likely wait as long."""
 
     def measure(self, benchmarks: Sequence[Benchmark], progress: Callable[[str], None]) -> None:
         """Add rounds until every answer is clear."""
@@ -88,13 +93,12 @@ class Sampler:
                 pending = [each for each in benchmarks if not each.failed and (number == 1 or each.undecided)]
                 if not pending or time.monotonic() > self.deadline:
                     break
-                progress(f"timing: round {number}, {len(pending)} of {len(benchmarks)} workloads still open")
+                left = f"{len(pending)} of {len(benchmarks)} workloads still open"
+                progress(f"timing: round {number} of at most {most}, {left}")
                 self.round(pending, restart=number > 1)
-                # Every comparison, and every look at it, spends a share of the run's error rate.
-                comparisons = sum(len(benchmark.rounds) for benchmark in benchmarks)
-                alpha = (1 - CONFIDENCE) / max(comparisons, 1) / (most - LEAST_ROUNDS + 1)
+                comparisons = sum(len(each.rounds) - each.same_launches for each in benchmarks)
                 for benchmark in pending:
-                    _decide(benchmark, alpha, most, _NOISE_TO_HOPE_FOR[self.pool.device])
+                    _decide(benchmark, max(comparisons, 1), most, _NOISE_TO_HOPE_FOR[self.pool.device])
 
     def round(self, pending: Sequence[Benchmark], restart: bool = False) -> None:
         with self._fresh_workers(restart):
@@ -168,13 +172,18 @@ class Sampler:
             raise _Failed(SIDES[side], failed.failure) from None
 
     def _attempt(self, sample: Callable[[Benchmark], None], benchmark: Benchmark) -> None:
-        if benchmark.failed or time.monotonic() > self.deadline:
+        is_open = not benchmark.profiles or benchmark.undecided
+        if is_open and not benchmark.failed:
+            benchmark.failed = self._hung.get(benchmark.case.op)
+        if benchmark.failed or not is_open or time.monotonic() > self.deadline:
             return
         try:
             sample(benchmark)
             self._ask_all(messages.Unload(), messages.Done)
         except _Failed as error:
             benchmark.failed = error.failed
+            if error.failed.failure.state is State.HUNG:
+                self._hung[benchmark.case.op] = error.failed
 
     def _load(self, benchmark: Benchmark, sides: Sequence[int] = ()) -> None:
         request = messages.Load(Packed(benchmark.case), benchmark.aspect)
@@ -242,6 +251,17 @@ class Sampler:
             profile.counts["launches"] = statistics.median_low(map(len, side_calls))
         totals = [[sum(launches) for launches in side_calls] for side_calls in calls]
         benchmark.rounds.setdefault("device_time", []).append(Round(*totals))
+        if benchmark.compares_launches and len(benchmark.rounds["device_time"]) == 1:
+            self._compare_launches(benchmark)
+
+    def _compare_launches(self, benchmark: Benchmark) -> None:
+        try:
+            old, new, _ = self._ask_all(messages.DescribeLaunches(), messages.Launches)
+        except _Failed:
+            return  # The call does not bear being watched, and is sampled instead.
+        if old.digest and old.digest == new.digest:
+            benchmark.same_launches = True
+            benchmark.undecided.remove("device_time")
 
     def _order(self) -> list[int]:
         return self._chance.sample(range(len(SIDES)), len(SIDES))
@@ -255,21 +275,26 @@ class Sampler:
             yield from self._order()
 
 
-def _decide(benchmark: Benchmark, alpha: float, most: int, noise_share: float) -> None:
+def _decide(benchmark: Benchmark, comparisons: int, most: int, noise_share: float) -> None:
+    # Every look at a comparison spends a share of its error rate.
+    alpha = (1 - CONFIDENCE) / (most - LEAST_ROUNDS + 1)
+
+    def estimate(rounds: list[Round], as_if: int | None = None, share: float = 1.0) -> Estimate:
+        together = paired(rounds, alpha / comparisons, as_if)
+        alone = paired(rounds, alpha, as_if)
+        return Estimate(
+            together.centre, together.half_width * share, together.noise, alone.half_width * share
+        )
+
     for metric in list(benchmark.undecided):
         rounds = benchmark.rounds.get(metric, [])
         if len(rounds) < LEAST_ROUNDS:
             continue
-        estimate = paired(rounds, alpha)
-        benchmark.estimates[metric] = estimate
+        benchmark.estimates[metric] = estimate(rounds)
         threshold = benchmark.thresholds[metric]
-        limit = math.log1p(threshold)
-        # Give up if the remaining rounds could not settle it, or only whether a small gain counts.
-        at_best = Estimate(estimate.centre, paired(rounds, alpha, as_if=most).half_width * noise_share)
-        hopeless = at_best.half_width > limit and at_best.verdict(threshold) is Status.INCONCLUSIVE
-        harmless = (
-            -limit < estimate.centre < 0
-            and estimate.half_width < limit < at_best.half_width - estimate.centre
-        )
-        if estimate.verdict(threshold) is not Status.INCONCLUSIVE or hopeless or harmless:
+        # Give up if the remaining rounds could not settle it. A later estimate may well be another.
+        at_best = estimate(rounds, most, noise_share)
+        is_wide = at_best.own_half_width > math.log1p(threshold)
+        hopeless = is_wide and at_best.verdict(threshold) is Status.INCONCLUSIVE
+        if hopeless or benchmark.estimates[metric].verdict(threshold) is not Status.INCONCLUSIVE:
             benchmark.undecided.remove(metric)

@@ -41,17 +41,28 @@ class Estimate:
     centre: float
     half_width: float
     noise: float = 0.0
+    own_half_width: float = math.inf
+    """Of an interval that holds for this figure alone, where that is narrower."""
 
     @property
     def interval(self) -> list[float]:
         return [math.exp(min(self.centre + sign * self.half_width, 50)) for sign in (-1, 1)]
 
+    def alone(self) -> "Estimate":
+        return Estimate(self.centre, min(self.half_width, self.own_half_width), self.noise)
+
     def verdict(self, threshold: float) -> Status:
-        """A change is an estimate past the threshold whose whole interval is past half of it."""
+        """A change is an estimate past the threshold whose whole interval is past half of it.
+
+        Many figures give many chances of a false alarm, so a change needs the interval that holds for all
+        of them. They give a slowdown no more chances to be missed, so `same` needs only the figure's own.
+        """
         limit = math.log1p(threshold)
         if abs(self.centre) > limit and abs(self.centre) - self.half_width > limit / 2:
             return Status.REGRESSED if self.centre > 0 else Status.IMPROVED
-        if abs(self.centre) + self.half_width <= limit:
+        own = self.alone().half_width
+        # A gain that is near the threshold would take many rounds to place, and fails no gate either way.
+        if -limit <= self.centre <= limit - own and self.centre - own >= -2 * limit:
             return Status.SAME
         return Status.INCONCLUSIVE
 

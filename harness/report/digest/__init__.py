@@ -34,6 +34,7 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         coverage.short_pass,
         coverage.not_checked,
         coverage.source,
+        coverage.stages,
     ):
         found += section(report, most)
     return found

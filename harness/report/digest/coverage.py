@@ -180,6 +180,14 @@ def _whole_ops(findings: list[Finding]) -> bool:
     return whole == {finding.op for finding in findings}
 
 
+def stages(report: Report, most: Most) -> list[Entry]:
+    if most or not report.run.stages:
+        return []
+    return [
+        Entry("TIME", "plain", ", ".join(f"{name} {took:.1f} s" for name, took in report.run.stages.items()))
+    ]
+
+
 def source(report: Report, most: Most) -> list[Entry]:
     if report.source is None:
         return []

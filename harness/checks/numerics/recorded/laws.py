@@ -40,7 +40,7 @@ class Laws:
 
     def observations(self, outcomes: Sequence[Outcome]) -> Observations:
         """For other strides each release is held to its own result without them, else to the old one's."""
-        if is_strided(self.case):
+        if is_strided(self.case) and not any(outcome.hung for outcome in outcomes):
             sides = [
                 Side(
                     outcome, self._without_strides(index, outcome) or self._own(outcome), reference_from=index

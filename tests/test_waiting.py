@@ -1,0 +1,133 @@
+"""What a run spends its time on, what it says meanwhile, and what it leaves when it is cut short."""
+
+import itertools
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from harness.checks.numerics import execute
+from harness.cli import progress
+from harness.report import store
+
+SUITE = """
+    from harness import Binding, Op, Workload, lookup
+    from harness.strategies import alike, same_shape, shapes
+
+    binding = Binding("toy")
+    for name in {names}:
+        globals()[name] = Op(
+            name, alike(["x"], shapes()), lambda x: 2 * x, dtypes=["float32"],
+            workload=lambda: same_shape(["x"], [64]), workloads=[Workload("small", {{}})],
+        )
+        binding.op(name)(lambda x, name=name: lookup("toy." + name)(x))
+"""
+STRIDED = "return x + x if x.is_contiguous() else 3 * x"
+
+
+@pytest.fixture
+def pair(write, tmp_path):
+    """Arguments for a package whose ops all double, but for those that are given another body."""
+
+    def make(names, both=None, **new):
+        def module(bodies):
+            return "import time\n" + "".join(
+                f"def {n}(x):\n    {bodies.get(n, 'return x + x')}\n" for n in names
+            )
+
+        files = {"old/toy/__init__.py": module(both or {}), "new/toy/__init__.py": module((both or {}) | new)}
+        write(tmp_path, {**files, "suite.py": SUITE.format(names=list(names))})
+        return [tmp_path / "old", tmp_path / "new", "--suite", tmp_path / "suite.py", "--cases", "1"]
+
+    return make
+
+
+def test_a_log_hears_of_each_stage_and_of_a_silent_one(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.05)
+    with progress.progress() as say:
+        say.followed_by(["timing"])("numerics: 1 of 9")
+        say.found("f regressed\n::error::x")
+        said = ""
+        while "so far" not in said:
+            time.sleep(0.01)
+            said += capsys.readouterr().err
+    assert said.startswith("numerics: 1 of 9 (then timing)")
+    assert "found: f regressed ::error::x\n" in said
+
+
+@pytest.mark.slow
+def test_a_changed_op_goes_first_and_its_regression_is_told_at_once(cli, pair, tmp_path):
+    calls = tmp_path / "calls"
+    note = f"open({str(calls)!r}, 'a').write('%s'); "
+    both = {name: note % name + "return x + x" for name in "ab"}
+    done = cli("gate", *pair("ab", both, b=note % "b" + STRIDED), "--full", "--jobs", 1, "--only", "numerics", "--no-causes")  # fmt: skip
+    # After a first class of each, which shows what they run. The last calls write the reproducers.
+    assert "".join(name for name, _ in itertools.groupby(calls.read_text())) == "abab"
+    assert "found: b regressed: forward, input" in done.err
+    assert "numerics " in cli("report", done.folder, "--all").words.partition("TIME")[2]
+
+
+@pytest.mark.slow
+def test_an_op_that_hangs_is_waited_for_twice_in_all(cli, pair, monkeypatch, tmp_path):
+    monkeypatch.setattr(execute, "_FIRST_WAIT", {"cpu": 1.0, "cuda": 1.0})
+    monkeypatch.setattr(execute, "_LEAST_WAIT", {"cpu": 1.0, "cuda": 1.0})
+    monkeypatch.setattr(execute, "_PATIENCE", 1)
+    calls = tmp_path / "calls"
+    done = cli(
+        "gate", *pair("a", a=f"open({str(calls)!r}, 'a').write('x'); time.sleep(999)"), "--device", "cpu"
+    )
+    assert (done.status, calls.read_text()) == (1, "xx")
+    assert {f["summary"] for f in done.found(kind="performance")} == {"not timed: the op hung"}
+
+
+@pytest.mark.slow
+def test_processes_find_what_one_does_and_leave_it_when_they_are_cancelled(cli, pair, tmp_path):
+    flags = [*pair("abcdef", c=STRIDED), "--only", "numerics", "--no-causes"]
+    alone = cli("gate", *flags, "--jobs", 1)
+    command = [sys.executable, "-m", "harness", "gate", *flags, "--jobs", "3", "--budget", "900", "--out", tmp_path / "out"]  # fmt: skip
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        assert any(line.startswith("found: c regressed") for line in run.stderr)
+        run.send_signal(signal.SIGINT)
+        run.send_signal(signal.SIGTERM)
+        assert run.wait(60) == 1
+    report = store.load(tmp_path / "out/report.json")
+    regressed = {finding.id for finding in report.findings if finding.status == "regressed"}
+    assert regressed and regressed <= {finding["id"] for finding in alone.found(status="regressed")}
+    assert report.unfinished[0] == "The run was interrupted."
+
+
+KERNEL = """
+    import torch, triton, triton.language as tl
+    {above}
+    @triton.jit
+    def kernel(x, out, count):
+        at = tl.program_id(0) * 64 + tl.arange(0, 64)
+        tl.store(out + at, {doubled}, at < count)
+
+    def a(x):
+        x = x.contiguous()
+        out = torch.{allocate}(x)
+        kernel[(triton.cdiv(x.numel(), 64),)](x, out, x.numel())
+        return out
+"""
+USUAL = {"above": "", "doubled": "2 * tl.load(x + at, at < count)", "allocate": "empty_like"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("edit", "is_same"),
+    [
+        ({"above": "UNUSED = 1\n    # The kernel moves down."}, True),
+        ({"allocate": "zeros_like"}, False),
+        ({"doubled": "tl.load(x + at, at < count) / 0.5 + 0.0"}, False),
+    ],
+)
+def test_the_same_launches_are_not_sampled_further(cli, pair, write, tmp_path, edit, is_same):
+    flags = pair("a")
+    write(tmp_path, {"old/toy/__init__.py": KERNEL.format(**USUAL), "new/toy/__init__.py": KERNEL.format(**USUAL | edit)})  # fmt: skip
+    done = cli("compare", *flags, "--only", "performance", "--no-causes")
+    measured = done.found(id="performance.a.forward.small.device_time")[0]["measurement"]
+    assert (measured["same_launches"], len(measured["samples"]["old"]) == 1) == (is_same, is_same)
