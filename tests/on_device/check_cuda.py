@@ -59,3 +59,12 @@ def test_a_backward_function_is_on_the_card_too():
     x = torch.ones(2, device="cuda", requires_grad=True)
     Marks.apply(x).sum().backward()
     assert x.grad.tolist() == [3, 3]
+
+
+def test_a_product_of_16_bit_matrices_can_have_a_float32_result():
+    x = torch.full((1, 257), 1.0, dtype=torch.bfloat16, device="cuda")  # 257 is no bfloat16.
+    total = torch.mm(x, x.T, out_dtype=torch.float32)
+    torch.addmm(total, x, x.T, out_dtype=torch.float32, out=total)
+    assert (total.dtype, total.item(), total.is_cuda) == (torch.float32, 514, True)
+    with pytest.raises(RuntimeError, match="must be the same"):
+        torch.mm(x, x.T.half(), out_dtype=torch.float32)

@@ -28,6 +28,7 @@ _MAY_MIX = {
     "__set__", "_has_compatible_shallow_copy_type", "backward", "grad", "is_set_to", "_foreach_copy_",
     "_pack_padded_sequence", "ctc_loss", "result_type", "is_same_size", "tensor_split", "resize_as_", "set_",
 }  # fmt: skip
+_PRODUCTS = {torch.mm, torch.bmm, torch.addmm, torch.baddbmm}
 _MIXED = "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
 
 Handler = Callable[..., Any]
@@ -63,6 +64,8 @@ class CudaTensors(TorchFunctionMode):
         on_host = [tensor for tensor in given if is_on_host(tensor)]
         if on_host:
             return self._call_with_host_tensors(func, args, kwargs or {}, given, on_host)
+        if kwargs and "out_dtype" in kwargs and func in _PRODUCTS:
+            return _product_in(func, *args, **kwargs)
         result = func(*args, **kwargs) if kwargs else func(*args)
         if self.poisons and func in _UNINITIALISED:
             allocations.poison(result)
@@ -129,6 +132,17 @@ def set_default_device(device: Any) -> None:
 
 def get_default_device() -> torch.device:
     return CUDA if _default_device[0].type == "cuda" else _default_device[0]
+
+
+def _product_in(func: Any, *tensors: Tensor, out_dtype: torch.dtype, **kwargs: Any) -> Tensor:
+    """Only on a GPU does torch multiply matrices of 16 bits into a float32 result."""
+    left, right = tensors[-2:]
+    if left.dtype != right.dtype:
+        raise RuntimeError("input dtypes must be the same")
+    if out_dtype != left.dtype and (out_dtype != torch.float32 or left.itemsize != 2):
+        raise RuntimeError("out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs")
+    with torch.autocast("cpu", enabled=False):
+        return func(*(tensor.to(out_dtype) for tensor in tensors), **kwargs)
 
 
 def _is_operator(func: Any) -> bool:
