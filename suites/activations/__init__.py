@@ -1,0 +1,1 @@
+"""Activations: the gated units SwiGLU and GeGLU, and dense softmax."""

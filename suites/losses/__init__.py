@@ -1,0 +1,1 @@
+"""Losses: cross entropy, alone and fused with its projection, and the KL and Jensen-Shannon divergences."""
