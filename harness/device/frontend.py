@@ -64,26 +64,27 @@ def functions_of(source: Any, found: Sources, key: str, target: Any, options: An
     return functions
 
 
+def module_of(source: Any, backend: Any, options: Any) -> Any:
+    """What the front end makes of a kernel, before any pass."""
+    context = libtriton.ir.context()
+    libtriton.ir.load_dialects(context)
+    backend.load_dialects(context)
+    codegen = backend.get_codegen_implementation(options)
+    try:
+        return source.make_ir(backend.target, options, codegen, backend.get_module_map(), context)
+    except Exception as error:
+        compiler.filter_traceback(error)
+        raise
+
+
 def _compile(source: Any, found: Sources, target: Any, options: Any) -> list[ir.Operation]:
     _ = source.fn.cache_key  # Triton refuses some references while it computes this.
     backend = compiler.make_backend(target)
     # The overflow checks only feed assertions, which are left out unless Triton is debugging.
     options = dataclasses.replace(options, sanitize_overflow=options.sanitize_overflow and options.debug)
-    context = libtriton.ir.context()
-    libtriton.ir.load_dialects(context)
-    backend.load_dialects(context)
-    try:
-        with _blocks_padded_with_zeros():
-            module = source.make_ir(
-                target,
-                options,
-                backend.get_codegen_implementation(options),
-                backend.get_module_map(),
-                context,
-            )
-    except Exception as error:
-        compiler.filter_traceback(error)
-        raise
+    with _blocks_padded_with_zeros():
+        module = module_of(source, backend, options)
+    context = module.context
     module = backend.make_ttir(module, {}, options, _HAS_DESCRIPTORS)
     # Triton's binding offers no flag for the generic form. MLIR falls back on it for a module that does not
     # verify, as one with an attribute of no dialect does not.

@@ -18,7 +18,7 @@ from triton.compiler.compiler import make_backend
 from triton.runtime import _allocation
 from triton.runtime.errors import OutOfResources
 
-from harness.device import frontend, ir
+from harness.device import frontend, ir, shared_memory
 from harness.device.cards import Card
 from harness.device.faults import CannotExecute, Line, Monitor
 from harness.device.launch import Launch, checked_grid
@@ -160,6 +160,11 @@ class Kernel:
         return compile_for_gpu(self.src, target=self._target, options=vars(self._options))
 
     @functools.cached_property
+    def shared_memory(self) -> int:
+        needed = shared_memory.needed(self.src, self.sources, self._target, self._options)
+        return self.metadata.shared if needed is None else needed
+
+    @functools.cached_property
     def resources(self) -> dict[str, int]:
         with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
             binary.write(self.for_gpu.asm["cubin"])
@@ -204,8 +209,8 @@ class Kernel:
         # Only the compiler knows the true figure, so it is asked where a generous estimate leaves doubt.
         limit = self.device.card.shared_memory
         estimate = self._prepared.dot_bytes * max(self._options.num_stages, 1) + self._prepared.tile_bytes
-        if estimate > limit and self.metadata.shared > limit:
-            raise OutOfResources(self.metadata.shared, limit, "shared memory")
+        if estimate > limit and self.shared_memory > limit:
+            raise OutOfResources(self.shared_memory, limit, "shared memory")
 
     def __getitem__(self, grid: Sequence[Any]) -> Callable[..., None]:
         return lambda *arguments, stream=None: self.launch(grid[:3], arguments)

@@ -131,6 +131,28 @@ def test_a_launch_that_a_gpu_refuses(grid, on_host, options, error, words):
 
 
 @triton.jit
+def chained_products(x, steps, SIDE: tl.constexpr):
+    tile = x + tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)
+    total = tl.zeros((SIDE, SIDE), tl.float32)
+    for step in range(steps):
+        total += tl.dot(tl.load(tile + step * 16), tl.load(tile + step * 32))
+    tl.store(tile, total)
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_shared_memory_is_the_whole_compilers_figure(stages):
+    kernel = chained_products[(1,)](zeros(2048, torch.float16), 2, 32, num_stages=stages)
+    needed = kernel.shared_memory
+    assert "for_gpu" not in vars(kernel)  # It was not compiled to the end.
+    assert needed == kernel.metadata.shared > 0
+
+
+def test_a_kernel_that_does_not_fit_is_refused():
+    with pytest.raises(OutOfResources, match="shared memory"):
+        chained_products[(1,)](zeros(2**15), 2, 128, num_stages=4)
+
+
+@triton.jit
 def assembly(x, reached):
     if reached > 2:
         tl.store(x, tl.inline_asm_elementwise("bfind.u32 $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1))
