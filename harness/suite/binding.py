@@ -72,6 +72,8 @@ class Binding:
     """Folders of its source tree that the compiler needs on its include path and is not given."""
     focus: Sequence[str] = ()
     """In a very large package, the modules that matter. The source and API diffs summarise the rest."""
+    imports: Sequence[str] = ()
+    """Slow modules that the package does not import by itself. They are imported before the first case."""
     source_only: bool = False
     """Take only `module` from each release: nothing is built, and no dependency is installed."""
     on_host: bool = False

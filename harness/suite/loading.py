@@ -62,6 +62,10 @@ class Package:
     def focus(self) -> list[str]:
         return [module for binding in self.bindings for module in binding.focus]
 
+    @property
+    def imports(self) -> list[str]:
+        return [module for binding in self.bindings for module in binding.imports]
+
     @functools.cached_property
     def _bound(self) -> dict[str, tuple[Binding, Callable[..., Any]]]:
         """By op. A later binding replaces an earlier one."""

@@ -97,6 +97,9 @@ class Op:
     the result, or `gradient of x`. The default follows from the dtype and from how the reference behaves."""
     racy: bool = False
     """Whether the forward pass may race, as a scatter does in which any of several writes may win."""
+    on_other_cards: Sequence[str] = ()
+    """Classes in which a kernel's tiles are likely to depend on the card. Where changed code asks about the
+    card, they are tried on other cards too, as ordinary cases always are."""
 
     def __post_init__(self) -> None:
         known_comparators = [str(each) for each in Comparator]
@@ -119,5 +122,9 @@ class Op:
         for argument, given in (("overwrites", self.overwrites), ("gradients", self.gradients)):
             if isinstance(given, str):
                 raise ValueError(f"Op {self.name!r}: {argument} takes a list, such as [{given!r}]")
+        if not set(self.on_other_cards) <= set(self.classes):
+            raise ValueError(
+                f"Op {self.name!r}: on_other_cards={self.on_other_cards!r} must be a list out of its classes"
+            )
         if self.workloads and self.workload is None:
             raise ValueError(f"Op {self.name!r}: workloads need a workload function to build their arguments")

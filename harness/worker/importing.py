@@ -49,9 +49,9 @@ def prefer(root: Path, module: str, on_path: bool, installed_with_harness: Seque
     sys.meta_path.insert(0, _OnlyFrom(root, names, "." in module))
 
 
-def import_proven(root: Path, module: str, focus: Sequence[str]) -> None:
+def import_proven(root: Path, module: str, others: Sequence[str]) -> None:
     importlib.import_module(module)
-    for lazy in focus:  # Now rather than in the first case. If one is broken, that case will show it.
+    for lazy in others:  # Now rather than in the first case. If one is broken, that case will show it.
         with contextlib.suppress(Exception):
             importlib.import_module(lazy)
     for name, loaded in list(sys.modules.items()):

@@ -59,6 +59,7 @@ def serve(channel: socket.socket, suites: Suites) -> None:
     except BaseException as error:
         wire.send(channel, messages.Failed(import_failure(error, Path(setup.root))))
         return
+    gc.freeze()  # Later collections need not walk the release's modules again.
     wire.send(channel, ready)
     server = _Server(session, channel)
     affinity = CpuAffinity(setup.options.core)

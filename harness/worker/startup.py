@@ -42,7 +42,7 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     try:
         _apply_shims([shim for shim in shims if shim.before_import], suites)
         with as_on_a_gpu(), COVERAGE.active(is_import=True):
-            importing.import_proven(root, setup.module, setup.focus)
+            importing.import_proven(root, setup.module, [*setup.focus, *package.imports])
         _apply_shims([shim for shim in shims if not shim.before_import], suites)
     except ModuleNotFoundError as error:
         if not lacks_triton(error):

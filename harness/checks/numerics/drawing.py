@@ -71,7 +71,9 @@ class CaseSource:
             yield from self.mixtures(form, batch, self.cases * ORDINARY_SHARE)
 
     def for_another_card(self, form: str) -> Iterator[Case]:
-        return itertools.islice(self.candidates(InputClass(form=form), 2 * self.cases), 2 * self.cases)
+        yield from itertools.islice(self.candidates(InputClass(form=form), 2 * self.cases), 2 * self.cases)
+        for kind in self.op.on_other_cards:
+            yield from itertools.islice(self.candidates(InputClass(kind=kind, form=form), 1), 1)
 
     def pool(self, input_class: InputClass) -> list[Args]:
         """The arguments that classes with the same strategy take their cases from, the simplest first."""

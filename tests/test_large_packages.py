@@ -1,0 +1,44 @@
+"""What a suite can say of a package that is slow to import, or that picks its tiles by the card."""
+
+import pytest
+from hypothesis import strategies as st
+
+from harness import Op
+from harness.checks.numerics.drawing import CaseSource
+from harness.suite.loading import Suites
+
+SUITE = """
+    from harness import Binding, Op, lookup
+    from harness.strategies import alike, shapes
+
+    double = Op("double", alike(["x"], shapes(), grad=False), lambda x: 2 * x, dtypes=["float32"])
+    binding = Binding("toy", imports=["toy.ops"])
+    binding.op("double")(lambda x: lookup("toy.ops.double")(x))
+"""
+OPS = """
+    import sys
+
+    assert sys.getprofile() is None, "it was imported inside a case"
+
+    def double(x):
+        return x + x
+"""
+
+
+@pytest.mark.slow
+def test_a_slow_module_is_imported_before_the_first_case(cli, write, tmp_path):
+    write(tmp_path, {"new/toy/__init__.py": "", "new/toy/ops.py": OPS, "suite.py": SUITE})
+    done = cli("check", "new", "--suite", "suite.py", "--only", "numerics", "--cases", 1, cwd=tmp_path)
+    assert (done.status, "ordinary" in done.classes(status="same")) == (0, True)
+
+
+def test_the_classes_that_an_op_names_are_tried_on_other_cards():
+    classes = {"wide": st.just({"width": 128}), "empty": st.just({"width": 0})}
+    op = Op("double", st.just({"width": 4}), classes=classes, on_other_cards=["wide"])
+    source = CaseSource(Suites((), {op.name: op}, ()), op, seed=0, cases=1)
+    assert {case.args["width"] for case in source.for_another_card("")} == {4, 128}
+
+
+def test_only_its_own_classes_can_be_named():
+    with pytest.raises(ValueError, match="on_other_cards"):
+        Op("double", st.just({}), on_other_cards=["wide"])
