@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 
 
-@pytest.mark.parametrize("name", ["blocksparse.md", "norms.md", "optimizers.md", "training.md"])
+@pytest.mark.parametrize(
+    "name", ["blocksparse.md", "norms.md", "optimizers.md", "training.md", "sequences.md"]
+)
 def test_an_op_family_s_examples_run(name):
     blocks, scope = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL), {}
     assert blocks

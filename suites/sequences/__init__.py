@@ -1,0 +1,1 @@
+"""Ops along a sequence: causal convolution, linear attention, the gated delta rule and softmax attention."""
