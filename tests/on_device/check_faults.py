@@ -164,6 +164,30 @@ def test_unknown_assembly_is_refused_by_name_where_it_is_reached():
         assembly[(1,)](zeros(1, torch.int32), 3)
 
 
+@triton.jit
+def in_assembly(x, TEXT: tl.constexpr):
+    at = x + tl.arange(0, 4)
+    tl.store(at, tl.inline_asm_elementwise(TEXT, "=r,r", [tl.load(at)], tl.float32, True, 1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{ .reg .pred p; setp.lt.f32 p, $1, 0.; @p mul.f32 $0, $1, -0.5; @!p ex2.approx.ftz.f32 $0, $1; }",
+        "{ .reg .f32 a, b; .reg .pred p; mul.f32 a, $1, -0.5; ex2.approx.f32 b, $1; setp.ge.f32 p, $1, 0.0; selp.f32 $0, b, a, p; }",
+    ],
+)
+def test_assembly_may_have_several_statements_and_predicates(text):
+    x = torch.tensor([-6.0, -1.0, 0.0, 3.0], device="cuda")
+    in_assembly[(1,)](x, text)
+    assert x.tolist() == [3, 0.5, 1, 8]
+
+
+def test_assembly_that_reads_an_unknown_register_is_refused():
+    with pytest.raises(CannotExecute, match="clock"):
+        in_assembly[(1,)](zeros(4), "mov.f32 $0, %clock;")
+
+
 def tuned(**options):
     @triton.autotune([triton.Config({"BLOCK": size}) for size in (1024, 8, 16)], key=["n"], **options)
     @triton.jit

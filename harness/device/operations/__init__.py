@@ -3,6 +3,7 @@
 from harness.device.operations import (
     accesses,
     arithmetic,
+    assembly,
     conversions,
     external,
     grid,
@@ -13,6 +14,6 @@ from harness.device.operations import (
 from harness.device.operations.registry import BUILDERS, NEEDS_LAUNCH, Context
 
 __all__ = [
-    "BUILDERS", "NEEDS_LAUNCH", "Context", "accesses", "arithmetic", "conversions", "external", "grid",
-    "products", "reductions", "shapes",
+    "BUILDERS", "NEEDS_LAUNCH", "Context", "accesses", "arithmetic", "assembly", "conversions", "external",
+    "grid", "products", "reductions", "shapes",
 ]  # fmt: skip

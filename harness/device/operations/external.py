@@ -1,7 +1,6 @@
-"""libdevice's functions, and the few lines of inline assembly that kernels commonly hold."""
+"""libdevice's functions."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -148,36 +147,3 @@ def libdevice(op: Operation, _: Context) -> Function:
             function(*(each.astype(np.longdouble) for each in operands)), result, direction
         )
     raise CannotExecute(f"the external function {symbol}")
-
-
-def _to_tf32(x: Array) -> Array:
-    rounded = ((x.view(np.int32) + 0x1000) & -0x2000).view(np.float32)
-    return np.where(np.isfinite(x), rounded, x)
-
-
-_INSTRUCTIONS: dict[str, Function] = {
-    "tanh.approx.f32 $0, $1": np.tanh,
-    "ex2.approx.f32 $0, $1": np.exp2,
-    "lg2.approx.f32 $0, $1": np.log2,
-    "sin.approx.f32 $0, $1": np.sin,
-    "cos.approx.f32 $0, $1": np.cos,
-    "rcp.approx.f32 $0, $1": np.reciprocal,
-    "sqrt.approx.f32 $0, $1": np.sqrt,
-    "rsqrt.approx.f32 $0, $1": lambda x: 1 / np.sqrt(x),
-    "div.approx.f32 $0, $1, $2": np.divide,
-    "div.full.f32 $0, $1, $2": np.divide,
-    "cvt.rna.tf32.f32 $0, $1": _to_tf32,
-}
-_WITHOUT_EFFECT = ("griddepcontrol.wait", "griddepcontrol.launch_dependents")
-
-
-@builds("tt.elementwise_inline_asm")
-def inline_assembly(op: Operation, _: Context) -> Function:
-    text = " ".join(re.sub(r"//.*", "", op.text("asm_string")).split()).strip("{}; ")
-    if text in _WITHOUT_EFFECT:  # Launches do not overlap here.
-        return lambda: np.zeros(1, np.int32)
-    function = _INSTRUCTIONS.get(text.replace(".ftz", ""))
-    types = {kind.element for kind in (*op.operand_types, *op.result_types)}
-    if function is None or types != {"f32"} or op.integer("packed_element") != 1:
-        raise CannotExecute(f"the inline assembly `{text[:60]}`")
-    return function
