@@ -40,12 +40,15 @@ class _Log(OperatorHook):
         self._numbers: dict[StorageWeakRef, int] = {}
 
     def call(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        if operator.is_view:  # It launches nothing, and the layout that it makes is logged where it is used.
+            return operator(*args, **kwargs)
         with gpu.marked():
             self.note(operator, [args, kwargs])
             return operator(*args, **kwargs)
 
     def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        tree_map_only(torch.Tensor, self._number, result)
+        if not operator.is_view:
+            tree_map_only(torch.Tensor, self._number, result)
         return result
 
     def note(self, launched: object, arguments: Any) -> None:
