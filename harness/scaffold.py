@@ -1,11 +1,11 @@
 """`harness init`: a first suite, the configuration and a workflow for the project in this folder."""
 
-import ast
 import itertools
 import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import Parameter
 from pathlib import Path
 
 from harness.cases.case import Case, InputClass
@@ -26,7 +26,7 @@ from harness.targets.install import Installer, package_named_by
 from harness.targets.release import Release
 from harness.targets.spec import parse_target
 from harness.targets.trees import source_files
-from harness.worker.messages import RunRequest
+from harness.worker.messages import RunRequest, SymbolKind
 from harness.worker.process import Pool
 from harness.worker.wire import Packed
 
@@ -105,16 +105,16 @@ def _functions(release: Release) -> dict[str, _Function | None]:
     seen = set()
     found = dict[str, _Function | None]()
     for path, symbol in sorted(surface.symbols.items(), key=lambda item: len(item[0])):
-        public = symbol.kind == "function" and symbol.reach != "imported" and is_promised(symbol, surface)
-        if not public or "." in symbol.name or (symbol.file, symbol.name) in seen or not symbol.arguments:
+        public = (
+            symbol.kind is SymbolKind.FUNCTION and symbol.reach != "imported" and is_promised(symbol, surface)
+        )
+        if not public or "." in symbol.name or (symbol.file, symbol.name) in seen:
             continue
         seen.add((symbol.file, symbol.name))
-        ordered = [*symbol.arguments.posonlyargs, *symbol.arguments.args]
-        required = ordered[: len(ordered) - len(symbol.arguments.defaults)]
-        names = [each.arg for each in required]
-        tensors = all(
-            each.annotation is None or "Tensor" in ast.unparse(each.annotation) for each in required
-        )
+        ordered = [each for each in symbol.parameters or () if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        required = [each for each in ordered if each.default is None]
+        names = [each.name for each in required]
+        tensors = all(not each.annotation or "Tensor" in each.annotation for each in required)
         found[path] = _Function(path, names, ", ".join(names)) if names and tensors else None
     return found
 

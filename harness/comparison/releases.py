@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from harness.checks.api.diff import changed_at_import, diff_api
-from harness.checks.api.surface import read_surface
+from harness.checks.api.diff import changed_at_import
 from harness.checks.changed_lines import ChangedLines
 from harness.checks.source import diff_source
 from harness.comparison.plan import Plan
@@ -67,9 +66,6 @@ def compare_source(context: Context, results: Results) -> Results:
         results = replace(results, changed=changed)
     if "source" in plan.checks:
         results = replace(results, source=diff_source(*results.releases))
-    if "api" in plan.checks:
-        findings = diff_api(*map(read_surface, results.releases))
-        results = replace(results, findings=(*results.findings, *findings))
     return results
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from harness.comparison.api_stage import compare_api
 from harness.comparison.causes_stage import find_causes
 from harness.comparison.numerics_stage import check_numerics
 from harness.comparison.plan import Plan, with_recorded_ops
@@ -26,6 +27,7 @@ from harness.worker.process import Pool
 FIRST_STAGES: dict[str, Stage] = {
     "source": compare_source,
     "import": import_releases,
+    "api": compare_api,
     "programs": run_programs,
 }
 """They follow the install, which a budget does not count."""

@@ -144,6 +144,52 @@ class DirectCall(Message):
     """The shapes of the outputs that take a gradient."""
 
 
+class DescribeModule(Message):
+    """Answered by `ModuleSeen`."""
+
+    module: str
+    only: list[str] = []
+    """Names to look up, in place of those that the module shows."""
+
+
+class SymbolKind(StrEnum):
+    FUNCTION = "function"
+    KERNEL = "kernel"
+    CLASS = "class"
+    MODULE = "module"
+    CONSTANT = "constant"  # Known not to be callable.
+    VALUE = "value"  # Anything else.
+
+
+class Parameter(Struct, frozen=True):
+    name: str
+    kind: int
+    """As in `inspect.Parameter`."""
+    default: str | None = None
+    annotation: str = ""
+
+
+class NameSeen(Struct):
+    kind: SymbolKind
+    parameters: list[Parameter] | None = None
+    """As a caller gives them, so without `self`."""
+    is_own: bool | None = None
+    """Whether the release defines it, if it says so itself."""
+    is_lazy: bool = False
+    """Whether the module makes it on demand."""
+    module: str = ""
+    qualified: str = ""
+    failure: str = ""
+    """Why making it failed."""
+
+
+class ModuleSeen(Message):
+    names: dict[str, NameSeen]
+    listed: list[str] | None = None
+    """Its `__all__`."""
+    failure: str = ""
+
+
 class Record(Struct):
     """Where a program's calls go."""
 
@@ -288,10 +334,10 @@ class Ceilings(Message):
 Request = (
     RunRequest | Compile | DescribeCall | RunTests | RunScript | CheckUses
     | Load | Unload | Count | TimeWall | StartCuda | StartClock | Tick | StopClock | MeasureCeilings
-    | DescribeLaunches
+    | DescribeLaunches | DescribeModule
 )  # fmt: skip
 Reply = (
     Ready | Failed | Mistake | Done | ForwardRan | Ran | Compiled | DirectCall
     | TestsChosen | TestEvent | ProgramEnded | UseProblems | Profile | Seconds | DeviceTimes | Ceilings
-    | Launches
+    | Launches | ModuleSeen
 )  # fmt: skip

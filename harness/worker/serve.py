@@ -17,6 +17,7 @@ from harness.recording.uses import problem_with
 from harness.report.model import State
 from harness.suite.loading import Suites, load_suites
 from harness.worker import gpu, launches, memory_limit, messages, wire
+from harness.worker.api import describe_module
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import run_case
 from harness.worker.cpu_affinity import CpuAffinity
@@ -102,6 +103,8 @@ class _Server:
                     return messages.UseProblems(
                         [sendable(problem_with(request.module, use)) for use in request.uses]
                     )
+            case messages.DescribeModule():
+                return describe_module(self.session, request)
             case messages.DescribeCall():
                 return describe_call(self.session, request.case.case())
             case messages.Load():

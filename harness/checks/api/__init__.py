@@ -1,1 +1,1 @@
-"""Public names and signatures: `surface` reads them from source, and `diff` compares them."""
+"""Public names and signatures: `observed` imports them, `surface` reads them, and `diff` compares them."""

@@ -1,89 +1,24 @@
 """Which changes to a release's names break the code that calls it."""
 
-import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from harness.checks.api.signatures import signature_changes
 from harness.checks.api.surface import Surface, Symbol
+from harness.report.formatting import counted
 from harness.report.model import Cause, Finding, Kind, Status, finding_id
+from harness.worker.messages import SymbolKind
 
-
-@dataclass(frozen=True)
-class _Parameter:
-    position: int | None
-    by_name: bool
-    default: str | None
-
-
-def _text(node: ast.expr | None) -> str | None:
-    return ast.unparse(node) if node else None
-
-
-def _parameters(arguments: ast.arguments) -> dict[str, _Parameter]:
-    ordered = [*arguments.posonlyargs, *arguments.args]
-    defaults: list[ast.expr | None] = [
-        *[None] * (len(ordered) - len(arguments.defaults)),
-        *arguments.defaults,
-    ]
-    found = {
-        argument.arg: _Parameter(position, position >= len(arguments.posonlyargs), _text(default))
-        for position, (argument, default) in enumerate(zip(ordered, defaults, strict=True))
-    }
-    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
-        found[argument.arg] = _Parameter(None, True, _text(default))
-    return found
-
-
-def _signature_changes(old: ast.arguments, new: ast.arguments) -> Iterator[tuple[bool, str]]:
-    """Each difference, with whether it breaks a call that used to work."""
-    before = _parameters(old)
-    after = _parameters(new)
-    at = {parameter.position: name for name, parameter in after.items()}
-    for name, was in list(before.items()):
-        if not was.by_name and name not in after and at.get(was.position, name) not in before:
-            name = at[was.position]  # Nobody could have used its old name.
-            before[name] = was
-        now = after.get(name)
-        if now is None:
-            absorbed = (new.kwarg or not was.by_name) and (
-                was.position is None or (new.vararg and was.position not in at)
-            )
-            yield not absorbed, f"`{name}` was removed"
-            continue
-        if was.position is not None and now.position != was.position:
-            yield True, f"`{name}` " + ("is now keyword-only" if now.position is None else "moved")
-        if was.by_name and not now.by_name:
-            yield True, f"`{name}` is now positional-only"
-        if was.default != now.default:
-            if now.default is None:
-                yield True, f"`{name}` is now required"
-            else:
-                yield (
-                    False,
-                    f"`{name}` now defaults to {now.default}"
-                    + (f" (before: {was.default})" if was.default else ""),
-                )
-    for name, now in after.items():
-        if name not in before:
-            yield now.default is None, f"`{name}` is new" + (" and required" if now.default is None else "")
-    for stars, had, has in (("*", old.vararg, new.vararg), ("**", old.kwarg, new.kwarg)):
-        rest = (had or has) if bool(had) != bool(has) else None
-        if rest:
-            yield bool(had), f"`{stars}{rest.arg}` " + ("was removed" if had else "is new")
+_CALLABLE = (SymbolKind.FUNCTION, SymbolKind.CLASS)
+_OPAQUE = (SymbolKind.VALUE, SymbolKind.CONSTANT)
 
 
 def is_promised(symbol: Symbol, surface: Surface) -> bool:
     """Outside what a package exports, a name that its own code uses is taken for an internal one."""
     if symbol.reach == "exported":  # Kernels that it launches itself only happen to be in its `__init__`.
-        return symbol.kind != "kernel" or symbol.name not in surface.used
-    return symbol.kind in ("function", "class") and symbol.name.split(".")[0] not in surface.used
-
-
-def _unreadable(path: str, symbol: Symbol, surface: Surface) -> set[str]:
-    """Of the modules that offered and that defined a name, those that can no longer be read."""
-    defining = symbol.file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-    return {defining, path.rsplit(".", 1 + symbol.name.count("."))[0]} & surface.unreadable
+        return symbol.kind is not SymbolKind.KERNEL or symbol.name not in surface.used
+    return symbol.kind in _CALLABLE and symbol.name.split(".")[0] not in surface.used
 
 
 def diff_api(old: Surface, new: Surface) -> list[Finding]:
@@ -91,57 +26,45 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
     changes: dict[tuple[str, str, str, str], list[tuple[bool, bool, str]]] = defaultdict(list)
 
     def note(path: str, symbol: Symbol, aspect: str, words: str, breaks: bool) -> None:
-        changes[symbol.file, symbol.name, aspect, words].append((breaks, symbol.reach == "exported", path))
+        file = symbol.file or old.files.get(symbol.module, "")
+        changes[file, symbol.name, aspect, words].append((breaks, symbol.reach == "exported", path))
 
-    unread = set()
+    unread: set[str] = set()
     for path, was in old.symbols.items():
-        parent = path.rpartition(".")[0]
-        now = new.symbols.get(path)
         if was.reach == "imported":
             continue
-        if now is None and (lost := _unreadable(path, was, new)):
-            unread |= lost if is_promised(was, old) else set()
-        elif now is None:
-            whole_class = parent in old.symbols and parent not in new.symbols and was.name.count(".")
-            if not whole_class and not (parent in new.symbols and new.symbols[parent].kind == "value"):
-                unsure = parent in new.dynamic
-                words = (
-                    "is no longer in the source, though its module may still supply it"
-                    if unsure
-                    else "was removed"
+        now = new.symbols.get(path)
+        if now is None and _unreadable(was, new):
+            if is_promised(was, old):
+                unread |= _unreadable(was, new)
+        elif now is not None or not _goes_with_its_class(path, was, old, new):
+            for aspect, words, breaks in _changes(was, now, new):
+                note(
+                    path,
+                    was if aspect == "removed" else now or was,
+                    aspect,
+                    words,
+                    breaks and is_promised(was, old),
                 )
-                note(path, was, "removed", words, is_promised(was, old) and not unsure)
-        elif (
-            was.arguments
-            and now.arguments
-            and (found := list(_signature_changes(was.arguments, now.arguments)))
-        ):
-            words = "changed: " + ", ".join(words for _, words in found)
-            note(path, now, "signature", words, is_promised(was, old) and any(breaks for breaks, _ in found))
     for path, now in new.symbols.items():
-        parent = path.rpartition(".")[0]
-        whole_class = parent in new.symbols and parent not in old.symbols and now.name.count(".")
-        if path not in old.symbols and now.reach != "imported" and is_promised(now, new) and not whole_class:
+        is_news = path not in old.symbols and not _goes_with_its_class(path, now, new, old)
+        if is_news and now.reach != "imported" and is_promised(now, new):
             note(path, now, "added", "was added", False)
 
     why = "its source no longer parses, or is past the limits of size and nesting"
-    findings = [
-        Finding(
-            finding_id(Kind.API, module, "unreadable"),
-            Kind.API,
-            module,
-            "unreadable",
-            "public names",
-            Status.NOT_CHECKED,
-            why,
+    findings = []
+    for module in sorted(unread):
+        name = finding_id(Kind.API, module, "unreadable")
+        findings.append(
+            Finding(name, Kind.API, module, "unreadable", "public names", Status.NOT_CHECKED, why)
         )
-        for module in sorted(unread)
-    ]
-    for (file, name, aspect, words), paths in changes.items():
+    for (file, symbol, aspect, words), paths in changes.items():
         breaks, exported, path = min(
             paths, key=lambda item: (not item[0], not item[1], len(item[2]), item[2])
         )
         internal = "" if breaks or exported or aspect == "added" else " (not exported)"
+        status = Status.REGRESSED if breaks else Status.CHANGED
+        cause = [Cause(file, symbol, proven=True)]
         findings.append(
             Finding(
                 finding_id(Kind.API, path, aspect),
@@ -149,10 +72,64 @@ def diff_api(old: Surface, new: Surface) -> list[Finding]:
                 path,
                 aspect,
                 "",
-                Status.REGRESSED if breaks else Status.CHANGED,
-                f"{words}{internal}",
-                [Cause(file, name, proven=True)],
+                status,
+                words + internal,
+                cause,
             )
+        )
+    return findings
+
+
+def _unreadable(symbol: Symbol, surface: Surface) -> set[str]:
+    """Of the modules that offered and that defined a name, those that can no longer be read."""
+    defining = symbol.file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    return {defining, symbol.module} & surface.unreadable
+
+
+def _goes_with_its_class(path: str, symbol: Symbol, having: Surface, lacking: Surface) -> bool:
+    """Whether the other side lacks its whole class, or has something there that cannot be looked into."""
+    parent = path.rpartition(".")[0]
+    if parent == symbol.module or parent not in having.symbols:
+        return False
+    return parent not in lacking.symbols or lacking.symbols[parent].kind in _OPAQUE
+
+
+def _changes(was: Symbol, now: Symbol | None, new: Surface) -> Iterator[tuple[str, str, bool]]:
+    """Each with its aspect, its words, and whether it breaks code that uses the name."""
+    if now is None and was.module in new.dynamic:
+        yield "removed", "is no longer in the source, though its module may still supply it", False
+    elif now is None:
+        yield "removed", "was removed", True
+    elif now.failure and not was.failure:
+        yield "removed", f"now raises when it is asked for: {now.failure}", True
+    elif was.kind in _CALLABLE and now.kind in (SymbolKind.CONSTANT, SymbolKind.MODULE):
+        yield "removed", "can no longer be called", True
+    elif was.is_listed and not now.is_listed and now.reach != "exported":
+        yield "removed", "is no longer in `__all__`, so `import *` leaves it out", True
+    if now and was.parameters is not None and now.parameters is not None:
+        found = list(signature_changes(was.parameters, now.parameters))
+        if found:
+            words = ", ".join(words for _, words in found)
+            yield "signature", f"changed: {words}", any(breaks for breaks, _ in found)
+
+
+def no_longer_import(old: Surface, broken: dict[str, str]) -> list[Finding]:
+    """One for each error, since a module takes all that import it along."""
+    promising = {
+        each.module for each in old.symbols.values() if each.reach != "imported" and is_promised(each, old)
+    }
+    by_error = defaultdict(list)
+    for module in sorted(broken, key=lambda module: (module not in promising, len(module))):
+        by_error[broken[module]].append(module)
+    findings = []
+    for error, (module, *others) in by_error.items():
+        more = f", and nor do {counted(len(others), 'other module')}" if others else ""
+        status = Status.REGRESSED if module in promising else Status.CHANGED
+        place = re.match(r"(.+?\.py):(\d+): ", error)
+        cause = [Cause(place[1], "<module>", int(place[2]), proven=True)] if place else []
+        name = finding_id(Kind.API, module, "does not import")
+        findings.append(
+            Finding(name, Kind.API, module, "import", "", status, f"no longer imports{more}: {error}", cause)
         )
     return findings
 
@@ -162,7 +139,7 @@ def uncovered(surface: Surface, ran: set[str]) -> list[str]:
     paths: dict[str, str] = {}
     public = {path: symbol for path, symbol in surface.symbols.items() if symbol.reach != "imported"}
     for path, symbol in sorted(public.items(), key=lambda item: (len(item[0]), item[0])):
-        if symbol.kind == "function" and is_promised(symbol, surface):
+        if symbol.kind is SymbolKind.FUNCTION and is_promised(symbol, surface):
             paths.setdefault(f"{symbol.file}::{symbol.name}", path)
     return sorted(path for place, path in paths.items() if place not in ran)
 

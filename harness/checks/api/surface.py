@@ -2,12 +2,14 @@
 
 import ast
 import importlib.util
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.checks.source import Definition, parse
 from harness.targets.release import Release
+from harness.worker.messages import Parameter, SymbolKind
 
 Reach = Literal["exported", "defined", "imported"]
 """Offered by a package's `__init__` or by `__all__`; defined in a public module; or merely imported there."""
@@ -15,23 +17,37 @@ Reach = Literal["exported", "defined", "imported"]
 
 @dataclass(frozen=True)
 class Symbol:
-    kind: Literal["function", "kernel", "class", "value"]
+    kind: SymbolKind
+    module: str
+    """The one that offers it."""
     file: str
+    """The one that defines it; empty for another library's."""
     name: str
-    """Within its file, such as `Linear.forward`."""
+    """Within that file, such as `Linear.forward`."""
     reach: Reach
-    arguments: ast.arguments | None = None
+    parameters: Sequence[Parameter] | None = None
+    is_listed: bool = False
+    """In `__all__`."""
+    failure: str = ""
+    """What asking for it raises."""
 
 
 @dataclass(frozen=True)
 class Surface:
     symbols: dict[str, Symbol]
+    files: dict[str, str]
+    """Of the public modules."""
     used: set[str]
     """Names that the package's own code calls or otherwise reads."""
     dynamic: set[str]
     """Modules that make up names at run time, or that the suite does not follow."""
     unreadable: set[str]
     """Modules whose source does not parse, or is past the limits."""
+    takes_all_of_another: set[str]
+    """Modules that `import *` from another library."""
+
+    def is_package(self, module: str) -> bool:
+        return self.files.get(module, "").endswith("__init__.py") or module == min(self.files, default="")
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,37 @@ def _without_bodies(tree: ast.Module, used: set[str]) -> None:
         function.body = []
 
 
+def _binds_by_text(tree: ast.Module) -> bool:
+    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return any(getattr(called, "id", "") in ("globals", "setattr", "exec") for called in calls)
+
+
+def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef, is_member: bool) -> list[Parameter]:
+    """As a caller gives them, so without `self`."""
+
+    def parameter(argument: ast.arg, kind: int, default: ast.expr | None = None) -> Parameter:
+        annotation = ast.unparse(argument.annotation) if argument.annotation else ""
+        return Parameter(argument.arg, kind, ast.unparse(default) if default else None, annotation)
+
+    kinds = inspect.Parameter
+    arguments = function.args
+    ordered = [*arguments.posonlyargs, *arguments.args]
+    defaults = [*[None] * (len(ordered) - len(arguments.defaults)), *arguments.defaults]
+    found = []
+    for argument, default in zip(ordered, defaults, strict=True):
+        kind = kinds.POSITIONAL_ONLY if argument in arguments.posonlyargs else kinds.POSITIONAL_OR_KEYWORD
+        found.append(parameter(argument, kind, default))
+    if is_member and "staticmethod" not in map(ast.unparse, function.decorator_list):
+        found = found[1:]
+    if arguments.vararg:
+        found.append(parameter(arguments.vararg, kinds.VAR_POSITIONAL))
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        found.append(parameter(argument, kinds.KEYWORD_ONLY, default))
+    if arguments.kwarg:
+        found.append(parameter(arguments.kwarg, kinds.VAR_KEYWORD))
+    return found
+
+
 class _Reader:
     def __init__(self, release: Release) -> None:
         self.modules: dict[str, _Module] = {}
@@ -100,7 +147,7 @@ class _Reader:
                 module.names = self.namespace(name, tree.body, "")
             if tree is None and release.matters(file):
                 self.unreadable.add(name)
-            elif tree is None or "__getattr__" in module.names:
+            elif tree is None or "__getattr__" in module.names or _binds_by_text(tree):
                 self.dynamic.add(name)
 
     def namespace(self, module: str, body: list[ast.stmt], owner: str) -> dict[str, _Import | _Local]:
@@ -168,54 +215,60 @@ class _Reader:
             return self._members[local]
         found: dict[str, _Import | _Local] = {}
         for base in reversed(local.node.bases):
-            parent = self.resolve(self.names(local.module).get(ast.unparse(base)))
+            named = base.value if isinstance(base, ast.Subscript) else base  # As in `Base[int]`.
+            parent = self.resolve(self.names(local.module).get(ast.unparse(named)))
             if parent and parent != local:
                 found |= self.members(parent, depth + 1)
         self._members[local] = found | self.namespace(local.module, local.node.body, f"{local.name}.")
         return self._members[local]
 
-    def symbols(self, path: str, local: _Local, reach: Reach, depth: int = 0) -> Iterator[tuple[str, Symbol]]:
-        file = self.modules[local.module].file
+    def symbols(
+        self, module: str, path: str, local: _Local, reach: Reach, depth: int = 0
+    ) -> Iterator[tuple[str, Symbol]]:
         node = local.node
+        members = self.members(local)
+        kind = SymbolKind.CLASS if node else SymbolKind.VALUE
+        called = getattr(members.get("__init__"), "node", None)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             decorators = " ".join(map(ast.unparse, node.decorator_list))
-            if "property" in decorators or ".setter" in decorators:
-                yield path, Symbol("value", file, local.name, reach)
-            else:
-                yield (
-                    path,
-                    Symbol(
-                        "kernel" if "jit" in decorators else "function", file, local.name, reach, node.args
-                    ),
-                )
-            return
-        members = self.members(local)
-        constructor = getattr(getattr(members.get("__init__"), "node", None), "args", None)
-        yield path, Symbol("class" if node else "value", file, local.name, reach, constructor)
+            kind = SymbolKind.VALUE
+            if "property" not in decorators and ".setter" not in decorators:
+                kind = SymbolKind.KERNEL if "jit" in decorators else SymbolKind.FUNCTION
+                called = node
+        parameters = None
+        if isinstance(called, ast.FunctionDef | ast.AsyncFunctionDef):
+            is_member = called is not node or ("." in local.name and kind is not SymbolKind.KERNEL)
+            parameters = _parameters(called, is_member)
+        yield path, Symbol(kind, module, self.modules[local.module].file, local.name, reach, parameters)
         for name, entry in members.items():
-            if (name[0] != "_" or name == "__call__") and depth < 4 and (member := self.resolve(entry)):
-                yield from self.symbols(f"{path}.{name}", member, reach, depth + 1)
+            member = self.resolve(entry)
+            if member and depth < 4 and (name[0] != "_" or name == "__call__"):
+                yield from self.symbols(module, f"{path}.{name}", member, reach, depth + 1)
 
 
 def read_surface(release: Release) -> Surface:
     reader = _Reader(release)
-    symbols = dict[str, Symbol]()
+    symbols: dict[str, Symbol] = {}
+    files = {}
     for module, home in reader.modules.items():
         if any(part[:1] in ("_", "") or part == "tests" for part in module.split(".")[1:]):
             continue
+        files[module] = home.file
+        is_package = home.file.endswith("__init__.py") or module == release.module
         for name, entry in reader.names(module).items():
-            listed = name in (home.listed or [])
-            if name[0] == "_" and not listed:
+            is_listed = name in (home.listed or [])
+            if name[0] == "_" and not is_listed:
                 continue
-            offered = listed or (
-                home.listed is None and (home.file.endswith("__init__.py") or module == release.module)
-            )
-            reach: Reach = "exported" if offered else "defined" if isinstance(entry, _Local) else "imported"
+            reach: Reach = "defined" if isinstance(entry, _Local) else "imported"
+            if is_listed or (home.listed is None and is_package):
+                reach = "exported"
             local = reader.resolve(entry)
             if local:
-                for path, symbol in reader.symbols(f"{module}.{name}", local, reach):
+                for path, symbol in reader.symbols(module, f"{module}.{name}", local, reach):
                     if path not in symbols or reach == "exported":
                         symbols[path] = symbol
             elif isinstance(entry, _Import) and f"{entry.module}.{entry.name}" not in reader.modules:
-                symbols.setdefault(f"{module}.{name}", Symbol("value", "", name, "imported"))
-    return Surface(symbols, reader.used, reader.dynamic, reader.unreadable)
+                foreign = Symbol(SymbolKind.VALUE, module, "", name, "exported" if is_listed else "imported")
+                symbols.setdefault(f"{module}.{name}", foreign)
+    starred = {name for name, home in reader.modules.items() if set(home.stars) - reader.modules.keys()}
+    return Surface(symbols, files, reader.used, reader.dynamic, reader.unreadable, starred)
