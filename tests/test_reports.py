@@ -100,12 +100,39 @@ def test_text_stays_text(cli, hostile):
     assert [name for name, text in out.items() if re.search("[\x00\x1b]", text)] == []
     assert "[bold red]x[/]" in " ".join(out["terminal"].split())
     tags = set(re.findall(r"<(\w+)", MarkdownIt().render(out["markdown"])))
-    assert (tags, "@me" in out["markdown"].split("````")[0]) == (
+    outside_code = re.sub(r"(?s)<code.*?</code>", "", MarkdownIt().render(out["markdown"]))
+    assert (tags, "@me" in outside_code) == (
         {"h3", "ul", "li", "strong", "pre", "code", "p", "sub"},
         False,
     )
     assert "<script>" in ElementTree.fromstring(out["junit"].encode()).find(".//failure").get("message")
     assert len(out["annotations"].splitlines()) == 1
+
+
+def test_a_cause_stands_once_with_its_diff_and_all_that_it_broke(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    out = {
+        name: cli("report", EXAMPLE, "--format", name).out for name in ("terminal", "markdown", "annotations")
+    }
+    assert [text.count("utils/tools.py:24") for text in out.values()] == [1, 1, 1]
+    assert (out["terminal"].count("REGRESSED"), out["annotations"].count("::error")) == (1, 1)
+    assert "- return x.view(x.shape).stride()" in out["terminal"]
+    assert all(f"{op}: " in text for op in ("repeat, repeat_interleave", "stride") for text in (out["terminal"], out["annotations"]))  # fmt: skip
+    assert (out["terminal"].count("OLD BUG"), len(out["terminal"].splitlines()) < 40) == (1, True)
+    assert cli("report", EXAMPLE, "--all").out.count("OLD BUG") > 7
+
+
+def test_in_markdown_cases_paths_and_commands_can_be_copied(hostile):
+    def spans(report):
+        tokens = MarkdownIt().parse(markdown.render(store.load(report)))
+        return [
+            child.content for token in tokens for child in token.children or () if child.type == "code_inline"
+        ]
+
+    place, case, command = spans(EXAMPLE / "report.json")[:3]
+    assert (place, case[:18]) == ("blksprs/utils/tools.py:24", "repeat(x=float32[1")
+    assert (EXAMPLE / command.removeprefix("python ")).is_file()
+    assert "[a](http://example.com) `` @me" in spans(hostile)[0]
 
 
 def test_markdown_fits_a_comment():

@@ -3,6 +3,7 @@
 import os
 
 from harness.report import digest, formatting, summary
+from harness.report.digest.entry import plain
 from harness.report.model import Report
 
 _MOST_WARNINGS = 10
@@ -26,11 +27,11 @@ def render(report: Report, everything: bool = False) -> str:
     for each in report.unchecked[:_MOST_WARNINGS]:
         place = f"file={_escaped(_in_checkout(each.file), True)},line={min(each.lines, default=1)}"
         commands.append(f"::warning {place},title=Never ran::{_escaped(f'{each.symbol}: {each.advice}')}\n")
-    for entry in digest.entries(report, everything):
+    for entry in digest.entries(report):
         if entry.tone != "bad":
             continue
         title = f"title={_escaped(entry.label.capitalize(), True)}"
-        message = _escaped("\n".join([entry.title, *entry.lines]))
+        message = _escaped("\n".join(map(plain, [entry.title, *entry.lines])))
         places = dict.fromkeys((c.file, c.line) for f in entry.findings for c in f.cause if c.proven)
         for file, line in places:
             commands.append(

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from harness.report import digest, formatting, metrics, step_plot, summary
+from harness.report.digest.entry import Code, pieces
 from harness.report.model import Finding, Kind, Report, Status
 
 _SIGNS = {
@@ -67,7 +68,7 @@ def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, 
 
 
 def _as_text(value: Any) -> Any:
-    return formatting.printable(value) if type(value) is str else value
+    return formatting.printable(value) if type(value) in (str, Code) else value
 
 
 def template(name: str) -> jinja2.Template:
@@ -90,6 +91,9 @@ def render(report: Report, everything: bool = False) -> str:
         formatting=formatting,
         metrics=metrics,
         entries=digest.entries(report, everything),
+        all_entries=[] if everything else digest.entries(report, everything=True),
+        pieces=pieces,
+        is_code=lambda piece: isinstance(piece, Code),
         columns=columns,
         rows=rows,
         signs=_SIGNS,

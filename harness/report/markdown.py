@@ -3,10 +3,12 @@
 import re
 
 from harness.report import digest, formatting, summary
+from harness.report.digest.entry import Code, Entry, Line, pieces
 from harness.report.model import Report
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters in a comment."""
+_LONGEST_PIECE = 2000
 _MARKS = {"bad": "🔴", "warning": "🟡", "good": "🟢", "plain": "⚪"}
 
 
@@ -17,26 +19,56 @@ def _text(text: str) -> str:
     return re.sub(r"^([#+=-]|\d+(?=[.)]))", "\u2060\\1", escaped)
 
 
+def _code(text: str) -> str:
+    """Nothing is markup in a code span, so long as it holds no line break and none of its own delimiter."""
+    text = formatting.printable(text).replace("\n", "\\n")
+    ticks = "`" * (1 + _most_ticks(text))
+    space = " " if len(ticks) > 1 or text != text.strip() or not text else ""
+    return f"{ticks}{space}{text}{space}{ticks}"
+
+
+def _most_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _line(line: Line) -> str:
+    written = ""
+    for piece in pieces(line):
+        if isinstance(piece, Code):
+            written += _code(piece[:_LONGEST_PIECE])
+        else:
+            before, after = (" " if end.isspace() else "" for end in (piece[:1], piece[-1:]))
+            written += before + _text(piece[:_LONGEST_PIECE]) + after
+    return written.strip()
+
+
+def _block(report: Report, entry: Entry) -> str:
+    lines = [f"- {_MARKS[entry.tone]} **{entry.label.capitalize()}** {_line(entry.title)}"]
+    for hunk in entry.hunks:
+        lines += _fenced(hunk.diff)
+    lines += [f"  - {_line(line)}" for line in entry.lines]
+    if entry.script:
+        lines.append(
+            f"  - reproduce, in the report's folder: {_code(summary.reproduce(report, entry.script))}"
+        )
+    return "\n".join(lines)
+
+
 def _fenced(diff: str) -> list[str]:
     lines = [line[:300] + "..." * (len(line) > 300) for line in formatting.printable(diff).split("\n")]
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", "\n".join(lines))), default=0))
+    fence = "`" * max(3, 1 + _most_ticks("\n".join(lines)))
     return [f"  {line}" for line in (f"{fence}diff", *lines, fence)]
 
 
 def render(report: Report, everything: bool = False) -> str:
     mark = {"regressed": "bad", "incomplete": "warning", "clean": "good"}[report.verdict]
     blocks = [f"### {_MARKS[mark]} {_text(summary.headline(report)[:1000])}\n"]
-    shown = set[str]()
     closing = f"\n<sub>{_text(summary.footer(report)[:1000])}</sub>\n"
     entries = digest.entries(report, everything)
     room = MAX_BYTES - len((blocks[0] + closing).encode()) - 100
     for number, entry in enumerate(entries):
-        lines = [f"- {_MARKS[entry.tone]} **{entry.label.capitalize()}** {_text(entry.title[:2000])}"]
-        lines += [f"  - {_text(line[:2000])}" for line in entry.lines]
-        for diff in dict.fromkeys(c.diff for f in entry.findings for c in f.cause if c.proven and c.diff):
-            lines += [] if diff in shown else _fenced(diff)
-            shown.add(diff)
-        room = room - len((block := "\n".join(lines)).encode()) - 1
+        block = _block(report, entry)
+        room -= len(block.encode()) + 1
         if room < 0:
             blocks.append(f"- and {len(entries) - number} more, in the full report")
             break

@@ -1,6 +1,8 @@
 """A report in one sentence, and the line that says how it was made."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from harness.report import metrics, safety
 from harness.report.formatting import counted, listed
@@ -27,7 +29,7 @@ def is_time(finding: Finding) -> bool:
 
 def answer(report: Report) -> str:
     if report.new.broken:
-        return "it does not build or import"
+        return "the new release does not build or import" if report.old else "it does not build or import"
     text = _in_all(report)
     if report.program:
         text = f"{safety.answer(report, report.program, is_alone(report))}. In all: {text}"
@@ -96,9 +98,9 @@ def headline(report: Report) -> str:
     return f"{subject(report)}: {answer(report)}"
 
 
-def runner(report: Report) -> str:
-    """What runs a reproducer on the machine that made the report."""
-    return "harness run" if report.run.card else "python"
+def reproduce(report: Report, script: Path | str) -> str:
+    """The command that runs a reproducer on the machine that made the report."""
+    return f"{'harness run' if report.run.card else 'python'} {shlex.quote(str(script))}"
 
 
 def footer(report: Report) -> str:

@@ -1,7 +1,6 @@
 """The report in a terminal."""
 
 import re
-import shlex
 import textwrap
 from pathlib import Path
 
@@ -9,10 +8,12 @@ from rich.console import Console
 from rich.text import Text
 
 from harness.report import digest, formatting, summary
+from harness.report.digest.entry import plain
 from harness.report.model import Report
 
 _STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "plain": "bold"}
 _VERDICTS = {"regressed": "bold red", "incomplete": "bold yellow", "clean": "bold green"}
+_SIGNS = {"+": "green", "-": "red"}
 _MARGIN = 12
 
 
@@ -20,37 +21,43 @@ def render(report: Report, console: Console, folder: Path, everything: bool = Fa
     width = max(40, min(console.width, 110))
 
     def show(
-        text: str, label: str = "", style: str = "", margin: int = _MARGIN, text_style: str = ""
+        text: str,
+        label: str = "",
+        style: str = "",
+        margin: int = _MARGIN,
+        text_style: str = "",
+        hanging: str = "",
     ) -> None:
         for paragraph in formatting.printable(text).splitlines():
             # A path or a command stays whole, so that it can be copied.
             for line in textwrap.wrap(
-                paragraph, width - margin, break_long_words=False, break_on_hyphens=False
+                paragraph,
+                width - margin,
+                subsequent_indent=hanging,
+                break_long_words=False,
+                break_on_hyphens=False,
             ):
-                line = re.sub("^::", ": :", line)  # GitHub would run such a line of its log as a command.
+                line = re.sub(
+                    r"^(\s*)::", r"\1: :", line
+                )  # GitHub would run such a line of its log as a command.
                 console.print(Text.assemble((label.ljust(margin), style), (line, text_style)), soft_wrap=True)
                 label = ""
 
     show(summary.headline(report), margin=0, text_style=_VERDICTS[report.verdict])
     console.print()
-    previous = ""
+    indent = " " * (_MARGIN + 2)
     for entry in digest.entries(report, everything):
-        show(entry.title, entry.label, _STYLES[entry.tone])
-        for line in entry.lines:
-            show(line, margin=_MARGIN + 2)
+        show(plain(entry.title), entry.label, _STYLES[entry.tone])
+        for line in formatting.printable("\n".join(hunk.diff for hunk in entry.hunks)).splitlines():
+            code = Text((indent + line).rstrip(), _SIGNS.get(line[:1], ""))
+            if not everything and len(code) > width:
+                code = code[: width - 3] + "..."
+            console.print(code, soft_wrap=True)
+        for detail in entry.lines:
+            show(plain(detail), margin=len(indent), hanging="  ")
         if entry.script:
-            command = formatting.printable(
-                f"reproduce: {summary.runner(report)} {shlex.quote(str(folder / entry.script))}"
-            )
-            console.print(Text(" " * (_MARGIN + 2) + command), soft_wrap=True)
-        hunks = "\n".join(
-            dict.fromkeys(cause.diff for f in entry.findings for cause in f.cause if cause.proven)
-        )
-        if everything and hunks != previous:
-            for line in formatting.printable(hunks).splitlines():
-                colour = {"+": "green", "-": "red"}.get(line[:1], "")
-                console.print(Text((" " * (_MARGIN + 2) + line).rstrip(), colour), soft_wrap=True)
-            previous = hunks
+            command = formatting.printable(summary.reproduce(report, folder / entry.script))
+            console.print(Text(f"{indent}reproduce: {command}"), soft_wrap=True)
     if everything:
         for shim in dict.fromkeys(shim for side in (report.old, report.new) if side for shim in side.shims):
             show(shim, "SHIM", "bold")

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from harness.report.digest import coverage, results, speed
-from harness.report.digest.entry import Entry, Most, Tone
+from harness.report.digest import brief, causes, coverage, results, speed
+from harness.report.digest.entry import Code, Entry, Most, Tone
 from harness.report.formatting import counted, listed
-from harness.report.model import TEST, USED, Finding, Kind, Report, Status
+from harness.report.model import TEST, USED, Cause, Finding, Kind, Report, Status
 from harness.report.summary import is_alone
 
 _RESULTS = (Kind.NUMERICS, Kind.MEMORY)
 _SPEED = (Kind.PERFORMANCE,)
 _API = (Kind.API,)
+_MOST_REGRESSIONS = 8
 
 
 def entries(report: Report, everything: bool = False) -> list[Entry]:
@@ -21,10 +22,13 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         found.append(Entry("BROKEN", "bad", report.new.broken))
     found += [Entry("UNFINISHED", "warning", text) for text in report.unfinished]
     found += [Entry("NOTE", "warning", text) for text in report.notices]
-    found += _regressions(report, most)
+    regressions = _regressions(report, most)
+    found += regressions
     found += coverage.never_ran(report, most)
-    found += _other_news(report, most)
-    found += _harmless_in_full(report) if everything else _harmless_in_brief(report)
+    if everything:
+        found += _others_in_full(report)
+    else:
+        found += _others_in_brief(report, [hunk for entry in regressions for hunk in entry.hunks])
     found += coverage.tests(
         report, most, (Status.FIXED, Status.PRE_EXISTING, Status.NOT_CHECKED, Status.SAME)
     )
@@ -54,25 +58,34 @@ def _regressions(report: Report, most: Most) -> list[Entry]:
     places = report.program.calls if report.program else {}
     breaks = _pick(report, _API, Status.REGRESSED)
     breaks.sort(key=lambda finding: finding.aspect != USED)  # Those that hit the user come first.
+    wrong = _pick(report, _RESULTS, Status.REGRESSED)
+    slower = _pick(report, _SPEED, Status.REGRESSED)
+    explained = [
+        entry for group in causes.by_cause(wrong + slower) for entry in causes.entries(group, most, places)
+    ]
+    wrong, slower = ([each for each in found if not causes.hunks_of(each)] for found in (wrong, slower))
     return [
-        *results.entries(label, "bad", _pick(report, _RESULTS, Status.REGRESSED), most, True, places),
+        *_first(
+            explained + results.entries(label, "bad", wrong, most, True, places), most and _MOST_REGRESSIONS
+        ),
         *coverage.tests(report, most, (Status.REGRESSED,)),
         *_api("API BREAK", "bad", breaks, most and 8),
-        *speed.entries(("SLOWER", "MORE WORK"), "bad", _pick(report, _SPEED, Status.REGRESSED), most),
+        *speed.entries(("SLOWER", "MORE WORK"), "bad", slower, most),
         *results.entries("WAIVED", "warning", _pick(report, _RESULTS + _API, Status.REGRESSED, True), most),
         *speed.entries(("WAIVED", "WAIVED"), "warning", _pick(report, _SPEED, Status.REGRESSED, True), most),
     ]
 
 
-def _other_news(report: Report, most: Most) -> list[Entry]:
-    warnings = [finding for finding in _pick(report, _RESULTS, Status.CHANGED) if finding.warning]
-    in_detail = most is None
-    return [
-        *results.entries("WARNING", "warning", warnings, most),
-        *results.entries("FIXED", "good", _pick(report, _RESULTS, Status.FIXED), most, in_detail),
-        *results.entries("OLD BUG", "warning", _pick(report, _RESULTS, Status.PRE_EXISTING), most, in_detail),
-        *speed.entries(("FASTER", "LESS WORK"), "good", _pick(report, _SPEED, Status.IMPROVED), most),
-    ]
+def _first(made: list[Entry], most: Most) -> list[Entry]:
+    if most is None or len(made) <= most + 1:
+        return made
+    rest = [finding for entry in made[most:] for finding in entry.findings]
+    title = f"and {len(made) - most} more, in {listed(finding.op for finding in rest)}"
+    return [*made[:most], Entry(made[most].label, made[most].tone, title, findings=rest)]
+
+
+def _warnings(report: Report) -> list[Finding]:
+    return [finding for finding in _pick(report, _RESULTS, Status.CHANGED) if finding.warning]
 
 
 def _other_bits(report: Report) -> list[Finding]:
@@ -86,9 +99,13 @@ def _too_noisy(report: Report) -> list[Finding]:
     ]
 
 
-def _harmless_in_full(report: Report) -> list[Entry]:
+def _others_in_full(report: Report) -> list[Entry]:
     first_calls = [f for f in report.findings if f.measurement and f.measurement.metric == "first_call"]
     return [
+        *results.entries("WARNING", "warning", _warnings(report), None),
+        *results.entries("FIXED", "good", _pick(report, _RESULTS, Status.FIXED), None, True),
+        *results.entries("OLD BUG", "warning", _pick(report, _RESULTS, Status.PRE_EXISTING), None, True),
+        *speed.entries(("FASTER", "LESS WORK"), "good", _pick(report, _SPEED, Status.IMPROVED), None),
         *results.entries("CHANGED", "plain", _other_bits(report), None),
         *_api("API", "plain", _pick(report, _API, Status.CHANGED), None),
         *speed.entries(("FIRST CALL", "FIRST CALL"), "plain", first_calls, None),
@@ -96,24 +113,30 @@ def _harmless_in_full(report: Report) -> list[Entry]:
     ]
 
 
-def _harmless_in_brief(report: Report) -> list[Entry]:
-    noisy = _too_noisy(report)
-    groups = (
-        ("CHANGED", "other bits, dtypes or errors, and nothing newly wrong", _other_bits(report)),
-        ("API", "added, or changed without a break", _pick(report, _API, Status.CHANGED)),
-        ("UNCLEAR", f"{counted(len(noisy), 'timing')} too noisy to call", noisy),
-    )
-    return [
-        Entry(
-            label, "plain", f"{listed((finding.op for finding in findings), 4)}: {words}", findings=findings
-        )
-        for label, words, findings in groups
-        if findings
+def _others_in_brief(report: Report, named: list[Cause]) -> list[Entry]:
+    gains = [finding for finding in _pick(report, _SPEED, Status.IMPROVED) if finding.measurement]
+    made = [
+        *_first(results.entries("WARNING", "warning", _warnings(report), 4), 3),
+        *_first(results.entries("FIXED", "good", _pick(report, _RESULTS, Status.FIXED), 4), 3),
+        *_first(brief.gains(gains, named), 3),
+        *brief.of_ops("OLD BUG", "warning", _pick(report, _RESULTS, Status.PRE_EXISTING)),
+        *brief.of_ops("CHANGED", "plain", _other_bits(report), " with other bits, dtypes or errors"),
+        *brief.of_ops(
+            "API", "plain", _pick(report, _API, Status.CHANGED), " added or harmlessly changed", "name"
+        ),
     ]
+    noisy = _too_noisy(report)
+    if noisy:
+        made.append(
+            Entry("UNCLEAR", "plain", f"{counted(len(noisy), 'timing')} too noisy to call", findings=noisy)
+        )
+    return made
 
 
 def _api(label: str, tone: Tone, findings: list[Finding], most: Most) -> list[Entry]:
-    made = [Entry(label, tone, f"{each.op} {each.summary}", findings=[each]) for each in findings[:most]]
+    made = [
+        Entry(label, tone, [Code(each.op), f" {each.summary}"], findings=[each]) for each in findings[:most]
+    ]
     rest = findings[len(made) :]
     if rest:
         made.append(Entry(label, tone, f"and {len(rest)} more", findings=rest))

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from harness.report.digest.entry import Entry, Most, Tone, cut
+from harness.report.digest.entry import Code, Entry, Line, Most, Tone, cut, joined
 from harness.report.formatting import counted, line_ranges, listed, where
-from harness.report.model import TEST, Finding, Kind, Report, Status, Unchecked
+from harness.report.model import TEST, Finding, Kind, Report, State, Status, Unchecked
 from harness.report.summary import is_alone, is_time
 
+_FEW_OPS = 4
 _TESTS: dict[Status, tuple[str, Tone, str]] = {
     Status.REGRESSED: ("REGRESSED", "bad", "failed"),
     Status.FIXED: ("FIXED", "good", "passed, and failed before"),
@@ -19,17 +20,17 @@ _TESTS: dict[Status, tuple[str, Tone, str]] = {
 
 
 def never_ran(report: Report, most: Most) -> list[Entry]:
-    def place(entry: Unchecked) -> str:
+    def place(entry: Unchecked) -> Line:
         lines = line_ranges(entry.lines)
         if most and lines.count(",") > 2:
             lines = f"{entry.lines[0]}-{entry.lines[-1]}"
-        return f"{entry.file}:{lines}, {entry.symbol}"
+        return [Code(f"{entry.file}:{lines}"), f", {entry.symbol}"]
 
-    by_advice: dict[str, list[str]] = defaultdict(list)
+    by_advice: dict[str, list[Line]] = defaultdict(list)
     for entry in report.unchecked:
         by_advice[entry.advice].append(place(entry))
     return [
-        Entry("NEVER RAN", "warning", listed(places, most, "; "), advice.splitlines())
+        Entry("NEVER RAN", "warning", joined(places, most and 2), advice.splitlines())
         for advice, places in by_advice.items()
     ]
 
@@ -56,14 +57,14 @@ def tests(report: Report, most: Most, statuses: Sequence[Status]) -> list[Entry]
     return made
 
 
-def _test_lines(group: list[Finding], most: Most) -> list[str]:
+def _test_lines(group: list[Finding], most: Most) -> list[Line]:
     status = group[0].status
     if status is Status.SAME:
         return []
     if most and status is Status.NOT_CHECKED:
         reasons = Counter(finding.summary for finding in group).most_common()
         return cut([f"{reason} ({count})" for reason, count in reasons], most)
-    lines = [f"{finding.op}: {finding.summary}" for finding in group]
+    lines = [[Code(finding.op), f": {finding.summary}"] for finding in group]
     return cut(lines, most if status is Status.REGRESSED else most and 1)
 
 
@@ -79,7 +80,9 @@ def compiled(report: Report, most: Most) -> list[Entry]:
     title = f"{counted(len({finding.input_class for finding in built}), 'kernel')} {built[0].aspect}"
     if built[0].measurement and not lines:
         title += ", with the same resources"
-    return [Entry("COMPILED", "plain", title, cut(lines, most))]
+    elif lines and most:
+        return [Entry("COMPILED", "plain", f"{title}, with {counted(len(lines), 'change')} in resources")]
+    return [Entry("COMPILED", "plain", title, lines)]
 
 
 def same(report: Report, most: Most) -> list[Entry]:
@@ -90,7 +93,7 @@ def same(report: Report, most: Most) -> list[Entry]:
     ]
     said = []
     for aspect in ("forward", "backward"):
-        said += _same_results(aspect, [finding for finding in judged if finding.aspect == aspect])
+        said += _same_results(aspect, [finding for finding in judged if finding.aspect == aspect], most)
     figures = [f for f in report.findings if f.measurement and f.measurement.threshold is not None]
     steady = [finding for finding in figures if finding.status is Status.SAME]
     if steady:
@@ -98,7 +101,10 @@ def same(report: Report, most: Most) -> list[Entry]:
             f.measurement.noise for f in figures if f.measurement and f.measurement.noise is not None
         )
         said.append(f"{len(steady)} of {counted(len(figures), 'performance figure')}")
-        if noises:
+        alike = sum(bool(f.measurement and f.measurement.same_launches) for f in steady)
+        if alike:
+            said[-1] += f", {alike} of them by the same kernels with the same launches"
+        if noises and most is None:
             said[-1] += f" (median noise floor of the timings {noises[len(noises) // 2]:.1%})"
     if not said:
         return []
@@ -108,7 +114,7 @@ def same(report: Report, most: Most) -> list[Entry]:
     return [Entry("RIGHT" if is_alone(report) else "SAME", "plain", "; ".join(said), lines)]
 
 
-def _same_results(aspect: str, findings: list[Finding]) -> list[str]:
+def _same_results(aspect: str, findings: list[Finding], most: Most) -> list[str]:
     ops = {finding.op for finding in findings if finding.cases}
     differing = sorted({finding.op for finding in findings if finding.status is not Status.SAME})
     alike = ops - set(differing)
@@ -121,7 +127,7 @@ def _same_results(aspect: str, findings: list[Finding]) -> list[str]:
         if len(differing) == 1:
             said[-1] += f" (not {differing[0]})"
     # With few ops there is room to say where one that differs does not.
-    for op in differing if len(ops) <= 4 else ():
+    for op in differing if len(ops) <= _FEW_OPS and most is None else ():
         own = [finding for finding in findings if finding.op == op]
         others = {finding.input_class for finding in own if finding.status is not Status.SAME}
         classes = [finding.input_class for finding in own if finding.input_class not in others]
@@ -139,7 +145,7 @@ def _named_or_counted(ops: Sequence[str], most: Most) -> str:
 def short_pass(report: Report, most: Most) -> list[Entry]:
     if not report.unchanged:
         return []
-    said = "no changed code can run, so few cases and no timing; --full checks more"
+    said = "no changed code can run, so few cases and no timing"
     return [Entry("SHORT PASS", "plain", f"{_named_or_counted(report.unchanged, most)}: {said}")]
 
 
@@ -151,25 +157,33 @@ def not_checked(report: Report, most: Most) -> list[Entry]:
     # Surprises first, then whole ops, then the reasons that cover the most.
     ranked = sorted(by_reason.items(), key=lambda item: (item[0][0], not _whole_ops(item[1]), -len(item[1])))
     surprises = sum(not is_expected for is_expected, _ in by_reason)
-    made = []
-    for (is_expected, reason), group in ranked[: most and max(2, surprises)]:
+    made: list[Entry] = []
+    rest = []
+    for (is_expected, reason), group in ranked:
+        is_whole = _whole_ops(group)
+        # That a release lacks an op, or an option, is no news. That one could not run here is.
+        is_absent = any(f.new and f.new.state in (State.UNSUPPORTED, State.REFUSED) for f in group)
+        is_minor = is_absent and (not is_whole or len(report.run.ops) > _FEW_OPS)
+        if most and is_expected and (is_minor or len(made) >= max(2, surprises)):
+            rest += group
+            continue
         which = _named_or_counted(list(dict.fromkeys(finding.op for finding in group)), most)
-        if not _whole_ops(group):
+        if not is_whole:
             which += f" ({listed((finding.input_class for finding in group), most and 2, '; ')})"
         made.append(
             Entry("NOT CHECKED", "plain" if is_expected else "warning", f"{which}: {reason}", findings=group)
         )
 
-    rest = [finding for _, group in ranked[len(made) :] for finding in group]
+    counts = []
     if rest:
-        count = counted(len(rest), "more class", "more classes")
-        title = f"{count} or workloads of {listed((finding.op for finding in rest), 3)}"
-        made.append(Entry("NOT CHECKED", "plain", title, findings=rest))
+        ops = _named_or_counted(list(dict.fromkeys(finding.op for finding in rest)), 2)
+        counts.append(f"{counted(len(rest), 'class or workload', 'classes or workloads')} of {ops}")
     if report.uncovered:
-        title = f"{counted(len(report.uncovered), 'public function')} that no op runs"
+        counts.append(f"{counted(len(report.uncovered), 'public function')} that no op runs")
         if most is None:
-            title += f": {listed(report.uncovered)}"
-        made.append(Entry("NOT CHECKED", "plain", title))
+            counts[-1] += f": {listed(report.uncovered)}"
+    if counts:
+        made.append(Entry("NOT CHECKED", "plain", "; ".join(counts), findings=rest))
     return made
 
 
@@ -198,9 +212,9 @@ def source(report: Report, most: Most) -> list[Entry]:
         title += f" (set apart: {listed(noise)})"
     if report.source.elsewhere:
         title += f", and {report.source.elsewhere} outside the modules that the suite follows"
-    lines = [f"{file.path}: {listed(file.symbols, most) or file.change}" for file in real[:most]]
-    if len(real) > len(lines):
-        lines.append(f"and {counted(len(real) - len(lines), 'more file')}")
+    lines: list[Line] = []
+    if most is None:
+        lines += [[Code(file.path), f": {listed(file.symbols) or file.change}"] for file in real]
     if report.source.requirements:
         lines.append(listed(report.source.requirements, most, "; "))
     return [Entry("SOURCE", "plain", title, lines)]

@@ -1,10 +1,9 @@
 """What a reader sees of findings that say the same thing."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from harness.report.formatting import listed
 from harness.report.model import Cause, Finding
 
 Tone = Literal["bad", "warning", "good", "plain"]
@@ -12,29 +11,61 @@ Most = int | None
 """How many items of a list to show; None shows all."""
 
 
+class Code(str):
+    """A case, a path or a command: what a reader may want to copy."""
+
+
+Line = str | Sequence[str]
+"""Words, or pieces of which some are `Code`."""
+
+
 @dataclass(frozen=True)
 class Entry:
     label: str
     tone: Tone
-    title: str
-    lines: list[str] = field(default_factory=list)
+    title: Line
+    lines: Sequence[Line] = ()
     findings: Sequence[Finding] = ()
     script: str = ""
     """A reproducer, by its path under the report's folder."""
+    hunks: Sequence[Cause] = ()
+    """To be shown with their diffs, above the lines."""
 
 
-def cut(lines: list[str], most: Most) -> list[str]:
+def pieces(line: Line) -> Sequence[str]:
+    return [line] if isinstance(line, str) else line
+
+
+def plain(line: Line) -> str:
+    return "".join(pieces(line))
+
+
+def cut(lines: Sequence[Line], most: Most) -> list[Line]:
     if most is None or len(lines) <= most:
-        return lines
+        return list(lines)
     return [*lines[:most], f"and {len(lines) - most} more"]
 
 
-def cause_lines(findings: Sequence[Finding], most: Most) -> list[str]:
-    causes: list[Cause] = [cause for finding in findings for cause in finding.cause]
+def joined(items: Iterable[Line], most: Most) -> list[str]:
+    """As one line, each item once."""
+    unique = list({plain(item): item for item in items}.values())
+    shown = unique if most is None or len(unique) <= most + 1 else unique[:most]
+    line = [piece for item in shown for piece in ("; ", *pieces(item))][1:]
+    if len(shown) < len(unique):
+        line.append(f" and {len(unique) - len(shown)} more")
+    return line
+
+
+def place_of(cause: Cause) -> list[str]:
+    return [Code(f"{cause.file}:{cause.line}" if cause.line else cause.file), f", {cause.symbol}"]
+
+
+def cause_lines(findings: Sequence[Finding], most: Most) -> list[Line]:
+    causes = [cause for finding in findings for cause in finding.cause]
+    proven = [cause for cause in causes if cause.proven]
     if not causes:
         return []
-    proven = [cause for cause in causes if cause.proven]
-    places = listed((f"{cause.file}, {cause.symbol}" for cause in proven or causes), most and 2, "; ")
-    if proven:
-        return [f"cause: {places}"]
-    return [f"suspects (unproven): {places}"]
+    # A function is named once, at its first hunk.
+    firsts = {(cause.file, cause.symbol): cause for cause in reversed(proven or causes)}
+    places = joined(map(place_of, reversed(firsts.values())), most and 2)
+    return [["cause: " if proven else "suspects (unproven): ", *places]]

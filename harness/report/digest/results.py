@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from harness.report.digest.entry import Entry, Most, Tone, cause_lines
+from harness.report.digest.entry import Code, Entry, Line, Most, Tone, cause_lines
 from harness.report.formatting import listed, where
 from harness.report.model import PLAIN_ERROR, Evidence, Finding, Kind, State, Status
 
@@ -29,9 +29,9 @@ def entries(
             title += f", {when}"
         lines = _what_happened(first, group, most, in_detail) + cause_lines(group, most)
         if places_of_calls and first.op in places_of_calls:
-            lines.append(f"called at: {places_of_calls[first.op]}")
+            lines.append(["called at: ", Code(places_of_calls[first.op])])
         if most is None:
-            lines += [f"id: {finding.id}" for finding in group]
+            lines += [["id: ", Code(finding.id)] for finding in group]
         made.append(Entry(label, tone, title, lines, group, first.reproducer if in_detail else ""))
     return made
 
@@ -53,11 +53,8 @@ def _grouped(findings: list[Finding], most: Most) -> list[list[Finding]]:
     return list(alike.values())
 
 
-def _what_happened(first: Finding, group: list[Finding], most: Most, in_detail: bool) -> list[str]:
-    # Old bugs are no news, and must not crowd the first screen. Without a word, they are wrong values.
-    if most and first.status is Status.PRE_EXISTING and first.kind is not Kind.MEMORY:
-        return []
-    lines = [first.summary]
+def _what_happened(first: Finding, group: list[Finding], most: Most, in_detail: bool) -> list[Line]:
+    lines: list[Line] = [first.summary]
     if first.input_class != "ordinary" and any(finding.input_class == "ordinary" for finding in group):
         lines = [f"at worst, with {first.input_class}: {first.summary}"]
     if first.waived:
@@ -67,7 +64,7 @@ def _what_happened(first: Finding, group: list[Finding], most: Most, in_detail: 
         case = first.case_text
         if most and len(case) >= _LONGEST_CASE:
             case = case[: _LONGEST_CASE - 3] + "..."
-        lines.append(f"smallest case: {first.op}({case})")
+        lines.append(["smallest case: ", Code(f"{first.op}({case})")])
     return lines
 
 

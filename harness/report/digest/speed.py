@@ -1,10 +1,9 @@
 """Entries for times and counts."""
 
-import itertools
 from collections import defaultdict
 
 from harness.report import metrics
-from harness.report.digest.entry import Entry, Most, Tone, cause_lines
+from harness.report.digest.entry import Entry, Line, Most, Tone, cause_lines
 from harness.report.model import Finding
 from harness.report.summary import is_time
 
@@ -12,26 +11,22 @@ from harness.report.summary import is_time
 def entries(labels: tuple[str, str], tone: Tone, findings: list[Finding], most: Most) -> list[Entry]:
     """One for each op. The first label is for a time, and the second for a count."""
     by_op: dict[str, list[Finding]] = defaultdict(list)
-    for finding in sorted(findings, key=_rank):
+    for finding in sorted(findings, key=rank):
         by_op[finding.op].append(finding)
     made = []
     for op, group in by_op.items():
         first = group[0]
+        lines: list[Line] = []
         if most is None:
             title = op
-            lines = [f"{each.aspect}, {each.input_class}: {each.summary}" for each in group]
+            lines += [f"{each.aspect}, {each.input_class}: {each.summary}" for each in group]
         else:
             title = _title(first)
-            lines = []
             if first.measurement and tone == "bad" and is_time(first):
                 lines.append(metrics.certainty(first.measurement))
         label = labels[1] if first.measurement and not is_time(first) else labels[0]
         lines += cause_lines(group, most)
         made.append(Entry(label, "warning" if first.warning else tone, title + _caveat(first), lines, group))
-    # Neighbours with one cause name it once, after the last of them.
-    for entry, following in itertools.pairwise(made):
-        if most and entry.lines and entry.lines[-1:] == following.lines[-1:]:
-            entry.lines.pop()
     return made
 
 
@@ -50,7 +45,7 @@ def _caveat(finding: Finding) -> str:
     return ""
 
 
-def _rank(finding: Finding) -> tuple[int, bool, float]:
+def rank(finding: Finding) -> tuple[int, bool, float]:
     """The most telling measurement first: by metric, then the forward pass, then the largest workload."""
     measured = finding.measurement
     order = list(metrics.METRICS)

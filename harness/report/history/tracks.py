@@ -116,7 +116,7 @@ def conclusion(history: History, found: list[Track]) -> str:
             f"Incomplete: {listed(history.missing, 4) or 'every release'} could not be compared, or not yet."
         )
     which = listed((track.op for track in found), 4) if history.named else "every op that it has"
-    faults = {}
+    checked = []
     for name in history.releases:
         cells = [
             track.cells[name]
@@ -124,11 +124,24 @@ def conclusion(history: History, found: list[Track]) -> str:
             if history.named or track.cells[name].presence is not Presence.ABSENT
         ]
         if cells and all(cell.presence is Presence.CHECKED for cell in cells):
-            faults[name] = sum(bool(cell.bugs) for cell in cells)
-    if not faults:
+            checked.append(name)
+    if not checked:
         return f"No release could be checked for {which}."
-    best = min(reversed(faults), key=faults.__getitem__)
-    if not faults[best]:
+
+    def wrong_ops(name: str) -> list[str]:
+        return [track.op for track in found if track.cells[name].bugs]
+
+    def is_worse(name: str, than: str) -> bool:
+        return any(_has_more(track.cells[name], track.cells[than]) for track in found)
+
+    # A trade of one bug for another is the reader's to make, so only a release that loses nothing is named.
+    best = checked[0]
+    for name in checked[1:]:
+        if not is_worse(name, best):
+            best = name
+    if not wrong_ops(best):
         return f"The newest release that is clean for {which} is {best}."
-    wrong = listed((track.op for track in found if track.cells[best].bugs), 4)
-    return f"No release is clean for {which}. The newest with the fewest wrong ops is {best} ({wrong})."
+    return (
+        f"No release is clean for {which}. The newest that is no worse than an earlier one is {best} "
+        f"(wrong: {listed(wrong_ops(best), 4)})."
+    )

@@ -1,0 +1,37 @@
+"""Which release a history recommends."""
+
+import pytest
+
+from harness.report.history import tracks
+from harness.report.history.record import Change, History, Place, Presence, Step
+from harness.report.model import Run
+
+
+def advice(*releases):
+    """Each release is a text in which `ax` means that op a is wrong in class x."""
+
+    def bugs(release, op):
+        return [Place("forward", bug[1]) for bug in releases[release].split() if bug[0] == op]
+
+    names = [str(number) for number in range(len(releases))]
+    steps = [
+        Step(names[n], names[n + 1], {op: Change(Presence.CHECKED, Presence.CHECKED, bugs(n, op), bugs(n + 1, op)) for op in "ab"})
+        for n in range(len(releases) - 1)
+    ]  # fmt: skip
+    history = History(1, "toy", names, Run(ops=["a", "b"]), False, steps)
+    return tracks.conclusion(history, tracks.tracks(history))
+
+
+@pytest.mark.parametrize(
+    ("releases", "best"),
+    [
+        (["ax", "ax ay"], 0),
+        (["ax", "ax", "ax ay", "ax ay"], 1),
+        (["ax bx", "ax ay"], 0),
+        (["ax", "ax ay", "ax"], 2),
+        (["ax bx", "ax", "ax bx"], 1),
+        (["ax", "", "bx"], 1),
+    ],
+)
+def test_a_release_that_is_worse_than_an_earlier_one_is_never_recommended(releases, best):
+    assert f" is {best}" in advice(*releases).rpartition("The newest")[2]
