@@ -2,16 +2,19 @@ name: kernel-harness gate
 description: Fail a pull request that breaks or slows a kernel, and point at the lines that did it.
 inputs:
   arguments:
-    description: Further arguments for `harness gate`, split at spaces.
+    description: Further arguments for `harness gate`. They may take several lines, and are quoted as in a shell.
     default: --base-policy
   python-version:
     description: The Python to run on.
     default: "3.11"
   toolchain:
-    description: What to install with pip before the harness.
+    description: What to install with pip before the harness, written likewise.
     default: torch==2.13.0 triton==3.7.1
+  requirements:
+    description: What else the project's tests need, as arguments for `pip install`.
+    default: ""
   artifact:
-    description: The name that the report is uploaded under.
+    description: The name that the report is uploaded under. In a matrix, the default ends with the job's name and number.
     default: kernel-harness-report
 runs:
   using: composite
@@ -19,6 +22,21 @@ runs:
     - uses: actions/setup-python@v5
       with:
         python-version: ${{ inputs.python-version }}
+    - name: Name the cache and the artifact
+      id: names
+      shell: bash
+      env:
+        INSTALLED: ${{ inputs.python-version }} ${{ inputs.toolchain }} ${{ inputs.requirements }}
+        ARTIFACT: ${{ inputs.artifact }}
+        JOB_INDEX: ${{ strategy.job-index }}
+        JOB_TOTAL: ${{ strategy.job-total }}
+      run: |
+        # A cache key may hold no comma.
+        digest=$(python -I -c 'import hashlib, os; print(hashlib.sha256(os.environb[b"INSTALLED"]).hexdigest())')
+        if [ "$ARTIFACT" = kernel-harness-report ] && [ "${JOB_TOTAL:-1}" != 1 ]; then
+          ARTIFACT="$ARTIFACT-${GITHUB_JOB:-job}-$JOB_INDEX"
+        fi
+        printf 'cache=%s\nartifact=%s\n' "$digest" "${ARTIFACT//$'\n'/}" >>"$GITHUB_OUTPUT"
     # GitHub scopes what a pull request saves to that pull request, so a fork cannot poison other runs.
     - uses: actions/cache@v4
       with:
@@ -26,26 +44,44 @@ runs:
           ~/.cache/pip
           ~/.cache/kernel-harness
           ~/.triton/cache
-        key: kernel-harness ${{ runner.os }} ${{ inputs.python-version }} ${{ inputs.toolchain }}
+        key: kernel-harness-${{ runner.os }}-${{ steps.names.outputs.cache }}
     - name: Install
       shell: bash
       env:
         TOOLCHAIN: ${{ inputs.toolchain }}
+        REQUIREMENTS: ${{ inputs.requirements }}
       run: |
-        read -ra toolchain <<<"$TOOLCHAIN"
-        python -m pip install --quiet "${toolchain[@]}" "$GITHUB_ACTION_PATH"
+        source "$GITHUB_ACTION_PATH/action/words.sh"
+        index=()
+        # PyPI's torch brings gigabytes of CUDA libraries. pip prefers the CPU build, as its version ends in +cpu.
+        if ! nvidia-smi -L >/dev/null 2>&1 && [[ "$TOOLCHAIN" != *index-url* ]]; then
+          index=(--extra-index-url https://download.pytorch.org/whl/cpu)
+        fi
+        split_words toolchain "$TOOLCHAIN"
+        toolchain=("${words[@]}")
+        split_words requirements "$REQUIREMENTS"
+        python -m pip install --quiet "${index[@]}" "${toolchain[@]}" "${words[@]}" "$GITHUB_ACTION_PATH"
     - name: Gate
       shell: bash
       env:
         ARGUMENTS: ${{ inputs.arguments }}
       run: |
-        read -ra arguments <<<"$ARGUMENTS"
+        source "$GITHUB_ACTION_PATH/action/words.sh"
+        split_words arguments "$ARGUMENTS"
         out="$RUNNER_TEMP/kernel-harness"
+        rm -f "$out/report.json"
         # The report quotes the package's own words, which must not be taken for workflow commands.
-        pause=$(python -c 'import secrets; print(secrets.token_hex())')
+        pause=$(python -I -c 'import secrets; print(secrets.token_hex())')
         echo "::stop-commands::$pause"
-        status=0
-        harness gate "${arguments[@]}" --out "$out" || status=$?
+        # A cancelled job signals this shell alone, and the harness needs the signal to save what it has.
+        harness gate "${words[@]}" --out "$out" &
+        gate=$!
+        trap 'cancelled=yes; kill -TERM "$gate" 2>/dev/null || true' INT TERM
+        cancelled=yes
+        while [ -n "$cancelled" ]; do
+          cancelled= status=0
+          wait "$gate" || status=$?
+        done
         echo "::$pause::"
         if [ -f "$out/report.json" ]; then
           harness report "$out" --format markdown >>"$GITHUB_STEP_SUMMARY"
@@ -54,8 +90,8 @@ runs:
           harness report "$out" --format annotations
         fi
         exit "$status"
-    - if: ${{ !cancelled() }}
+    - if: ${{ always() }}
       uses: actions/upload-artifact@v4
       with:
-        name: ${{ inputs.artifact }}
+        name: ${{ steps.names.outputs.artifact }}
         path: ${{ runner.temp }}/kernel-harness
