@@ -3,6 +3,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.cli import main
+from tests.fork_server import ForkServer
 from tests.local_index import LocalIndex
 
 
@@ -42,7 +44,18 @@ def private_cache(tmp_path_factory):
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
     )
+    os.environ.pop(
+        "PYTHONDONTWRITEBYTECODE", None
+    )  # Or each of them compiles the harness and the release anew.
     os.environ["HARNESS_CACHE"] = str(tmp_path_factory.mktemp("cache with spaces é"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_launchers(private_cache):
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux":
+            patch.setattr("harness.worker.process.subprocess", ForkServer())
+        yield
 
 
 @pytest.fixture
