@@ -24,7 +24,9 @@ def repository(tmp_path_factory, write, git, cli):
         write(folder, {"toy/__init__.py": f"def double(x):\n    return {body}\n"})
         git(folder, "add", ".")
         git(folder, "commit", "-m", body)
-    report = cli("gate", "git:HEAD~4", ".", "--only", "numerics", "--no-causes", "--cases", 1, cwd=folder).folder
+    report = cli(
+        "gate", "git:HEAD~4", ".", "--only", "numerics", "--no-causes", "--cases", 1, cwd=folder
+    ).folder
     return folder, git(folder, "rev-list", "--reverse", "HEAD").split(), report
 
 

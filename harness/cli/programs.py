@@ -10,6 +10,8 @@ from pathlib import Path
 from harness.config import find_config, load_config
 from harness.errors import HarnessError, UsageError
 from harness.report.formatting import printable
+from harness.targets.dependencies import has_triton, lacking_triton
+from harness.targets.index import Index
 from harness.targets.release import Release
 
 
@@ -27,10 +29,11 @@ def command_from(options: argparse.Namespace) -> list[str]:
 
 def run(options: argparse.Namespace) -> int:
     command = command_from(options)
-    if importlib.util.find_spec("triton") is None:
-        raise HarnessError("The CPU device needs Triton, which is not installed here. It runs on Linux.")
     if options.target:
         prefer_target(options, options.target)
+    sys.path[:0] = map(str, lacking_triton(Index(options.find_links, options.offline)))
+    if not has_triton():
+        raise HarnessError("The CPU device needs Triton, which runs on Linux. Install it: pip install triton")
     if options.module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
         raise UsageError(f"There is no module {command[0]}. Install it beside kernel-harness.")
 
@@ -50,7 +53,6 @@ def run(options: argparse.Namespace) -> int:
 def prefer_target(options: argparse.Namespace, target: str) -> Release:
     from harness.request import Request, Side, resolve_targets
     from harness.suite.loading import load_suites
-    from harness.targets.index import Index
     from harness.targets.install import install_target
     from harness.worker import importing
 

@@ -4,9 +4,12 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import build
 
 from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.files import read_toml
@@ -14,10 +17,14 @@ from harness.suite.loading import Package
 from harness.targets import archives, excerpt, git, trees
 from harness.targets.dependencies import overlay
 from harness.targets.index import UNCONSTRAINED, Index
-from harness.targets.pip import PipFailed, last_words, other_python
+from harness.targets.pip import PipFailed, last_words, other_python, run_tool
 
 # From this version setuptools builds wheels without the `wheel` package.
 _SETUPTOOLS = "setuptools>=70.1"
+
+
+class _Uninstallable(HarnessError):
+    pass
 
 
 def is_project(folder: Path) -> bool:
@@ -67,7 +74,7 @@ def install_archive(archive: Path, site: Path, index: Index, package: Package) -
             index.install(site, archive)
         except PipFailed as failure:
             reason = other_python(str(failure)) or f"does not install here:\n{last_words(str(failure))}"
-            raise HarnessError(f"{archive.name} {reason}") from None
+            raise _Uninstallable(f"{archive.name} {reason}") from None
         return
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
@@ -78,39 +85,52 @@ def install_archive(archive: Path, site: Path, index: Index, package: Package) -
         install_tree(tree, archive.name, site, index, package)
 
 
-def install_tree(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
+def install_tree(
+    tree: Path, title: str, site: Path, index: Index, package: Package, has_history: bool = False
+) -> None:
     """`tree` is a scratch copy: a build may write to it."""
     if excerpt.is_wanted(package):
         excerpt.copy(tree, title, site, package)
     elif is_project(tree):
-        _build(tree, title, site, index, package)
+        with tempfile.TemporaryDirectory() as wheels:
+            wheel = _build(tree, title, Path(wheels), index, package, has_history)
+            try:
+                install_archive(wheel, site, index, package)
+            except _Uninstallable as failure:
+                raise BrokenRelease(str(failure).replace(wheel.name, title, 1)) from None
     else:
         trees.copy_tree(tree / "src" if (tree / "src").is_dir() else tree, site)
 
 
-def _build(tree: Path, title: str, site: Path, index: Index, package: Package) -> None:
+def _build(tree: Path, title: str, wheels: Path, index: Index, package: Package, has_history: bool) -> Path:
     declared = pyproject(tree).get("build-system", {}).get("requires", ["setuptools"])
-    environment = tool_environment([*declared, *package.build_requires], index)
+    requires = [*declared, *package.build_requires]
+    environment = dict(UNCONSTRAINED)
     includes = [str(tree / folder) for folder in package.build_includes]
     if includes:
         environment["CPATH"] = os.pathsep.join(filter(None, [*includes, os.environ.get("CPATH")]))
-    if not (tree / "PKG-INFO").exists():  # A copy without its git history has no version to derive.
+    if not has_history and not (tree / "PKG-INFO").exists():  # There is no version to derive.
         environment["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0"
         # That tool puts every tracked file in the wheel, modules that no package lists among them.
         if any(re.match(r"setuptools[-_]scm", need, re.IGNORECASE) for need in declared):
             git.make_repository(tree)
-    with tempfile.TemporaryDirectory() as wheels:
-        try:
-            index.pip(
-                "wheel",
-                "--no-deps",
-                "--no-build-isolation",
-                "--wheel-dir",
-                wheels,
-                tree,
-                environment=environment | UNCONSTRAINED,
-            )
-        except PipFailed as failure:
-            reason = other_python(str(failure)) or f"does not build:\n{last_words(str(failure))}"
-            raise BrokenRelease(f"{title} {reason}") from None
-        install_archive(next(Path(wheels).glob("*.whl")), site, index, package)
+
+    def run_hook(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        run_tool(cmd, {**tool_environment(requires, index), **environment, **(extra_environ or {})}, cwd)
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The back end's own, which `build` repeats.
+            builder = build.ProjectBuilder(tree, runner=run_hook)
+            requires += sorted(builder.get_requires_for_build("wheel"))
+            return Path(builder.build("wheel", wheels))
+    except build.BuildBackendException as failure:
+        cause = failure.exception
+        if isinstance(cause, HarnessError) and not isinstance(cause, PipFailed):
+            raise cause from None  # The tools could not be had, which is not the release's fault.
+        raise BrokenRelease(f"{title} does not build:\n{last_words(str(cause) or str(failure))}") from None
+    except build.BuildException as failure:
+        raise BrokenRelease(
+            f"{title} does not build: {str(failure).replace(str(tree), 'its folder')}"
+        ) from None

@@ -1,6 +1,7 @@
 """A release's other dependencies: whatever this environment lacks goes in a cached folder beside it."""
 
 import importlib.metadata
+import importlib.util
 import json
 import re
 import sys
@@ -19,6 +20,24 @@ from harness.targets.pip import PipFailed, last_words
 
 SHARED = ("torch", "triton")
 """Gigabytes each and tied to the machine, so releases use the installed ones unless the user pins others."""
+_TRITON_FOR_TORCH = {"2.11": "triton==3.6.*", "2.13": "triton==3.7.*", "2.14": "triton==3.8.*"}
+_ANY_TRITON = "triton>=3.6,<3.9"
+
+
+def has_triton() -> bool:
+    """Under any distribution's name: those for ROCm and XPU have their own."""
+    return importlib.util.find_spec("triton") is not None
+
+
+def lacking_triton(index: Index) -> tuple[Path, ...]:
+    """A folder with Triton, if none is installed, as beside a CPU build of torch, and one can be had."""
+    if has_triton() or sys.platform != "linux":
+        return ()
+    torch = ".".join((installed_version("torch") or "").split(".")[:2])
+    try:
+        return overlay([], index, [_TRITON_FOR_TORCH.get(torch, _ANY_TRITON)])
+    except HarnessError:
+        return ()
 
 
 def installed_version(name: str) -> str | None:
@@ -76,6 +95,10 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
                 )
                 missing = [item["metadata"] for item in json.loads(plan.read_text("utf-8"))["install"]]
                 exact = {canonicalize_name(m["name"]): f"{m['name']}=={m['version']}" for m in missing}
+                if "triton" not in pinned and has_triton():
+                    exact.pop(
+                        canonicalize_name("triton"), None
+                    )  # pip does not know a build of it by another name.
                 if exact:
                     index.install(draft, *(direct.get(name, pin) for name, pin in exact.items()))
             except PipFailed as failure:

@@ -1,8 +1,11 @@
 """Reads git repositories. Nothing here changes a user's checkout, its index or its refs."""
 
 import os
+import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import HarnessError, UsageError
@@ -13,6 +16,16 @@ _PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 
 class GitFailed(HarnessError):
     pass
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Where a project's files come from."""
+
+    folder: Path
+    name: str
+    prefix: str
+    """The project's folder within the repository."""
 
 
 def git(folder: Path, *arguments: str, **environment: str) -> str:
@@ -59,6 +72,14 @@ def commit_of(folder: Path, ref: str) -> str:
         ) from None
 
 
+def head_of(folder: Path) -> Commit | None:
+    """None if the folder is no part of a repository that has a commit."""
+    with suppress(GitFailed):
+        if git(folder, "ls-files"):
+            return Commit(folder, git(folder, "rev-parse", "HEAD"), git(folder, "rev-parse", "--show-prefix"))
+    return None
+
+
 def merge_base(folder: Path) -> str:
     """Where the current branch left the branch that it will be merged into."""
     _require_repository(folder)
@@ -91,8 +112,8 @@ def export(folder: Path, commit: str, tree: Path) -> None:
                 export(folder / name, details.split()[2], tree / name)
 
 
-def make_repository(tree: Path) -> None:
-    """Commit all of a scratch tree's files, whatever the user's own configuration says."""
+def _in_scratch(tree: Path, *arguments: str) -> None:
+    """Whatever the user's own configuration says."""
     environment = {
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
@@ -100,13 +121,36 @@ def make_repository(tree: Path) -> None:
         "GIT_WORK_TREE": str(tree),
         "GIT_INDEX_FILE": str(tree / ".git/index"),
     }
-    identity = ["-c", "user.name=kernel-harness", "-c", "user.email="]
-    for step in (
-        ["init", "--quiet"],
-        ["add", "--all", "--force"],
-        [*identity, "commit", "--quiet", "-m", "A copy"],
-    ):
-        git(tree, *step, **environment)
+    git(tree, "-c", "user.name=kernel-harness", "-c", "user.email=", *arguments, **environment)
+
+
+def make_repository(tree: Path) -> None:
+    """Commit all of a scratch tree's files."""
+    _in_scratch(tree, "init", "--quiet")
+    _in_scratch(tree, "add", "--all", "--force")
+    _in_scratch(tree, "commit", "--quiet", "-m", "A copy")
+
+
+def lend_history(source: Commit, top: Path) -> None:
+    """Make a scratch copy a checkout of `source`, in which all the files that it holds are tracked.
+
+    It borrows the objects, where a clone would copy them, and would miss a commit that no branch has.
+    """
+
+    def path_of(name: str) -> Path:
+        return (source.folder / git(source.folder, "rev-parse", "--git-path", name)).resolve()
+
+    _in_scratch(
+        top, "init", "--quiet", f"--object-format={git(source.folder, 'rev-parse', '--show-object-format')}"
+    )
+    (top / ".git/objects/info/alternates").write_bytes(os.fsencode(path_of("objects")) + b"\n")
+    if path_of("shallow").is_file():
+        shutil.copy(path_of("shallow"), top / ".git/shallow")
+    tags = git(source.folder, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+    (top / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" if tags else ""))
+    _in_scratch(top, "update-ref", "--no-deref", "HEAD", source.name)
+    _in_scratch(top, "read-tree", "HEAD")
+    _in_scratch(top, "add", "--all", "--force", "--", f":(literal){source.prefix or '.'}")
 
 
 def fetch(url: str, ref: str, folder: Path) -> str:
@@ -131,6 +175,22 @@ def fetch(url: str, ref: str, folder: Path) -> str:
         raise HarnessError(
             f"Could not fetch {ref} from {url} ({failure}). Check the URL, the ref and the network."
         ) from None
+
+
+def fetch_history(url: str, ref: str, folder: Path) -> None:
+    """What `fetch` left out and a build may derive its version from: the earlier commits, and the tags."""
+    with suppress(GitFailed):  # If it was fetched whole, there is no more.
+        git(
+            folder,
+            "fetch",
+            "--quiet",
+            "--unshallow",
+            "--tags",
+            "--filter=blob:none",
+            "--end-of-options",
+            url,
+            ref,
+        )
 
 
 def working_files(folder: Path) -> list[Path] | None:

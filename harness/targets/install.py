@@ -21,11 +21,12 @@ import harness
 from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
 from harness.suite.loading import HARNESS, Package, Suites
 from harness.targets import build, cache, excerpt, git, lease, trees
-from harness.targets.dependencies import installed_version, overlay, overruled
+from harness.targets.dependencies import installed_version, lacking_triton, overlay, overruled
 from harness.targets.download import download
 from harness.targets.index import Index
 from harness.targets.release import ORIGIN, Release
 from harness.targets.spec import Origin, Spec
+from harness.targets.uv_settings import unread_index
 
 
 def package_named_by(spec: Spec) -> str | None:
@@ -72,6 +73,18 @@ class Installer:
     index: Index
 
     def install(self, spec: Spec, pins: Sequence[str] = ()) -> Release:
+        unread = unread_index() if not self.index.offline else ""
+        try:
+            release = self._install(spec, pins)
+        except HarnessError as error:
+            if type(error) is HarnessError and unread:
+                raise HarnessError(f"{error}\n{unread}") from None
+            raise
+        if unread and spec.kind is Origin.INDEX:
+            return dataclasses.replace(release, notices=(*release.notices, unread))
+        return release
+
+    def _install(self, spec: Spec, pins: Sequence[str]) -> Release:
         release: Release = getattr(self, f"_from_{spec.kind}")(spec)
         needs = () if release.in_place or excerpt.is_wanted(self.package) else release.requires
         label = f"{release.label} with {without_credentials(', '.join(pins))}" if pins else release.label
@@ -80,12 +93,16 @@ class Installer:
             f"To give it its own, pass '{need}' to --old-with or --new-with."
             for need in overruled(needs, pins)
         ]
+        wants_cuda = not self.package.on_host and release.mentions_cuda()
+        dependencies = overlay(needs, self.index, pins)
+        if wants_cuda and not any((folder / "triton").is_dir() for folder in dependencies):
+            dependencies += lacking_triton(self.index)
         return dataclasses.replace(
             release,
             label=label,
-            dependencies=overlay(needs, self.index, pins),
+            dependencies=dependencies,
             focus=tuple(self.package.focus),
-            wants_cuda=not self.package.on_host and release.mentions_cuda(),
+            wants_cuda=wants_cuda,
             notices=(*release.notices, *map(without_credentials, unmet)),
         )
 
@@ -174,8 +191,9 @@ class Installer:
             folder.parent if (folder / "__init__.py").is_file() and not build.is_project(folder) else folder
         )
         label = "working tree" if folder == Path.cwd().resolve() else base.name
+        source = git.head_of(base) if build.is_project(base) else None
         return self._from_tree(
-            label, trees.fingerprint(base, files), lambda tree: trees.copy_files(base, files, tree)
+            label, trees.fingerprint(base, files), lambda tree: trees.copy_files(base, files, tree), source
         )
 
     def _from_git(self, spec: Spec) -> Release:
@@ -191,15 +209,27 @@ class Installer:
                 if spec.place
                 else git.commit_of(folder, spec.wanted)
             )
-            identity = commit + git.git(folder, "rev-parse", "--show-prefix")
-            return self._from_tree(label, identity, lambda tree: git.export(folder, commit, tree))
+            source = git.Commit(folder, commit, git.git(folder, "rev-parse", "--show-prefix"))
 
-    def _from_tree(self, label: str, identity: str, write: Callable[[Path], None]) -> Release:
+            def write(tree: Path) -> None:
+                git.export(folder, commit, tree)
+                if spec.place and build.is_project(tree):
+                    git.fetch_history(spec.place, spec.wanted, folder)
+
+            return self._from_tree(label, commit + source.prefix, write, source)
+
+    def _from_tree(
+        self, label: str, identity: str, write: Callable[[Path], None], source: git.Commit | None
+    ) -> Release:
         def fill(site: Path) -> None:
             with tempfile.TemporaryDirectory() as scratch:
-                write(Path(scratch))
+                tree = Path(scratch, source.prefix if source else "")
+                tree.mkdir(parents=True, exist_ok=True)
+                write(tree)
+                if source and build.is_project(tree) and not excerpt.is_wanted(self.package):
+                    git.lend_history(source, Path(scratch))
                 title = f"{self.package.name} {label}"
-                build.install_tree(Path(scratch), title, site, self.index, self.package)
+                build.install_tree(tree, title, site, self.index, self.package, has_history=bool(source))
 
         return self._cached(canonicalize_name(self.package.name), f"tree {identity}", label, fill)
 

@@ -20,22 +20,28 @@ _NEUTRAL = {
 
 
 class PipFailed(HarnessError):
-    """Its text is all that pip said."""
+    """Its text is all that pip, or a build back end, said."""
 
 
 def run(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
     program = (
         [str(Path(__file__).with_name("fetch_only.py"))] if arguments[0] == "download" else ["-m", "pip"]
     )
-    command = [sys.executable, "-P", *program, *arguments]
+    flags = ["--disable-pip-version-check", "--no-input", "--no-color"]
+    return run_tool([sys.executable, "-P", *program, *arguments, *flags], {**_NEUTRAL, **environment})
+
+
+def run_tool(command: Sequence[str], environment: Mapping[str, str], folder: str | None = None) -> str:
+    """pip or a build back end. An interruption ends all that it has started."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         subprocess.Popen(
-            [*command, "--disable-pip-version-check", "--no-input", "--no-color"],
+            command,
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **_NEUTRAL, "TMPDIR": scratch, **environment},
+            env={**os.environ, "TMPDIR": scratch, **environment},
             encoding="utf-8",
             errors="replace",
             process_group=0,
