@@ -49,7 +49,7 @@ def pair(write, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "status", "words"),
     [
-        (GOOD, "input('Accept the licence? ')", 1, "does not import: EOFError"),
+        (GOOD, "input('Accept the licence? ')", 1, "does not import: toy/__init__.py:1: EOFError"),
         ("import os; os.abort()", GOOD, 0, "SIGABRT The new release was checked alone"),
         (RAISES, RAISES, 3, "nothing could be checked"),
         (GOOD, "def double(x):\n    return (x + x).detach()", 1, "its result carries no gradient"),

@@ -270,6 +270,19 @@ def test_a_fault_that_begins_at_another_magnitude_is_drawn(old, new, input_class
     assert input_class in {f.input_class for f in findings(op, old, new) if f.status == "regressed"}
 
 
+@either_reference
+def test_a_backward_pass_that_loses_tiny_gradients_is_drawn(with_oracle):
+    def through_float16(x):
+        y = 2 * x
+        if y.requires_grad and y.dtype == torch.bfloat16:
+            y.register_hook(lambda gradient: gradient.half().bfloat16())
+        return y
+
+    op = Op("op", alike(["x"], shapes()), (lambda x: 2 * x) if with_oracle else None, dtypes=["bfloat16"])
+    found = findings(op, lambda x: 2 * x, through_float16, cases=1)
+    assert [(f.aspect, f.input_class) for f in found if f.status == "regressed"] == [("backward", "tiny upstream gradients")]  # fmt: skip
+
+
 def test_the_smallest_case_shows_the_fault_plainly():
     """The error grows with the width, and is barely past the tolerance in the narrowest rows."""
     op = Op("op", alike(["x"], shapes(), grad=False), lambda x: 2 * x, dtypes=["float32"])

@@ -5,6 +5,8 @@ import json
 import re
 import socket
 import struct
+import subprocess
+import sys
 import tarfile
 import tempfile
 import time
@@ -225,3 +227,11 @@ def test_text_from_a_package_is_shown_as_it_was_written(text):
     properties, message = re.fullmatch(r"::error (.*?)::(.*)\n", annotations.render(report)).groups()
     file, line, _ = (unquote(part) for part in properties.split(","))
     assert (file, line, unquote(message).splitlines()[1]) == (f"file={shown}", "line=3", shown)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a process's memory")
+def test_a_damaged_file_is_read_or_refused_by_every_reader():
+    said = subprocess.check_output([sys.executable, "-m", "tests.fuzzing", "--rounds", "100"], cwd=ROOT)
+    for name, counts in json.loads(said).items():
+        assert (name, counts["failures"], min(counts["taken"], counts["refused"]) > 0) == (name, {}, True)

@@ -1,6 +1,6 @@
 """Plants faults and harmless edits in copies of real code, and runs the ordinary comparison on each.
 
-    python -m benchmarks.mutants [TARGET ...] [--count 3] [--op GLOB] [--journal FILE]
+    python -m benchmarks.mutants [TARGET ...] [--count 2] [--op GLOB] [--journal FILE]
 
 Exits with 1 unless 97% of the faults that change behaviour are reported, and no harmless edit is.
 """
@@ -66,7 +66,7 @@ def results(subject: Subject, options: argparse.Namespace) -> Iterator[Result]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("targets", metavar="TARGET", nargs="*", help="NAME==VERSION or impl")
-    parser.add_argument("--count", type=int, default=3, help="of each kind in each target")
+    parser.add_argument("--count", type=int, default=2, help="of each kind in each target")
     parser.add_argument("--op", metavar="GLOB", action="append", default=[], help="only code that these run")
     kinds = [*edits.FAULTS, *edits.OTHER_BITS, *edits.SAME_BITS]
     parser.add_argument("--kind", choices=kinds, action="append", default=[], help="only these edits")

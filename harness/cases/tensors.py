@@ -10,7 +10,7 @@ import torch
 from harness.cases import properties, samples
 from harness.cases.case import AS_RECORDED, CALL, Case, leaves, specs
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters, with_strides
-from harness.cases.values import DRAWN, FIXED, OTHER
+from harness.cases.values import DRAWN, FIXED, TINY_GRADIENT_SCALE, TINY_GRADIENTS
 from harness.suite.binding import Defaulted
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, Ints, Recorded, RecordedFloats, RecordedInts, TensorSpec
@@ -59,7 +59,7 @@ def _drawn(case: Case, spec: Floats, dtype: torch.dtype, generator: torch.Genera
     value_class = case.input_class.values
     if value_class in DRAWN and spec.extremes:
         drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
-    elif value_class not in ("", OTHER) and spec.extremes:
+    elif value_class in FIXED and spec.extremes:
         drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)
     return drawn.abs_() if spec.positive else drawn
@@ -82,7 +82,7 @@ def _recorded_floats(
     chosen = case.input_class
     # Weights that are all 1, as in a new layer, would hide a wrong index at other sizes.
     is_untrained = properties.CONSTANT in spec.properties and spec.grad and bool(chosen.kind)
-    if spec.extremes and (chosen.values or is_untrained):
+    if spec.extremes and (chosen.values not in ("", TINY_GRADIENTS) or is_untrained):
         return properties.restored(_drawn(case, spec, dtype, generator), spec.properties)
     sample = samples.values_of(spec.sample).to(generator.device)
     if sample.shape == spec.shape or properties.PATTERN in spec.properties:
@@ -99,7 +99,10 @@ def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor
             return torch.zeros(output.shape)
         return samples.repeated(sent, output.shape)
     generator = torch.Generator().manual_seed(seed_for(case.seed, f"gradient of {name}"))
-    return torch.randn(output.shape, generator=generator, dtype=torch.float64).to(getattr(torch, case.dtype))
+    drawn = torch.randn(output.shape, generator=generator, dtype=torch.float64)
+    if case.input_class.values == TINY_GRADIENTS:
+        drawn *= TINY_GRADIENT_SCALE
+    return drawn.to(getattr(torch, case.dtype))
 
 
 def input_layouts(op: Op, case: Case) -> dict[str, Layout]:

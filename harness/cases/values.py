@@ -80,6 +80,9 @@ def underflowing(t: torch.Tensor, dtype: torch.dtype, _: int) -> torch.Tensor:
 NON_FINITE = "non-finite values"
 OTHER = "other values"
 """For a recorded op: normal values with the mean and the spread of the recorded ones."""
+TINY_GRADIENTS = "tiny upstream gradients"
+"""The inputs stay as they are. A mean over millions of tokens gives these, and float16 loses them."""
+TINY_GRADIENT_SCALE = 2.0**-27
 TIED = ("ties", "zeros")
 FIXED: dict[str, Callable[[torch.Tensor, torch.dtype], torch.Tensor]] = {
     "large values": large,

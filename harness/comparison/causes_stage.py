@@ -30,14 +30,14 @@ def find_causes(context: Context, results: Results) -> Results:
 def _subjects(results: Results) -> Iterator[Subject]:
     for search in results.searches:
         for finding in search.findings:
-            if finding.status not in (Status.REGRESSED, Status.FIXED):
+            if finding.status not in (Status.REGRESSED, Status.FIXED) or not finding.case:
                 continue
-            example = search.examples[finding.id]
-            if not example.trial.hung:  # Each experiment would wait for it again.
-                yield Subject(finding, example.trial.ran, topic=example.topic, flaky=search.flaky)
+            basis = search.bases[finding.id]
+            if not basis.hung:  # Each experiment would wait for it again.
+                yield Subject(finding, basis.ran, topic=basis.topic, flaky=search.flaky)
         for finding in results.compiled:
             if finding.op == search.op and finding.status in _SPEED_CHANGES and search.largest:
-                yield Subject(finding, search.ran, compiled=search.largest)
+                yield Subject(finding, search.ran, compiled=search.largest.case())
     for benchmark in results.benchmarks:
         ran = frozenset(name for profile in benchmark.profiles for name in profile.ran)
         for finding in performance.findings(benchmark, {}, tf32=False):

@@ -13,7 +13,6 @@ from harness.cases import modes
 from harness.cases.case import Case
 from harness.checks.api.diff import uncovered
 from harness.checks.api.surface import read_surface
-from harness.checks.impact_analysis import Impact, analyse_impact
 from harness.checks.numerics.run import OpResult, Tally
 from harness.comparison.plan import Plan
 from harness.comparison.search_processes import Job, search_in_processes
@@ -25,6 +24,7 @@ from harness.report import store
 from harness.report.model import Status
 from harness.request import default_jobs, usable_gpus
 from harness.suite.sources import files_of
+from harness.worker.wire import Packed
 
 # Of what is left of a budget. The later stages get the rest.
 _SHARE_BEFORE_TIMING = 0.55
@@ -49,10 +49,11 @@ def check_numerics(context: Context, results: Results) -> Results:
     shares = _shares(context, results, ops)
     watch = _watcher(context, "regressed" if results.paired else "is wrong")
     if len(shares) == 1:
-        searched = search_share(plan, results.workers, shares[0], watch)
+        searched = search_share(shares[0], plan.suites, results.workers, results.changed, watch)
     else:
         releases = [worker.release for worker in results.workers]
-        jobs = [Job(plan.request, releases, results.recording, share) for share in shares]
+        setting = (list(plan.suites.paths), plan.device, plan.request.architecture, context.pool.recording)
+        jobs = [Job(share, releases, *setting, traces_lines=results.changed is not None) for share in shares]
         searched = search_in_processes(jobs, watch)
         searched = replace(searched, ops=tuple(sorted(searched.ops, key=lambda each: ops.index(each.op))))
     results = _with_searches(plan, results, searched)
@@ -70,13 +71,25 @@ def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
     # A deep case needs the whole of a GPU's memory.
     if jobs > _JOBS_IN_ONE_PROCESS and not (plan.request.deep or plan.request.only_cases):
         count = max(min(jobs, len(ops) // _LEAST_OPS_FOR_A_PROCESS), 1)
-    shared = (
-        results.changed,
-        _impact(plan, results),
-        _saved_cases(plan, results),
-        _deadline(context, results),
+    request = plan.request
+    same_libraries = (
+        results.paired and results.workers[0].facts.libraries == results.workers[1].facts.libraries
     )
-    return [Share(ops[index::count], gpus[index::count], *shared) for index in range(count)]
+    whole = Share(
+        ops,
+        gpus,
+        plan.packages,
+        request.seed,
+        request.cases,
+        list(plan.modes),
+        _deadline(context, results),
+        reuses_outcomes=request.may_save_work,
+        allows_short_pass=request.may_save_work and request.short_pass and same_libraries,
+        goes_deep=request.deep,
+        saved=[Packed(case) for case in _saved_cases(plan, results)],
+        only=[Packed(case) for case in request.only_cases],
+    )
+    return [replace(whole, ops=ops[index::count], gpus=gpus[index::count]) for index in range(count)]
 
 
 def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
@@ -100,16 +113,6 @@ def _deadline(context: Context, results: Results) -> float:
     if "performance" in context.plan.checks:
         return context.share_of_budget(_SHARE_BEFORE_TIMING)
     return context.share_of_budget(_SHARE_WITHOUT_TIMING)
-
-
-def _impact(plan: Plan, results: Results) -> Impact | None:
-    """None if every op gets the whole search."""
-    if not (results.paired and plan.request.short_pass and plan.request.may_save_work):
-        return None
-    old, new = results.workers
-    if old.facts.libraries != new.facts.libraries:
-        return None
-    return analyse_impact(old.release, new.release)
 
 
 def _saved_cases(plan: Plan, results: Results) -> list[Case]:

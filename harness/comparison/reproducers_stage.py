@@ -25,7 +25,7 @@ def write_reproducers(context: Context, results: Results) -> Results:
                 continue
             worker = results.workers[0 if finding.status is Status.FIXED else -1]
             labelled = replace(finding, op=context.plan.labels[finding.op])
-            call = DirectCall(upstream=search.examples[finding.id].trial.upstream)
+            call = DirectCall(upstream=search.bases[finding.id].upstream)
             if finding.op not in context.plan.suites.recorded:
                 call = _direct_call(worker, finding) if time.monotonic() < context.deadline else DirectCall()
             script = reproducer(context.plan.suites, worker.release, labelled, call)

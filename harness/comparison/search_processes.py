@@ -1,134 +1,164 @@
 """Searches shares of the ops in processes of their own.
 
 Drawing cases, the oracles and the judge are Python, so one process can keep only two or three workers busy.
-These processes never import a release, which is why they may exchange pickles.
 """
 
 import contextlib
-import multiprocessing
+import json
 import os
-import pickle
+import select
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
 
+import msgspec
 import torch
 
+from harness.checks.changed_lines import ChangedLines
 from harness.checks.numerics.run import Tally
-from harness.comparison.plan import make_plan, with_recorded_ops
 from harness.comparison.searching import Searched, Share, search_share
-from harness.errors import HarnessError
-from harness.recording.model import Recording
-from harness.request import Request
+from harness.errors import HarnessError, UsageError
+from harness.recording import file
+from harness.recording.ops import with_recording
+from harness.suite.loading import load_suites
 from harness.targets.release import Release
+from harness.worker import wire
 from harness.worker.messages import Options
 from harness.worker.process import Pool
 
 _LAST_WORDS_SECONDS = 4.0
 """How long an interrupted run waits for what its processes have found."""
+# A new interpreter, since autograd and CUDA do not survive a fork.
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 @dataclass(frozen=True)
 class Job:
-    """A plan holds the suites' functions, so each process makes its own from the request."""
-
-    request: Request
-    releases: Sequence[Release]
-    recording: Recording | None
     share: Share
+    releases: list[Release]
+    suites: list[Path]
+    device: str
+    architecture: str
+    recording: str
+    """Its file, if there are recorded ops."""
+    traces_lines: bool
+
+
+@dataclass(frozen=True)
+class _News:
+    tally: Tally | None = None
+    searched: Searched | None = None
+    error: str = ""
+    is_mistake: bool = False
 
 
 def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> Searched:
-    spawn = multiprocessing.get_context("spawn")  # Autograd and CUDA do not survive a fork.
-    running: list[Connection] = []
-    tallies: dict[Connection, Tally] = {}
+    running: list[socket.socket] = []
+    tallies: dict[socket.socket, Tally] = {}
     done: list[Searched] = []
 
     def listen(deadline: float | None) -> None:
         while running and (deadline is None or time.monotonic() < deadline):
-            ready = wait(running, 0.5)
-            for connection in [each for each in running if each in ready]:
-                message = _receive(connection)
-                if isinstance(message, Searched):
-                    done.append(message)
-                    running.remove(connection)
-                else:
-                    tallies[connection] = message
+            for channel in select.select(running, [], [], 0.5)[0]:
+                news = _news_from(channel)
+                if news.searched:
+                    done.append(news.searched)
+                    running.remove(channel)
+                elif news.tally:
+                    tallies[channel] = news.tally
             watch(Tally.of_all(list(tallies.values())))
 
     interrupted = False
     with contextlib.ExitStack() as stack:
         try:
-            for _ in jobs:
-                ours, theirs = spawn.Pipe()
-                process = spawn.Process(target=_serve, args=(theirs,), daemon=True)
-                process.start()
-                theirs.close()
-                stack.callback(process.join)
-                stack.callback(process.kill)
-                running.append(stack.enter_context(ours))
-            # Only now, since each must first import torch, and a large job does not fit in the pipe.
-            for connection, job in zip(running, jobs, strict=True):
-                connection.send_bytes(pickle.dumps(job))
+            running += [_start(stack) for _ in jobs]
+            for channel, job in zip(running, jobs, strict=True):
+                _send(channel, job)
             listen(None)
         except KeyboardInterrupt:
             interrupted = True
-            running[:] = [each for each in running if each in tallies]
-            for connection in running:
-                with contextlib.suppress(OSError):
-                    connection.send_bytes(b"stop")
-            with contextlib.suppress(HarnessError):
+            running[:] = [channel for channel in running if channel in tallies]
+            with contextlib.suppress(HarnessError, OSError):
+                for channel in running:
+                    channel.shutdown(socket.SHUT_WR)
                 listen(time.monotonic() + _LAST_WORDS_SECONDS)
     ops = tuple(op for searched in done for op in searched.ops)
     return Searched(ops, sum(searched.reused for searched in done), interrupted)
 
 
-def _receive(connection: Connection) -> Tally | Searched:
+def _start(stack: contextlib.ExitStack) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *sys.path]
+        process = subprocess.Popen(
+            command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, start_new_session=True
+        )
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return stack.enter_context(ours)
+
+
+def _news_from(channel: socket.socket) -> _News:
     try:
-        message = pickle.loads(connection.recv_bytes())
-    except (EOFError, OSError, pickle.UnpicklingError):
+        news: _News = _receive(channel, _News)
+    except (EOFError, OSError, ValueError):
         raise HarnessError("A process that searched ops ended early. Try again with --jobs 2.") from None
-    if isinstance(message, HarnessError):
-        raise message
-    return message
+    if news.error:
+        raise UsageError(news.error) if news.is_mistake else HarnessError(news.error)
+    return news
 
 
-def _serve(connection: Connection) -> None:
-    def send(message: Tally | Searched | HarnessError) -> None:
-        connection.send_bytes(pickle.dumps(message))
+def _send(channel: socket.socket, message: Job | _News) -> None:
+    """As JSON, which takes any integer and any text that a case or a path may hold."""
+    wire.send(channel, json.dumps(msgspec.to_builtins(message, enc_hook=wire.to_builtin)))
+
+
+def _receive(channel: socket.socket, kind: type) -> Any:
+    return msgspec.convert(json.loads(wire.receive(channel, str)), kind, dec_hook=wire.from_builtin)
+
+
+def serve(descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
 
     def stop_when_told() -> None:
-        connection.poll(None)  # It also returns once the main process has gone.
-        os.kill(os.getpid(), signal.SIGUSR1)
+        with contextlib.suppress(OSError):
+            channel.recv(1)  # It returns when the main process hangs up, or has gone.
+        os.kill(os.getpid(), signal.SIGINT)
 
-    # The main process gets a terminal's signals too, and passes them on.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt, EOFError, BrokenPipeError):
-        job = pickle.loads(connection.recv_bytes())
+        job = _receive(channel, Job)
         threading.Thread(target=stop_when_told, daemon=True).start()
         try:
-            send(_search(job, send))
+            _search(job, channel)
         except HarnessError as error:
-            send(error)
+            _send(channel, _News(error=str(error), is_mistake=isinstance(error, UsageError)))
 
 
-def _search(job: Job, watch: Callable[[Tally], None]) -> Searched:
+def _search(job: Job, channel: socket.socket) -> None:
     torch.set_num_threads(1)
-    plan = make_plan(job.request)
-    with Pool(plan.suites.paths, plan.device, plan.request.architecture) as pool:
-        if job.recording:
-            plan = with_recorded_ops(plan, job.recording)
-            pool.share_recording(job.recording)
-        if job.share.changed:
-            pool.trace_lines(job.releases[-1], list(job.share.changed.trees))
+    with Pool(job.suites, job.device, job.architecture) as pool:
         workers = [pool.worker(release, Options(gpu=job.share.gpus[0])) for release in job.releases]
+        suites = load_suites(job.suites)
+        if job.recording:
+            recording = file.load(Path(job.recording), checked=False)
+            suites = with_recording(suites, recording, job.share.packages)
+            pool.share_recording(recording)
+        changed = ChangedLines(*job.releases) if job.traces_lines else None
+        if changed:
+            pool.trace_lines(job.releases[-1], list(changed.trees))
         for worker in workers:
             worker.start()
         for worker in workers:
             worker.ready()
-        return search_share(plan, workers, job.share, watch)
+        searched = search_share(
+            job.share, suites, workers, changed, lambda tally: _send(channel, _News(tally))
+        )
+        _send(channel, _News(searched=searched))

@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from harness.cases.case import Case
 from harness.checks.changed_lines import ChangedLines
-from harness.checks.impact_analysis import Impact
+from harness.checks.impact_analysis import analyse_impact
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.outcome_cache import OutcomeCache, cache_for
@@ -14,26 +13,32 @@ from harness.checks.numerics.recorded.variants import Variants
 from harness.checks.numerics.run import OpResult, Tally, search_all, summarise
 from harness.checks.numerics.search import OpSearch
 from harness.checks.steering import Steering
-from harness.comparison.plan import Plan
 from harness.recording.ops import RecordedOp
-from harness.suite.op import Op
+from harness.suite.loading import Suites
 from harness.worker.messages import Options
 from harness.worker.process import Worker
+from harness.worker.wire import Packed
 
 
 @dataclass(frozen=True)
 class Share:
     """The work of one process, as plain data."""
 
-    ops: Sequence[str]
-    gpus: Sequence[str]
+    ops: list[str]
+    gpus: list[str]
     """One for each op that is searched at once; "" is the first GPU, or none."""
-    changed: ChangedLines | None
-    impact: Impact | None
-    """None if every op gets the whole search."""
-    saved: Sequence[Case]
-    """Cases to try first."""
+    packages: list[str]
+    seed: int
+    cases: int
+    modes: list[str]
     deadline: float
+    reuses_outcomes: bool
+    allows_short_pass: bool
+    goes_deep: bool
+    saved: list[Packed]
+    """Cases to try first."""
+    only: list[Packed]
+    """Cases to run in place of the search."""
 
 
 @dataclass(frozen=True)
@@ -44,35 +49,42 @@ class Searched:
 
 
 def search_share(
-    plan: Plan, workers: Sequence[Worker], share: Share, watch: Callable[[Tally], None]
+    share: Share,
+    suites: Suites,
+    workers: Sequence[Worker],
+    changed: ChangedLines | None,
+    watch: Callable[[Tally], None],
 ) -> Searched:
     caches: list[OutcomeCache | None] = []
-    if plan.request.may_save_work:
-        caches = [cache_for(worker, plan.suites.paths) for worker in workers]
+    if share.reuses_outcomes:
+        caches = [cache_for(worker, suites.paths) for worker in workers]
     groups = [WorkerGroup(workers, caches)]
     for gpu in share.gpus[1:]:
         more = [worker.pool.worker(worker.release, Options(gpu=gpu)) for worker in workers]
         groups.append(WorkerGroup(more, caches))
 
-    steering = Steering(workers[-1].release, share.changed)
+    impact = analyse_impact(workers[0].release, workers[1].release) if share.allows_short_pass else None
+    steering = Steering(workers[-1].release, changed)
     lanes: dict[WorkerGroup, list[OpSearch]] = {}
     searches = []
     for name, group in zip(share.ops, itertools.cycle(groups)):
-        op = plan.suites.ops[name]
-        source = CaseSource(plan.suites, op, plan.request.seed, plan.request.cases)
+        op = suites.ops[name]
+        source = CaseSource(suites, op, share.seed, share.cases)
         if isinstance(op, RecordedOp):
-            source = Variants(plan.suites, op, plan.request.seed, plan.request.cases, group)
-        searches.append(OpSearch(source, group, _forms(plan, op), plan.modes, share.impact, steering))
+            source = Variants(suites, op, share.seed, share.cases, group)
+        # The usual code path, and the others that either side's binding has.
+        others = (form for each in share.packages for form in suites.package(each).forms(name, group.device))
+        searches.append(OpSearch(source, group, ["", *dict.fromkeys(others)], share.modes, impact, steering))
         lanes.setdefault(group, []).append(searches[-1])
 
     interrupted = False
     try:
-        if plan.request.only_cases:
+        if share.only:
             for search in searches:
-                search.run_only([case for case in plan.request.only_cases if case.op == search.op.name])
+                search.run_only([each.case() for each in share.only if each.case().op == search.op.name])
         else:
-            search_all(lanes, share.saved, share.deadline, watch)
-        for search in searches if plan.request.deep else ():
+            search_all(lanes, [each.case() for each in share.saved], share.deadline, watch)
+        for search in searches if share.goes_deep else ():
             search.go_deep()
     except KeyboardInterrupt:
         interrupted = True
@@ -82,11 +94,3 @@ def search_share(
                 worker.stop()
     reused = sum(cache.reused for cache in caches if cache)
     return Searched(tuple(map(summarise, searches)), reused, interrupted)
-
-
-def _forms(plan: Plan, op: Op) -> list[str]:
-    """The usual code path, and the others that either side's binding has."""
-    forms = [""]
-    for package in plan.packages:
-        forms += plan.suites.package(package).forms(op.name, plan.device)
-    return list(dict.fromkeys(forms))

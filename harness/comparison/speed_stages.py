@@ -23,7 +23,7 @@ def compile_kernels(context: Context, results: Results) -> Results:
     plan = context.plan
     architecture = plan.request.architecture
     searches = sorted(results.searches, key=lambda search: not search.runs_changed_code)
-    cases = [each.largest for each in searches if each.largest and not (each.short_pass or each.hung)]
+    cases = [each.largest.case() for each in searches if each.largest and not (each.short_pass or each.hung)]
     if not cases or not plan.request.machine_code:
         return results
     # Two packages have no kernel in common to compare.

@@ -84,6 +84,7 @@ _TYPE = re.compile(
     r"(?:tensordesc<)?(?:tensor<|tensordesc<)?((?:\d+x)*)(!tt\.ptr<)?(?<![a-wyz.!])([fbisu][if]?\d\w*)"
 )
 _LOCATION = re.compile(rf"({_STRING}):(\d+):\d+|(#loc\d*)")
+_MOST_RESULTS = 2**16
 
 Locate = Callable[[str, int], Site | None]
 
@@ -91,9 +92,11 @@ Locate = Callable[[str, int], Site | None]
 def parse(text: str, locate: Locate) -> list[Operation]:
     """The module's functions. `locate` turns a file and a line into a site, or None to leave it out."""
     lines = [line.strip() for line in text.split("\n")]
-    aliases = dict(line.split(" = ", 1) for line in lines if line.startswith("#loc"))
-    reader = _Reader(iter(line for line in lines if line and not line.startswith("#loc")), aliases, locate)
     try:
+        aliases = dict(line.split(" = ", 1) for line in lines if line.startswith("#loc"))
+        reader = _Reader(
+            iter(line for line in lines if line and not line.startswith("#loc")), aliases, locate
+        )
         module = reader.operation(next(reader.lines))
         return module.regions[0][0].operations
     except (StopIteration, IndexError, KeyError, ValueError, RecursionError) as error:
@@ -190,6 +193,8 @@ def _result_names(text: str) -> list[str]:
     names = []
     for part in filter(None, text.split(", ")):
         name, _, count = part.partition(":")
+        if count and int(count) > _MOST_RESULTS:
+            raise ValueError(part)
         names += [f"{name}#{index}" for index in range(int(count))] if count else [name]
     return names
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.cases.case import Case, specs
 from harness.cases.layouts import GRADIENT_LAYOUTS, Layout, alters
 from harness.cases.tensors import differentiable, input_layouts, input_values, seed_for
-from harness.cases.values import DRAWN, FIXED
+from harness.cases.values import DRAWN, FIXED, TINY_GRADIENT_SCALE, TINY_GRADIENTS
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
 from harness.report.model import Evidence, Fault
@@ -48,6 +48,8 @@ class Tensors:
     def upstream(self, name: str, shape: list[int]) -> str:
         seed = seed_for(self.case.seed, f"gradient of {name}")
         code = f"{self.inliner.add(standalone.normal)}({shape}, seed={seed})"
+        if self.case.input_class.values == TINY_GRADIENTS:
+            code += f".mul({TINY_GRADIENT_SCALE})"
         code += f".to(torch.{self.case.dtype}){self.convert}"
         layout = GRADIENT_LAYOUTS.get(self.case.input_class.gradient)
         return self._placed(code, layout if layout and alters(layout, shape) else None, is_float=True)
@@ -77,7 +79,7 @@ class Tensors:
         value_class = case.input_class.values
         if value_class in DRAWN and spec.extremes:
             code = f"{self.inliner.add(DRAWN[value_class])}({code}, {dtype}, {case.magnitude})"
-        elif value_class and spec.extremes:
+        elif value_class in FIXED and spec.extremes:
             code = f"{self.inliner.add(FIXED[value_class])}({code}, {dtype})"
         if spec.std != 1:
             code += f".mul({spec.std})"

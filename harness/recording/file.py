@@ -105,14 +105,23 @@ def _check(recording: Recording) -> None:
             raise ValueError("a tensor's shape does not match its content")
         if samples.digest_of(sample.dtype, sample.shape, sample.content) != sample.digest:
             raise ValueError("a tensor does not match its digest")
+    is_optimizer: dict[str, bool] = {}
     for call in recording.calls:
-        check_arguments(args_of(call), by_digest)
+        args = args_of(call)
+        check_arguments(args, by_digest)
+        steps = model.invocation_of(args).is_optimizer
+        if is_optimizer.setdefault(call.op, steps) != steps:
+            raise ValueError("an op is an optimizer in only some of its calls")
 
 
 def check_arguments(args: Args, by_digest: dict[str, Sample]) -> None:
     invocation = model.invocation_of(args)
     if not {*invocation.positional, *(["self"] if invocation.method else [])} <= args.keys():
         raise ValueError("a call lacks an argument")
+    if invocation.is_optimizer:
+        steps = msgspec.convert(args["steps"], list[dict[str, Any]])
+        if not steps or not all(step.keys() >= {"gradients", "options"} for step in steps):
+            raise ValueError("an optimizer lacks its steps")
     if not set(invocation.upstream.values()) <= by_digest.keys():
         raise ValueError("a gradient's values are missing")
     if _count_values(args, 0) > MOST_VALUES:

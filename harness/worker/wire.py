@@ -3,6 +3,7 @@
 import json
 import socket
 import struct
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,9 +28,11 @@ class Packed:
         return decode(json.loads(self.text))
 
 
-def _to_builtin(value: Any) -> Any:
+def to_builtin(value: Any) -> Any:
     if isinstance(value, Packed):
         return value.text
+    if isinstance(value, Path):
+        return str(value)
     if not isinstance(value, torch.Tensor):
         raise NotImplementedError(f"cannot send a {type(value).__name__}")
     flat = torch.empty(value.numel(), dtype=value.dtype, device="cpu")
@@ -38,7 +41,9 @@ def _to_builtin(value: Any) -> Any:
     return str(value.dtype).removeprefix("torch."), list(value.shape), content
 
 
-def _from_builtin(kind: type, value: Any) -> Any:
+def from_builtin(kind: type, value: Any) -> Any:
+    if kind is Path:
+        return Path(msgspec.convert(value, str))
     if kind is Packed:
         packed = Packed(None)
         packed.text = msgspec.convert(value, str)
@@ -51,12 +56,12 @@ def _from_builtin(kind: type, value: Any) -> Any:
 
 
 def pack(message: Any) -> bytes:
-    return msgspec.msgpack.encode(message, enc_hook=_to_builtin)
+    return msgspec.msgpack.encode(message, enc_hook=to_builtin)
 
 
 def unpack(data: bytes | bytearray, kind: Any) -> Any:
     """Raises `msgspec.DecodeError` unless the data is a message of this type."""
-    return msgspec.msgpack.decode(data, type=kind, dec_hook=_from_builtin)
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=from_builtin)
 
 
 def send(channel: socket.socket, message: Any) -> None:

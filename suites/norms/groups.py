@@ -9,6 +9,7 @@ from .inputs import (
     Shape,
     among,
     in_dtype,
+    large_parameters,
     mixed_precision,
     near_limits,
     passes,
@@ -57,6 +58,7 @@ group_norm = Op(
         "not affine": CASES.map(lambda args: {**args, "weight": None, "bias": None}),
         "a large eps": CASES.map(lambda args: {**args, "eps": 0.5}),
         **near_limits(CASES),
+        **large_parameters(CASES),
         **mixed_precision(CASES),
     },
     refuses={

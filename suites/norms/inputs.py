@@ -58,6 +58,14 @@ def near_limits(cases: Cases) -> dict[str, Cases]:
     }
 
 
+def large_parameters(cases: Cases) -> dict[str, Cases]:
+    def large(args: Args) -> Args:
+        args = in_dtype(args, "bfloat16", extremes=False)
+        return in_dtype(args, "bfloat16", ["weight", "bias"], mean=2e5, std=3e4)
+
+    return {"bfloat16 parameters past float16's range": cases.map(large)}
+
+
 def mixed_precision(cases: Cases) -> dict[str, Cases]:
     def mixed(args: Args) -> Args:
         return in_dtype(in_dtype(args, "float32"), "float16", ["x", "residual"], extremes=False)

@@ -5,7 +5,9 @@ The modules themselves cannot be imported without `transformers`, which many rel
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 from torch import Tensor
 
@@ -14,6 +16,15 @@ from harness import Binding, Unsupported, lookup
 Call = Callable[[], Any]
 
 binding = Binding("liger-kernel", module="liger_kernel")
+rms_binding = Binding("liger-kernel", module="liger_kernel")
+"""Apart from the others, since a form applies to every op of its binding."""
+
+BACKWARD = {"in_place": True}
+
+
+@rms_binding.form("in_place=False", cpu_only=False)
+def keeping_the_gradient() -> AbstractContextManager[Any]:
+    return patch.dict(BACKWARD, in_place=False)
 
 
 def form_options(function: Any, form: str) -> tuple[Any, ...]:
@@ -33,13 +44,17 @@ def zeros_unless(bias: Tensor | None, x: Tensor, dim: int) -> Tensor:
     return x.new_zeros(x.shape[dim]) if bias is None else bias
 
 
-@binding.op("rms_norm")
+@rms_binding.op("rms_norm")
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float, form: str = "llama") -> Call:
     function = lookup("liger_kernel.ops.rms_norm.LigerRMSNormFunction")
     options = form_options(function, form)
     launcher = inspect.getmodule(function)
     if weight is None and "elementwise_affine" not in inspect.getsource(launcher or function):
         raise Unsupported("it needs a weight")
+    if not BACKWARD["in_place"]:
+        if "in_place" not in inspect.signature(function.forward).parameters:
+            raise Unsupported("it has no option `in_place`")
+        options = (*(options or (0.0, "llama")), False)
     return lambda: function.apply(x, weight, eps, *options)
 
 

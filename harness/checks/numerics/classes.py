@@ -30,6 +30,9 @@ def input_classes(op: Op, form: str, extra_modes: Sequence[str] = ()) -> list[In
     classes += [InputClass(kind=name, form=form) for name in op.refuses]
     classes += [InputClass(mode=mode, form=form) for mode in (modes.INTERLEAVED, *extra_modes)]
     classes += [InputClass(values=name, form=form) for name in values.DRAWN]
+    if "bfloat16" in op.dtypes:
+        dtype = "" if op.dtypes[0] == "bfloat16" else "bfloat16"
+        classes.append(InputClass(values=values.TINY_GRADIENTS, dtype=dtype, form=form))
     return classes
 
 

@@ -4,7 +4,7 @@ import inspect
 import math
 from dataclasses import dataclass
 
-from harness.cases import magnitudes, modes
+from harness.cases import magnitudes, modes, values
 from harness.cases.case import AS_RECORDED, THRESHOLD, Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics.reference import Reference, from_oracle
@@ -58,7 +58,7 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
     if is_invalid or case.input_class.mode == modes.GRAPHED or not magnitudes.has_gradients(case):
         aspects = ("forward",)
         upstream = {}
-    elif case.input_class.gradient == AS_RECORDED:
+    elif case.input_class.gradient == AS_RECORDED or case.input_class.values == values.TINY_GRADIENTS:
         aspects = ("backward",)
     elif case.input_class.gradient and not input_layouts(op, case):
         # Without an oracle the outputs' shapes are unknown, and are taken to be like the inputs'.
@@ -81,7 +81,10 @@ def applies(op: Op, case: Case) -> bool:
         return False
     if chosen.gradient and not any(spec.grad for spec in floats) and not input_layouts(op, case):
         return False
-    if chosen.values and not any(spec.extremes for spec in floats):
+    if chosen.values == values.TINY_GRADIENTS:
+        if case.dtype == "float16" or not any(spec.grad for spec in floats):
+            return False
+    elif chosen.values and not any(spec.extremes for spec in floats):
         return False
     return not chosen.dtype or any(spec.dtype is None for spec in floats)
 

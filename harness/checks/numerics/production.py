@@ -16,12 +16,14 @@ from harness.suite.tensors import Floats, Ints
 from harness.worker.outcome import Outcome, PassResult
 
 _WIDTH = 4096
+_ELEMENTS = 5 * 2**29
+"""A quarter past 2^31, so that the last program starts there even if each takes a long run of rows."""
 _STRAY = (Fault.READS_OUTSIDE, Fault.WRITES_OUTSIDE)
 _ON_DATA = "its addresses may depend on its integer inputs, which were all 0 at this size"
 
 
 def scaled_up(args: Args) -> Iterator[Args]:
-    """With so many rows, or so long a sequence, that the largest tensor's last row starts past 2^31."""
+    """With so many rows, or so long a sequence, that the largest tensor is well past 2^31 elements."""
     shapes = [tuple(spec.shape) for spec in specs(args).values() if isinstance(spec, Floats)]
     shape = max(shapes, key=lambda each: (math.prod(each), len(each)), default=())
     movable = sizes.movable(args)
@@ -31,7 +33,7 @@ def scaled_up(args: Args) -> Iterator[Args]:
         # Rows of a model's width. With more dimensions the last is a head's, or an image's.
         new = {shape[-1]: _WIDTH} if 1 < len(shape) < 4 and shape[-1] in movable else {}
         rest = math.prod(new.get(each, each) for each in shape) // size
-        yield sizes.resized(args, new | {size: 2**31 // rest + 2 + 4096 // rest}, Sizes.VARIED)
+        yield sizes.resized(args, new | {size: _ELEMENTS // rest + 2}, Sizes.VARIED)
 
 
 def judge(case: Case, outcomes: Sequence[Outcome]) -> Results:

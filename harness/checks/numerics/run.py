@@ -11,12 +11,23 @@ from dataclasses import dataclass
 
 from harness.cases.case import ORDINARY, Case
 from harness.checks.numerics.execute import WorkerGroup
-from harness.checks.numerics.result_table import Example
+from harness.checks.numerics.judgement import Topic
 from harness.checks.numerics.search import OpSearch, OutOfTime
 from harness.report.model import NOT_REPLAYED, Finding, Kind, State, Status, finding_id
+from harness.worker.wire import Packed
 
 _LAST_CASE_SECONDS = 2.0
 """How long an interrupted run waits for an oracle to return."""
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What later stages need of the trial that a finding rests on."""
+
+    topic: Topic
+    ran: frozenset[str]
+    upstream: dict[str, list[int]]
+    hung: bool
 
 
 @dataclass(frozen=True)
@@ -25,12 +36,12 @@ class OpResult:
 
     op: str
     findings: tuple[Finding, ...]
-    examples: dict[str, Example]
-    """What each finding rests on, by its id."""
+    bases: dict[str, Basis]
+    """By finding id, for those that have a case."""
     ran: frozenset[str]
     unvisited: int
     short_pass: bool
-    largest: Case | None
+    largest: Packed | None
     emulated: bool
     kept_eager: bool
     flaky: bool
@@ -126,11 +137,15 @@ def summarise(search: OpSearch) -> OpResult:
     return OpResult(
         search.op.name,
         tuple(_unless_it_never_returned(findings)),
-        examples={finding.id: example for finding, example in found},
+        bases={
+            finding.id: Basis(example.topic, example.trial.ran, example.trial.upstream, example.trial.hung)
+            for finding, example in found
+            if finding.case
+        },
         ran=frozenset(search.ran),
         unvisited=len(search.unvisited),
         short_pass=search.impact is not None,
-        largest=search.largest,
+        largest=Packed(search.largest) if search.largest else None,
         emulated=search.emulated,
         kept_eager=search.kept_eager,
         flaky=search.table.flaky,

@@ -84,6 +84,8 @@ class Variants(CaseSource):
             return classes  # With no old release, nothing could tell a fault from a variant that is invalid.
         classes += [InputClass(kind=OTHER_SIZES), InputClass(kind=UNEQUAL_WIDTHS)]
         classes += [InputClass(dtype=name) for name in _DTYPES]
+        has_bfloat16 = any(invocation_of(args).dtype == "bfloat16" for args in self.op.calls)
+        classes.append(InputClass(values=values.TINY_GRADIENTS, dtype="" if has_bfloat16 else "bfloat16"))
         return classes + [InputClass(values=name) for name in (*_VALUES, *_MAGNITUDES)]
 
     def shrink_trials(self, is_first: bool) -> int:
@@ -176,6 +178,8 @@ class Variants(CaseSource):
 
     def _applies(self, input_class: InputClass, args: Args) -> bool:
         invocation = invocation_of(args)
+        if input_class == InputClass(values=values.TINY_GRADIENTS):
+            return invocation.dtype == "bfloat16"
         if input_class.dtype:
             return bool(invocation.leading) and input_class.dtype != invocation.dtype
         return input_class.gradient != AS_RECORDED or bool(invocation.upstream)
