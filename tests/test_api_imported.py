@@ -19,6 +19,7 @@ TUPLE = "from typing import NamedTuple\nclass T(NamedTuple):\n    {}a: int = 0"
 GENERIC = "from typing import Generic, TypeVar\nclass _B(Generic[TypeVar('T')]):\n    def m(self, x): ...\nclass C(_B[int]): ..."
 HIDING = "def _hide(f):\n    return lambda *args, **kwargs: f(*args, **kwargs)\n@_hide\ndef f({}): ..."
 MODULE = "import torch\nclass M(torch.nn.Module):\n    def forward(self, x): ...\n"
+OPTIONAL = "import sys\n__all__ = []\nif 'absent' in sys.modules:\n    def f({}): ...\n    __all__ += ['f']"
 CASES = {
     "lazy": (LAZY.format(table={"a": "p._own", "b": "p._own"}), LAZY.format(table={"a": "p._own"}), ["regressed b was removed"]),
     "lazy_and_broken": (LAZY.format(table={"c": "p._own"}), LAZY.format(table={"c": "p._gone"}), ["regressed c now raises"]),
@@ -37,6 +38,7 @@ CASES = {
     "raises": ("def f(): ...", "def f(): ...\n1 / 0", ["regressed no longer imports: p/raises/__init__.py:2: ZeroDivisionError"]),
     "crashes": ("def f(): ...", "def f(): ...\nimport os; os._exit(9)", ["regressed no longer imports: the process exited"]),
     "never_imported": ("import absent\ndef f(): ...\ndef g(): ...", "import absent\ndef f(): ...", ["regressed g was removed"]),
+    "optional": (OPTIONAL.format("x, y"), OPTIONAL.format("y, x"), ["regressed f changed: `x` moved"]),
     "script": ("open('litter', 'w')", "open('litter', 'w')", []),
 }  # fmt: skip
 

@@ -1,5 +1,7 @@
 """One comparison of a package in which each op has been given a fault of its own kind."""
 
+import re
+
 import pytest
 
 from harness.explain.hunks import Diff
@@ -140,7 +142,7 @@ def test_a_kernel_that_does_not_compile_is_wrong(cli, write, tmp_path):
     ):
         (finding,) = done.found(id="numerics.op.forward.ordinary", status="regressed")
         assert (done.status, "CompilationError" in finding["summary"]) == (1, True)
-        assert ("cause: toy/__init__.py, twice" in done.words) == bool(done.report["old"])
+        assert bool(re.search(r"toy/__init__.py:\d+, twice", done.words)) == bool(done.report["old"])
     assert "1 kernel compiled for sm_90" in cli("check", tmp_path / "old", *flags).words
 
 

@@ -71,7 +71,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
 
     module.write_text(KERNEL.replace("    x, y = x.contiguous(), y.contiguous()\n", ""))
     status, said = harness("gate")
-    assert (status, "cause: mykernels/__init__.py, add" in said) == (1, True), said
+    assert (status, "REGRESSED mykernels/__init__.py:15, add - x, y =" in said) == (1, True), said
     assert git(project, "status", "--porcelain") == " M src/mykernels/__init__.py\n"
     assert (
         "::error file=src/mykernels/__init__.py,line=15," in harness("report", "--format", "annotations")[1]

@@ -7,19 +7,17 @@ It needs the repository's history and a package index. Exits with 1 if a goal is
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.harness_speed.running import RELEASED, ROOT, released_in
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
 from harness.targets.spec import parse_target
 
-ROOT = Path(__file__).parents[2]
-RELEASED = "e0cb665"
 LAYERS = {"cross_entropy": "liger-kernel==0.8.0", "gated_delta_rule": "fla-core==0.4.1"}
 GOALS = {"Triton's interpreter": 10, RELEASED: 10, "ttsem": 5}
 _WAIT = 300
@@ -91,9 +89,8 @@ def time_layer(layer: str, released: Path, ttsem: Path) -> bool:
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        released, ttsem, archive = (Path(folder, name) for name in ("released", "ttsem", "released.tar"))
-        subprocess.run(["git", "archive", "--output", archive, RELEASED], cwd=ROOT, check=True)
-        shutil.unpack_archive(archive, released)
+        released = released_in(Path(folder))
+        ttsem = Path(folder, "ttsem")
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-requires-python"]
         subprocess.run([*pip, "--target", str(ttsem), "ttsem==0.1.0"], check=True)
         print("| work | device | peer | its time | ratio | goal |", "| --- " * 6 + "|", sep="\n")

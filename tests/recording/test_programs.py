@@ -122,7 +122,7 @@ def test_init_gates_on_tests_whose_calls_show_what_their_assertions_miss(cli, gi
         "wrong": "pre-existing",
     }
     assert "could not run here: it needs the module a_library_that_is_not_installed" in done.words
-    assert (done.status, "cause: toy/__init__.py, Layer.__call__" in done.words) == (1, True), done.out
+    assert (done.status, ", Layer.__call__ - " in done.words) == (1, True), done.out
     assert git(tmp_path, "status", "--porcelain") == " M toy/__init__.py\n"
 
 

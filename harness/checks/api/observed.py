@@ -52,7 +52,14 @@ def observe(
         else:
             seen[0][module] = old
             seen[1][module] = _with_lost_names(workers[1], module, old, new)
-    return Observed(_merged(read[0], seen[0]), _merged(read[1], seen[1]), broken, late)
+    # A listed name that the old release does not have here needs something that is not installed.
+    elsewhere = {path for path in read[0].listed if _is_absent(path, seen[0])}
+    return Observed(_merged(read[0], seen[0], elsewhere), _merged(read[1], seen[1], elsewhere), broken, late)
+
+
+def _is_absent(path: str, seen: dict[str, ModuleSeen]) -> bool:
+    module, _, name = path.rpartition(".")
+    return module in seen and (name not in seen[module].names or bool(seen[module].names[name].failure))
 
 
 def _is_to_import(module: str, worker: Worker) -> bool:
@@ -85,15 +92,19 @@ def _with_lost_names(worker: Worker, module: str, old: ModuleSeen, new: ModuleSe
     return ModuleSeen(new.names | found.names, new.listed) if found else new
 
 
-def _merged(read: Surface, seen: dict[str, ModuleSeen]) -> Surface:
-    symbols = {path: symbol for path, symbol in read.symbols.items() if symbol.module not in seen}
+def _merged(read: Surface, seen: dict[str, ModuleSeen], elsewhere: set[str]) -> Surface:
+    def is_from_source(path: str, symbol: Symbol) -> bool:
+        top = path.removeprefix(f"{symbol.module}.").partition(".")[0]
+        return symbol.module not in seen or f"{symbol.module}.{top}" in elsewhere
+
+    symbols = {path: symbol for path, symbol in read.symbols.items() if is_from_source(path, symbol)}
     for module, found in seen.items():
         listed = set(found.listed or ())
         reaches: dict[str, Reach] = {}
         for name, each in found.names.items():
             top = name.partition(".")[0]
             path = f"{module}.{name}"
-            if each.kind is SymbolKind.MODULE and name not in listed:
+            if (each.kind is SymbolKind.MODULE and name not in listed) or (each.failure and path in symbols):
                 continue
             if top == name:
                 reaches[top] = _reach(read, module, name, each, found)

@@ -37,6 +37,8 @@ class Surface:
     symbols: dict[str, Symbol]
     files: dict[str, str]
     """Of the public modules."""
+    listed: set[str]
+    """The paths that the text of an `__all__` names."""
     used: set[str]
     """Names that the package's own code calls or otherwise reads."""
     dynamic: set[str]
@@ -271,4 +273,5 @@ def read_surface(release: Release) -> Surface:
                 foreign = Symbol(SymbolKind.VALUE, module, "", name, "exported" if is_listed else "imported")
                 symbols.setdefault(f"{module}.{name}", foreign)
     starred = {name for name, home in reader.modules.items() if set(home.stars) - reader.modules.keys()}
-    return Surface(symbols, files, reader.used, reader.dynamic, reader.unreadable, starred)
+    listed = {f"{module}.{name}" for module in files for name in reader.modules[module].listed or ()}
+    return Surface(symbols, files, listed, reader.used, reader.dynamic, reader.unreadable, starred)
