@@ -68,3 +68,7 @@ def test_a_product_of_16_bit_matrices_can_have_a_float32_result():
     assert (total.dtype, total.item(), total.is_cuda) == (torch.float32, 514, True)
     with pytest.raises(RuntimeError, match="must be the same"):
         torch.mm(x, x.T.half(), out_dtype=torch.float32)
+
+
+def test_its_classes_can_stand_in_annotations():
+    assert torch.cuda.CUDAGraph | torch.cuda.Stream | torch.cuda.Event | None

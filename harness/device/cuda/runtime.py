@@ -36,7 +36,10 @@ def install(card: Card, monitor: Monitor, poisons: bool) -> CudaTensors:
     answers: dict[str, Any] = {name: _constant(None) for name in _NOTHING_TO_DO}
     answers |= {name: _constant(0) for name in _ALWAYS_ZERO}
     answers |= _about_the_card(card) | _streams() | _generator()
-    answers["CUDAGraph"] = lambda *_, **__: _refuse("a CUDA graph", monitor)
+    # A class, since libraries write `CUDAGraph | None` in annotations that are evaluated on import.
+    answers["CUDAGraph"] = type(
+        "CUDAGraph", (), {"__init__": lambda *_, **__: _refuse("a CUDA graph", monitor)}
+    )
     for name, answer in answers.items():
         setattr(torch.cuda, name, answer)
     for name in ("range_push", "range_pop", "mark"):
