@@ -17,7 +17,8 @@ from harness.checks.numerics.sources import Oracle
 from harness.checks.numerics.status import worst
 from harness.suite.loading import load_suites
 from harness.worker import deep
-from harness.worker.messages import RunRequest
+from harness.worker.direct_call import describe_call
+from harness.worker.messages import DirectCall, RunRequest
 from harness.worker.session import Session
 from harness.worker.wire import Packed
 
@@ -88,3 +89,11 @@ def test_an_op_with_a_literal_tensor_is_stacked_without_a_gpu(
     flags = ["--package", "toy", "--suite", "suite.py", "--only", "numerics", "--device", "cpu", "--cases", 1]
     done = cli(*command, *flags, cwd=tmp_path)
     assert (done.status, done.classes(status="regressed")) == (1, {input_class})
+
+
+def test_a_reproducer_never_runs_a_case_of_production_size():
+    suites = load_suites()
+    session = Session(suites, suites.package("impl"), Path(impl.__file__).parents[1], "impl", "cpu", "")
+    op = suites.ops["swiglu"]
+    case = make_case(op, InputClass(mode=modes.PRODUCTION), op.workload(rows=2**40, width=4096), 0)
+    assert describe_call(session, case) == DirectCall()

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from harness.cases import modes
 from harness.cases.case import Case, leaves
 from harness.cases.tensors import Tensors, arranged, input_layouts, input_values, named_outputs
 from harness.suite.binding import lookup
@@ -23,6 +24,8 @@ class _NotPlain(Exception):
 
 def describe_call(session: Session, case: Case) -> DirectCall:
     """Without a `source` unless there is just one call, of something from `lookup`, with plain arguments."""
+    if case.input_class.mode == modes.PRODUCTION:
+        return DirectCall()  # Only its addresses were ever meant to run. Its values take many gigabytes.
     op = session.suites.ops[case.op]
     laid_out = arranged(input_values(case), input_layouts(op, case))
     passed, _ = with_autograd(session, case, {path: t.to(session.device) for path, t in laid_out.items()})
