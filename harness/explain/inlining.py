@@ -1,6 +1,8 @@
 """Gathers functions, and whatever they name, into source that stands alone."""
 
 import ast
+import copy
+import functools
 import inspect
 import sys
 import textwrap
@@ -62,7 +64,7 @@ class Inliner:
         value = vars(home)[name]
         if (inspect.isfunction(value) or inspect.isclass(value)) and _is_ours(value.__module__):
             return self.add(value)
-        for node in ast.walk(ast.parse(inspect.getsource(home))):
+        for node in _imports_and_assignments(home):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in (a for a in node.names if (a.asname or a.name.split(".")[0]) == name):
                     if isinstance(node, ast.Import):
@@ -77,9 +79,16 @@ class Inliner:
                 key = (home.__name__, name)
                 if key not in self._names:
                     self._names[key] = self._free(name)
-                    self._finish(ast.Assign([ast.Name(self._names[key], ast.Store())], node.value), home)
+                    value = copy.deepcopy(node.value)  # Its names are about to be replaced.
+                    self._finish(ast.Assign([ast.Name(self._names[key], ast.Store())], value), home)
                 return self._names[key]
         raise LookupError(f"{name} in {home.__name__}")
+
+
+@functools.cache  # A report can have hundreds of scripts, each of which looks up dozens of names.
+def _imports_and_assignments(home: ModuleType) -> list[ast.AST]:
+    nodes = ast.walk(ast.parse(inspect.getsource(home)))
+    return [n for n in nodes if isinstance(n, ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign)]
 
 
 def _sets(node: ast.Assign | ast.AnnAssign, name: str) -> bool:
@@ -87,11 +96,17 @@ def _sets(node: ast.Assign | ast.AnnAssign, name: str) -> bool:
     return node.col_offset == 0 and ast.unparse(target) == name
 
 
+@functools.cache
+def _source(thing: Any) -> str:
+    """To find a class, `inspect` parses its whole file."""
+    return textwrap.dedent(inspect.getsource(thing))
+
+
 def _definition(thing: Any) -> ast.FunctionDef | ast.ClassDef:
     if getattr(thing, "__closure__", None):
         raise LookupError(f"{thing.__name__} is a closure")
     if thing.__name__ != "<lambda>":
-        node = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+        node = ast.parse(_source(thing)).body[0]
         assert isinstance(node, ast.FunctionDef | ast.ClassDef)
         return node
     tree = ast.parse(inspect.getsource(sys.modules[thing.__module__]))
