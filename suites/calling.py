@@ -1,7 +1,6 @@
 """What the bindings of the losses, the activations and the positions do before they call a package."""
 
 import functools
-import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness import Unsupported, lookup
+from harness import Unsupported
 
 Call = Callable[[], Any]
 
@@ -67,21 +66,3 @@ def strided_like(derived: Tensor, source: Tensor) -> Tensor:
 
 def side_by_side(left: Tensor, right: Tensor) -> Tensor:
     return strided_like(torch.cat([left, right], -1), left)
-
-
-def liger_layer(name: str) -> Any:
-    """A name under `liger_kernel.transformers`, which is where liger-kernel's users find it.
-
-    Some releases cannot import that without `transformers`. That is `Unsupported`, and a binding then calls
-    the autograd function that the layer would call.
-    """
-    path = f"liger_kernel.transformers.{name}"
-    module = path.rpartition(".")[0]
-    try:
-        # Until then, some releases answer for any missing attribute that it needs transformers.
-        importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name not in ("transformers", module):
-            raise
-        raise Unsupported(f"it cannot import {error.name}") from error
-    return lookup(path)

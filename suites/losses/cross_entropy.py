@@ -149,7 +149,7 @@ def invalid(build: Build) -> dict[str, Cases]:
         "too few class weights": derived(
             cases, "class_weight", lambda args: class_weights(class_count(args) - 1)
         ),
-        "an unknown reduction": given(cases, reduction="average"),
+        "an unknown reduction": sized(build, 3, 24, "average"),
     }
 
 

@@ -153,7 +153,7 @@ kl_div = Op(
     classes=kl_classes(),
     refuses={
         **other_shape(few(probability_args, KL_REDUCTIONS)),
-        "an unknown reduction": few(probability_args, ["average"]),
+        "an unknown reduction": given(st.just(probability_args(3, 24)), reduction="average"),
     },
     workload=lambda rows, classes: {**probability_args(rows, classes), "reduction": "batchmean"},
     workloads=WORKLOADS,

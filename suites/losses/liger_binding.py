@@ -1,5 +1,7 @@
 """How liger-kernel spells the losses. Each has a module, a function and, under both, an autograd function."""
 
+import contextlib
+import inspect
 from typing import Any
 
 import torch
@@ -7,10 +9,11 @@ from torch import Tensor
 
 from harness import Binding, Unsupported, lookup
 
-from ..calling import Call, liger_layer, renamed, torch_dtype, with_mask, with_options
+from ..calling import Call, renamed, torch_dtype, with_mask, with_options
+from ..liger_layers import liger_layer
 from .arguments import distributions, named, require_a_frozen_teacher, require_rows_of_indices
 
-binding = Binding("liger-kernel", module="liger_kernel")
+binding = Binding("liger-kernel", module="liger_kernel", imports=["liger_kernel.ops"])
 
 NAMES = {
     "cross_entropy": ("LigerCrossEntropyFunction", "LigerCrossEntropyLoss"),
@@ -27,18 +30,17 @@ NAMES = {
 
 
 def loss(file: str, tensors: list[Tensor | None], functional: bool = False, **options: Any) -> Call:
-    """Through the module or the function if it imports and has these options, and else directly."""
+    """Through the function or the module, which check their options. Some options are only further down."""
     autograd_function, module = NAMES[file]
     direct = with_options(lookup(f"liger_kernel.ops.{file}.{autograd_function}"), *tensors, **options)
+    if functional:
+        with contextlib.suppress(Unsupported):
+            function = liger_layer("functional", f"liger_{file}")
+            if inspect.isfunction(function):  # In early releases it is another name for `apply`.
+                return with_options(function, *tensors, **options)
     try:
-        if functional:
-            function = liger_layer(f"functional.liger_{file}")
-            is_alias = function.__name__ == "apply"
-            return direct if is_alias else with_options(function, *tensors, **options)
-        layer = with_options(liger_layer(f"{file}.{module}"), **options)()
+        layer = with_options(liger_layer(file, module), **options)()
     except Unsupported:
-        if options.get("reduction") not in (None, "mean", "sum", "none", "batchmean"):
-            raise  # Refusing this is the work of the layer that cannot be called.
         return direct
     if file == "fused_linear_cross_entropy":
         tensors = [tensors[1], tensors[0], *tensors[2:]]  # The module takes the weight first.

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from harness import Binding, Unsupported, lookup
 
-from ..calling import Call, liger_layer, side_by_side, with_options
+from ..calling import Call, side_by_side, with_options
+from ..liger_layers import liger_layer
 from .arguments import viewed, viewing
 
 binding = Binding("liger-kernel", module="liger_kernel")
@@ -45,10 +46,7 @@ def rope(
         own = "bthd"
         angles = [torch.complex(cos.float(), sin.float())]
     else:
-        try:
-            function = liger_layer("rope.liger_rotary_pos_emb")
-        except Unsupported:
-            function = lookup("liger_kernel.ops.rope.LigerRopeFunction")
+        function = liger_layer("rope", "liger_rotary_pos_emb")
         own = "bhtd"
         # transformers holds each angle twice, once for each half of a head.
         angles = [side_by_side(table, table) if repeat_angles else table for table in (cos, sin)]
