@@ -2,16 +2,22 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-MOST_UNSAMPLED = 200
+_MOST_UNSAMPLED = 200
 _FOR_PAIRS = 3
 """Further tests of each function, for options that have not been tried together."""
 _MOST_FOR_ONE = 40
 
 _Feature = tuple[str, object]
+
+
+def is_large(items: Sequence[Any]) -> bool:
+    """A function with many parameter sets mostly sweeps over sizes, of which a CPU can afford few."""
+    of_each = Counter(item.nodeid.partition("[")[0] for item in items)
+    return len(items) > _MOST_UNSAMPLED or max(of_each.values(), default=0) > _MOST_FOR_ONE
 
 
 def sample(items: Sequence[Any]) -> list[Any]:

@@ -107,7 +107,7 @@ class _Plugin:
         if self.request.only is not None:
             only = set(self.request.only)
             items[:] = [item for item in items if item.nodeid in only]
-        elif self.request.saves_time and collected > sampling.MOST_UNSAMPLED:
+        elif self.request.saves_time and sampling.is_large(items):
             self.is_sampled = True
             items[:] = sampling.sample(items)
         self.tell(TestsChosen(len(items), collected))
