@@ -36,9 +36,9 @@ def results(subject: Subject, options: argparse.Namespace) -> Iterator[Result]:
     done = {(each.release, each.edit): each for each in (Result(**json.loads(line)) for line in lines)}
     suites = load_suites()
     release = install_target(parse_target(subject.target, suites.declared_targets), suites, Index())
-    usual = Request(
-        [], package=release.package, checks=["numerics"], device="cpu", jobs=options.jobs, reproducers=False
-    )
+    # Machine code is left out: it takes much of the time, and could only add to what is found.
+    usual = Request([], package=release.package, checks=["numerics"], device="cpu", jobs=options.jobs)
+    usual = dataclasses.replace(usual, reproducers=False, machine_code=False)
     with tempfile.TemporaryDirectory() as scratch, Pool(suites.paths, "cpu") as pool:
         if subject.script:
             calls = subjects.record(subject, pool, Path(scratch, "recorded"))

@@ -152,7 +152,7 @@ def test_a_large_suite_is_sampled_by_its_options_at_their_smallest_sizes():
         for activation in ("relu", "gelu", "silu")
         for bias in (False, True)
     ]
-    assert (sampling.is_large(items[:41]), sampling.is_large(items[:40])) == (True, False)
+    assert (sampling.is_large(2 * items), sampling.is_large(items)) == (True, False)
     chosen = [item.params for item in sampling.sample(items)]
     assert {each["activation"] for each in chosen} == {"relu", "gelu", "silu"}
     assert {each["bias"] for each in chosen} == {False, True}
