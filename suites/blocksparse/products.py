@@ -126,8 +126,12 @@ def attention_oracle(
     if mask is not None and mask_layout is not None:
         hidden = hidden | unpack(mask, mask_layout, block).bool()
     blind = hidden.all(dim=2, keepdim=True)
-    weights = torch.softmax(scores.masked_fill(hidden & ~blind, -math.inf), dim=2).masked_fill(blind, 0)
-    return pack(weights @ unpack(v, v_layout, block), q_layout if layout is None else layout, block)
+    scores = scores.masked_fill(hidden & ~blind, -math.inf)
+    # The weights sum to 1. Dividing by their sum makes the gradient of the scores use the rounded result, as
+    # every fused kernel's does, torch's own included. `softmax` would understate what 16 bits lose there.
+    weights = (scores - scores.detach().logsumexp(dim=2, keepdim=True)).exp()
+    result = (weights @ unpack(v, v_layout, block)) / weights.sum(dim=2, keepdim=True)
+    return pack(result.masked_fill(blind, 0), q_layout if layout is None else layout, block)
 
 
 def full(batches: int, rows: int, columns: int, block: int) -> Grid:

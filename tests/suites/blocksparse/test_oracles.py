@@ -2,15 +2,21 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import tensor
 
+from benchmarks.rewrites.in_process import Functions
+from harness.cases.case import Case, InputClass
+from harness.checks.numerics.trial import run_trial
+from harness.suite.loading import Suites
 from suites.blocksparse import (
     conversion,
     distribution,
     elementwise,
     flow,
+    grouped_attention,
     layouts,
     products,
     rearrangement,
@@ -18,6 +24,7 @@ from suites.blocksparse import (
     rows,
     strides,
 )
+from suites.blocksparse.grids import Grid
 
 
 def mask(values):
@@ -152,3 +159,20 @@ def test_only_strides_that_address_elements_are_compared():
     x = torch.empty(2, 1, 3)
     assert strides.addressing((3, 99, 1), x) == strides.addressing(x.stride(), x)
     assert strides.addressing((1, 3, 2), x) != strides.addressing(x.stride(), x)
+
+
+def test_torch_s_own_fused_attention_is_within_the_tolerance_of_the_oracle():
+    """In the second row of a causal block, the query's gradient is mostly the rounding of the result."""
+    op = grouped_attention.grouped_attention
+    args = grouped_attention.grouped_args(
+        Grid(np.array([[[1, 0], [0, 1]], [[1, 1], [0, 1]]], dtype=bool), 64)
+    )
+    case = Case(op.name, args, InputClass(dtype="bfloat16"), "bfloat16", seed=2063692928)
+
+    def fused(q, k, v, pattern, **_):
+        seen = pattern.repeat_interleave(64, 1).repeat_interleave(64, 2).tril()
+        q, k, v = (x.reshape(1, -1, 128, 64).expand(1, 2, 128, 64) for x in (q, k, v))
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, seen[None]).reshape(4, 64, 64)
+
+    trial = run_trial(Suites((), {op.name: op}, ()), Functions(op, [fused]), case)
+    assert [result.new.state for result in trial.results.values()] == ["right", "right"]
