@@ -128,3 +128,9 @@ def test_a_diff_past_the_limit_has_larger_hunks_that_still_undo_it(releases, tmp
     diff = Diff(*pair)
     assert 1 < len(hunks := diff.hunks(diff.files)) < 30
     assert (diff.undone(hunks, tmp_path / "undone").root / "p/__init__.py").read_text() == old
+
+
+def test_a_hunk_in_a_function_under_a_condition_is_named_for_that_function(releases):
+    text = "try:\n    import triton\n    if triton:\n        def kernel():\n            return {}\nexcept ImportError: ..."
+    diff = Diff(*releases(text.format(1), text.format(2)))
+    assert [hunk.symbol for hunk in diff.hunks(diff.files)] == ["kernel"]

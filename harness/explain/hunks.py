@@ -146,15 +146,17 @@ def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int
                 b = b + length
 
 
-def _symbols(owner: ast.Module | ast.ClassDef | None, prefix: str = "") -> dict[int, str]:
+def _symbols(owner: ast.AST | None, prefix: str = "") -> dict[int, str]:
     """The function, method or class that each line belongs to."""
     found: dict[int, str] = {}
-    for node in owner.body if owner else ():
+    for node in ast.iter_child_nodes(owner) if owner else ():
         if isinstance(node, Definition):
             first = min(part.lineno for part in (node, *node.decorator_list))
             found |= dict.fromkeys(range(first, (node.end_lineno or 0) + 1), prefix + node.name)
             if isinstance(node, ast.ClassDef):
                 found |= _symbols(node, f"{prefix}{node.name}.")
+        elif isinstance(node, ast.stmt | ast.excepthandler):  # Kernels often stand under `if HAS_TRITON:`.
+            found |= _symbols(node, prefix)
     return found
 
 
