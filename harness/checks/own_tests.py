@@ -15,6 +15,8 @@ from harness.worker.process import Worker, WorkerFailed
 
 _WAIT = 300.0
 """For one test."""
+_COLLECTING_WAIT = 1800.0
+"""A suite may have hundreds of thousands of parameter sets."""
 _WHOLE_RUN = "pytest"
 
 
@@ -87,9 +89,12 @@ class OwnTests:
         if self._cancelled:
             raise CancelledError
         worker.send(request)
+        wait = _COLLECTING_WAIT
         try:
             while True:
-                message = worker.next_message(_WAIT)
+                message = worker.next_message(wait)
+                if isinstance(message, TestsChosen):
+                    wait = _WAIT
                 if isinstance(message, ProgramEnded):
                     run.problem = message.failure
                     return True
