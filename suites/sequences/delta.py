@@ -11,6 +11,7 @@ from . import inputs, recurrence
 from .batches import Results, each_sequence, wide
 from .inputs import RAGGED, SEVERAL_CHUNKS, Sizes, at, cases, forward_only, gate, hint, in_dtype, setting
 from .recurrence import key_gate, scale, state_in, state_out, states, value_gate
+from .rounding import operand
 
 _EPS = 1e-6
 
@@ -43,7 +44,7 @@ def gated_delta_rule_oracle(
     """
     queries, keys = (wide(x).repeat_interleave(v.shape[2] // k.shape[2], dim=2) for x in (q, k))
     if unit_keys:
-        queries, keys = (x / (x.square().sum(-1, keepdim=True) + _EPS).sqrt() for x in (queries, keys))
+        queries, keys = _unit(queries, q.dtype), _unit(keys, q.dtype)
     queries = queries * (q.shape[-1] ** -0.5 if scale is None else scale)
 
     if gate is not None and log_rate is not None:
@@ -63,6 +64,11 @@ def gated_delta_rule_oracle(
         functools.partial(recurrence.scan, dtype=q.dtype), cu_seqlens, by_token, by_sequence
     )
     return recurrence.requested(every, q.dtype, output_final_state, output_chunk_states, values_first)
+
+
+def _unit(x: Tensor, dtype: torch.dtype) -> Tensor:
+    length = (x.square().sum(-1, keepdim=True) + _EPS).sqrt()
+    return operand(x / operand(length, dtype), dtype)
 
 
 def values(sizes: Sizes) -> Args:

@@ -11,6 +11,7 @@ from . import inputs, recurrence
 from .batches import Results, each_sequence, wide
 from .inputs import RAGGED, SEVERAL_CHUNKS, Sizes, at, cases, forward_only, gate, hint, in_dtype, setting
 from .recurrence import key_gate, scale, state_in, state_out, states, value_gate
+from .rounding import lost_in_scores
 
 _EPS = 1e-10
 
@@ -50,6 +51,10 @@ def linear_attention_oracle(
         if reverse:
             tokens = {name: x.flip(1) for name, x in tokens.items()}
         results = recurrence.scan(**tokens, initial_state=initial_state, dtype=q.dtype)
+        if tokens.keys() == {"q", "k", "v"}:  # Under a gate, few scores are large enough to matter.
+            results["output"] = results["output"] + lost_in_scores(
+                **tokens, chunk=recurrence.CHUNK, dtype=q.dtype
+            )
         if normalise:
             keys = tokens["k"]
             if initial_key_sum is None:

@@ -11,7 +11,7 @@ from harness import Args, Floats
 
 from .batches import Results
 from .inputs import Sizes, log_gate, setting
-from .rounding import under_gate
+from .rounding import operand, under_gate
 
 CHUNK = 64
 """The tokens between two of the states that `output_chunk_states` asks for."""
@@ -60,7 +60,7 @@ def scan(
             state = state * decay[token]
         written = values[token]
         if betas:
-            written = betas[token] * (written - keys[token].bmm(state))
+            written = betas[token] * (written - operand(keys[token].bmm(state), dtype))
         state = state + key_columns[token].bmm(written)
         outputs.append(queries[token].bmm(state))
     return {

@@ -15,12 +15,15 @@ _TF32_BITS = -(2**13)
 
 
 def _rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Only the mantissa is cut, so that the range stays float32's."""
+    """Nothing overflows here: an infinite error would excuse any result."""
     bits = _TF32_BITS << 3 if dtype == torch.bfloat16 else _TF32_BITS  # tf32 has float16's mantissa.
     integers = x.contiguous().view(torch.int32)
     if dtype != torch.float32:  # A conversion rounds to the nearest, and tensor cores truncate.
         integers = integers - bits // 2
-    return (integers & bits).view(torch.float32)
+    rounded = (integers & bits).view(torch.float32)
+    if dtype == torch.float16:
+        return torch.where(x.abs() < torch.finfo(dtype).smallest_normal, x.half().float(), rounded)
+    return rounded
 
 
 class _Operand(torch.autograd.Function):
@@ -51,3 +54,17 @@ def under_gate(x: Tensor, gate: Tensor | None, dtype: torch.dtype) -> Tensor:
         total = total[..., None]
     zero = x.detach() * (total - total.detach())
     return x + (operand(zero, dtype) - zero)
+
+
+def lost_in_scores(q: Tensor, k: Tensor, v: Tensor, chunk: int, dtype: torch.dtype) -> Tensor | float:
+    """What an output gains when the scores within each chunk, and their gradients, are rounded.
+
+    A recurrence has no scores, so its own run would not show this.
+    """
+    if q.dtype != torch.float32 or not q.shape[1]:
+        return 0.0
+    losses = []
+    for queries, keys, values in zip(*(x.transpose(1, 2).split(chunk, 2) for x in (q, k, v)), strict=True):
+        scores = (queries @ keys.mT).tril()
+        losses.append((operand(scores, dtype) - scores) @ values)
+    return torch.cat(losses, dim=2).transpose(1, 2)
