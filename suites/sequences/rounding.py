@@ -57,7 +57,7 @@ def under_gate(x: Tensor, gate: Tensor | None, dtype: torch.dtype) -> Tensor:
 
 
 def lost_in_scores(q: Tensor, k: Tensor, v: Tensor, chunk: int, dtype: torch.dtype) -> Tensor | float:
-    """What an output gains when the scores within each chunk, and their gradients, are rounded.
+    """What an output gains when the product of each chunk's scores and values has rounded operands.
 
     A recurrence has no scores, so its own run would not show this.
     """
@@ -66,5 +66,6 @@ def lost_in_scores(q: Tensor, k: Tensor, v: Tensor, chunk: int, dtype: torch.dty
     losses = []
     for queries, keys, values in zip(*(x.transpose(1, 2).split(chunk, 2) for x in (q, k, v)), strict=True):
         scores = (queries @ keys.mT).tril()
-        losses.append((operand(scores, dtype) - scores) @ values)
+        rounded = operand(operand(scores, dtype) @ operand(values, dtype), dtype)
+        losses.append(rounded - scores @ values)
     return torch.cat(losses, dim=2).transpose(1, 2)
