@@ -3,7 +3,9 @@
 import pytest
 from hypothesis import strategies as st
 
-from harness import Op
+from harness import Floats, Op
+from harness.cases.case import InputClass
+from harness.checks.numerics import classes, thresholds
 from harness.checks.numerics.drawing import CaseSource
 from harness.suite.loading import Suites
 
@@ -42,3 +44,11 @@ def test_the_classes_that_an_op_names_are_tried_on_other_cards():
 def test_only_its_own_classes_can_be_named():
     with pytest.raises(ValueError, match="on_other_cards"):
         Op("double", st.just({}), on_other_cards=["wide"])
+
+
+@pytest.mark.parametrize(("length", "suits"), [(10, True), (1000, False)])
+def test_an_oracle_that_loops_over_a_size_is_spared_a_long_one(monkeypatch, length, suits):
+    monkeypatch.setattr(thresholds, "_MOST_ORACLE_OPERATORS", 100)
+    op = Op("total", st.just({}), lambda x: sum(x.unbind()))
+    case = classes.make_case(op, InputClass(), {"x": Floats((length,))}, seed=0)
+    assert thresholds.suits_the_oracle(op, case) is suits

@@ -19,6 +19,8 @@ _ALWAYS = (2049, 4097)
 _MOST_SIZES = 6
 _MOST_DIMENSIONS = 3
 _MOST_ORACLE_ELEMENTS = 2**20
+_MOST_ORACLE_OPERATORS = 20_000
+"""An oracle that loops over a size has small tensors, and would still take minutes."""
 _MOST_STACKED_ELEMENTS = 10**7
 
 
@@ -47,11 +49,16 @@ def copies_to_try(deep: Deep, changed: Sequence[int]) -> list[int]:
 
 
 class _Largest(TorchDispatchMode):
+    operators = 0
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # True would import torch._dynamo, which takes seconds.
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.operators += 1
+        if self.operators > _MOST_ORACLE_OPERATORS:
+            raise OverflowError
         result = operator(*args, **(kwargs or {}))
         if any(
             isinstance(each, torch.Tensor) and each.numel() > _MOST_ORACLE_ELEMENTS
