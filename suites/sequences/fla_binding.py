@@ -21,6 +21,8 @@ delta = Binding("fla-core")
 softmax = Binding("fla-core")
 
 _KERNEL = ContextVar("kernel", default="chunk")
+_MOST_STEPS = 300
+"""More tokens than any class has. Each is a launch of its own, and a further one shows nothing new."""
 _NAMES = {
     "gate": ["g"],
     "head_gate": ["g_gamma"],
@@ -133,6 +135,8 @@ def convolve_in_steps(
     output_final_state: bool = False,
     **args: Any,
 ) -> Args:
+    if x.shape[1] > _MOST_STEPS:
+        raise Unsupported("it takes one token a call")
     update = convolution_function("causal_conv1d_update")
     keywords = spelt(update, args)
     cache = x.new_zeros(len(x), *args["weight"].shape)
