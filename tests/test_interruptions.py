@@ -173,3 +173,17 @@ def test_two_runs_share_one_install_and_pruning_spares_it_until_they_end(python,
     for run in runs:
         run.communicate("\n")
     assert (cli("cache", "--prune", "toy-*").status, list(cache.entries())) == (0, [])
+
+
+def test_a_signal_that_lands_in_a_finaliser_is_not_lost(python):
+    code = """
+import os, signal, sys, time, harness.cli, harness.cli.reading
+class Dropped:
+    def __del__(self):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(5)
+harness.cli.reading.report = lambda _: (Dropped() and None) or time.sleep(30) or 0
+sys.exit(harness.cli.main(["report"]))
+"""
+    run = python(code)
+    assert (run.communicate()[1], run.returncode) == ("harness: interrupted.\n", 3)

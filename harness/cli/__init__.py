@@ -13,6 +13,8 @@ from harness.cli.arguments import parser
 from harness.errors import HarnessError
 from harness.report.formatting import printable
 
+_RETRY_SECONDS = 0.01
+
 
 def _interrupts_once() -> Callable[[int, object], None]:
     """GitHub follows its SIGINT with a SIGTERM, which must not end the saving of the partial report."""
@@ -27,6 +29,15 @@ def _interrupts_once() -> Callable[[int, object], None]:
     return interrupt
 
 
+def _on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interruption that lands in a finaliser or in the collector's callback."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may know only ASCII.
@@ -34,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     interrupt = _interrupts_once()
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
+    sys.unraisablehook = _on_unraisable
     module, _, function = options.run.partition(":")
     if arguments is None and function == "report":  # Collecting garbage would be a tenth of its short life.
         gc.disable()
