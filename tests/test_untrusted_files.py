@@ -214,19 +214,20 @@ def test_the_documented_limits_are_the_real_ones():
     ],
 )
 def test_text_from_a_package_is_shown_as_it_was_written(text):
-    cause = Cause(text, "f", 3, "```\n````\n<b>", proven=True)
+    cause = Cause(text, "f", 3, "+ ```\n+ ````\n+ <b>", proven=True)
     finding = Finding("id", Kind.NUMERICS, "op", "forward", "ordinary", Status.REGRESSED, text, [cause])
     report, shown = Report(1, "p", "regressed", [finding], Target("p", "1")), text.replace("\r", "\\r")
 
     blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown.render(report))
     lines = [[(part.type, part.content.replace("\u2060", "")) for part in b.children or ()] for b in blocks]
-    assert [("text", shown)] in lines
+    assert [("text", f"op: forward, on ordinary inputs: {shown}")] in lines
+    assert ("code_inline", f"{shown}:3") in [part for line in lines for part in line]
     assert [block.content for block in blocks if block.type == "fence"] == [f"{cause.diff}\n"]
-    assert not re.search(r"@\w|#\d|://|www\.", markdown.render(report))
+    assert not re.search(r"@\w|#\d|://|www\.", markdown.render(report).replace(f"{shown}:3", ""))
 
     properties, message = re.fullmatch(r"::error (.*?)::(.*)\n", annotations.render(report)).groups()
     file, line, _ = (unquote(part) for part in properties.split(","))
-    assert (file, line, unquote(message).splitlines()[1]) == (f"file={shown}", "line=3", shown)
+    assert (file, line, unquote(message).splitlines()[1].endswith(shown)) == (f"file={shown}", "line=3", True)
 
 
 @pytest.mark.slow
