@@ -110,6 +110,10 @@ def _composed(
 ) -> Tensor:
     """Attention out of `matmul` and `softmax`. It takes any size and dtype, and stores the scores."""
     pattern = scoring.pattern
+    # The scores and their gradient pass float16's range long before the result does.
+    dtype = q[0].dtype
+    wide = torch.promote_types(dtype, torch.float32)
+    q, k, v = ((blocks.to(wide), its_layout) for blocks, its_layout in (q, k, v))
     if scoring.group > 1:
         k = repeat_interleave(*k, scoring.group)
         v = repeat_interleave(*v, scoring.group)
@@ -121,7 +125,7 @@ def _composed(
         scores = scores.masked_fill(hidden != 0, -math.inf)
     if scoring.causal:
         scores = scores.masked_fill(_in_the_future(pattern), -math.inf)
-    return matmul(softmax(scores, pattern), pattern, *v, layout)
+    return matmul(softmax(scores, pattern), pattern, *v, layout).to(dtype)
 
 
 def _in_the_future(pattern: Layout) -> Tensor:
