@@ -42,7 +42,7 @@ class _Log:
         self._started = self._last_line = time.monotonic()
 
     def show(self, step: str) -> None:
-        is_new_stage = step.partition(":")[0] != self._step.partition(":")[0]
+        is_new_stage = step.partition(": ")[0] != self._step.partition(": ")[0]
         self._step = step
         if is_new_stage:
             self.write(step)
