@@ -24,6 +24,7 @@ def test_every_edit_changes_one_place_and_leaves_valid_code(tmp_path):
         "impl/norms/rows.py",
         "impl/norms/kernels/activations.py",
         "impl/optim/kernels/adam.py",
+        "impl/optim/kernels/launching.py",
     ):
         original = (ROOT / file).read_text()
         for edit in (edit for function in edits.functions(ROOT, file) for edit in function.edits(kinds)):
