@@ -11,7 +11,7 @@ from . import inputs, recurrence
 from .batches import Results, each_sequence, wide
 from .inputs import RAGGED, SEVERAL_CHUNKS, Sizes, at, cases, forward_only, gate, hint, in_dtype, setting
 from .recurrence import key_gate, scale, state_in, state_out, states, value_gate
-from .rounding import operand
+from .rounding import lost_in_solving, operand
 
 _EPS = 1e-6
 
@@ -51,7 +51,7 @@ def gated_delta_rule_oracle(
         step = wide(gate) if gate_bias is None else wide(gate) + gate_bias
         gate = -log_rate.exp() * torch.logaddexp(step, torch.zeros_like(step))
 
-    beta = torch.ones_like(v) if beta is None else wide(beta)
+    beta = torch.ones_like(v[..., :1]) if beta is None else wide(beta)
     if beta.dim() == 3:
         beta = beta[..., None]
     if beta_logits:
@@ -60,10 +60,19 @@ def gated_delta_rule_oracle(
     gates = {"gate": gate, "key_gate": key_gate, "value_gate": value_gate}
     by_token = {"q": queries, "k": keys, "v": v, "beta": beta, **gates}
     by_sequence = {"initial_state": recurrence.keys_first(initial_state, values_first)}
-    every = each_sequence(
-        functools.partial(recurrence.scan, dtype=q.dtype), cu_seqlens, by_token, by_sequence
-    )
+    every = each_sequence(functools.partial(_scan, dtype=q.dtype), cu_seqlens, by_token, by_sequence)
     return recurrence.requested(every, q.dtype, output_final_state, output_chunk_states, values_first)
+
+
+def _scan(dtype: torch.dtype, initial_state: Tensor | None = None, **tokens: Tensor) -> Results:
+    results = recurrence.scan(**tokens, initial_state=initial_state, dtype=dtype)
+    q, k, v, beta = (tokens[name] for name in ("q", "k", "v", "beta"))
+    has_chunked_form = beta.shape[-1] == 1 and not tokens.keys() & {"key_gate", "value_gate"}
+    if dtype.itemsize == 2 and has_chunked_form and q.shape[1]:
+        state = torch.zeros_like(results["final_state"]) if initial_state is None else initial_state
+        for name, loss in lost_in_solving(q, k, v, beta, tokens.get("gate"), state, dtype).items():
+            results[name] = results[name] + loss
+    return results
 
 
 def _unit(x: Tensor, dtype: torch.dtype) -> Tensor:

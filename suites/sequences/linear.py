@@ -52,9 +52,7 @@ def linear_attention_oracle(
             tokens = {name: x.flip(1) for name, x in tokens.items()}
         results = recurrence.scan(**tokens, initial_state=initial_state, dtype=q.dtype)
         if tokens.keys() == {"q", "k", "v"}:  # Under a gate, few scores are large enough to matter.
-            results["output"] = results["output"] + lost_in_scores(
-                **tokens, chunk=recurrence.CHUNK, dtype=q.dtype
-            )
+            results["output"] = results["output"] + lost_in_scores(**tokens, dtype=q.dtype)
         if normalise:
             keys = tokens["k"]
             if initial_key_sum is None:

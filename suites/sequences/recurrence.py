@@ -11,10 +11,7 @@ from harness import Args, Floats
 
 from .batches import Results
 from .inputs import Sizes, log_gate, setting
-from .rounding import operand, under_gate
-
-CHUNK = 64
-"""The tokens between two of the states that `output_chunk_states` asks for."""
+from .rounding import CHUNK, operand, under_gate
 
 
 def scan(

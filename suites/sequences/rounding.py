@@ -6,11 +6,14 @@ A gradient that is truly zero then comes out as a rounding of those terms. Nothi
 the truth is that of the formula alone.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+CHUNK = 64
+"""The tokens that a kernel takes together, and so between two of the states of `output_chunk_states`."""
 _TF32_BITS = -(2**13)
 
 
@@ -56,7 +59,7 @@ def under_gate(x: Tensor, gate: Tensor | None, dtype: torch.dtype) -> Tensor:
     return x + (operand(zero, dtype) - zero)
 
 
-def lost_in_scores(q: Tensor, k: Tensor, v: Tensor, chunk: int, dtype: torch.dtype) -> Tensor | float:
+def lost_in_scores(q: Tensor, k: Tensor, v: Tensor, dtype: torch.dtype) -> Tensor | float:
     """What an output gains when the product of each chunk's scores and values has rounded operands.
 
     A recurrence has no scores, so its own run would not show this.
@@ -64,8 +67,49 @@ def lost_in_scores(q: Tensor, k: Tensor, v: Tensor, chunk: int, dtype: torch.dty
     if q.dtype != torch.float32 or not q.shape[1]:
         return 0.0
     losses = []
-    for queries, keys, values in zip(*(x.transpose(1, 2).split(chunk, 2) for x in (q, k, v)), strict=True):
+    for queries, keys, values in zip(*(x.transpose(1, 2).split(CHUNK, 2) for x in (q, k, v)), strict=True):
         scores = (queries @ keys.mT).tril()
         rounded = operand(operand(scores, dtype) @ operand(values, dtype), dtype)
         losses.append(rounded - scores @ values)
     return torch.cat(losses, dim=2).transpose(1, 2)
+
+
+def lost_in_solving(
+    q: Tensor, k: Tensor, v: Tensor, beta: Tensor, gate: Tensor | None, state: Tensor, dtype: torch.dtype
+) -> dict[str, Tensor]:
+    """What the delta rule's results gain when it goes a chunk at a time with rounded operands.
+
+    A chunk's writes then come from the inverse of a triangular matrix. Where keys point one way, its terms
+    are far larger than their sum, and a recurrence never forms them.
+    """
+    if gate is None:
+        gate = q.new_zeros(q.shape[:3])
+    rounded = delta_rule_by_chunks(q, k, v, beta, gate, state, lambda x: operand(x, dtype))
+    exact = delta_rule_by_chunks(q, k, v, beta, gate, state, lambda x: x)
+    return {name: (rounded[name] - exact[name]).nan_to_num(0, 0, 0) for name in rounded}
+
+
+def delta_rule_by_chunks(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    gate: Tensor,
+    state: Tensor,
+    rounded: Callable[[Tensor], Tensor],
+) -> dict[str, Tensor]:
+    outputs = []
+    chunks = (x.transpose(1, 2).split(CHUNK, 2) for x in (q, k, v, beta, gate[..., None]))
+    for queries, keys, values, betas, gates in zip(*chunks, strict=True):
+        total = gates.cumsum(2)
+        decay = (total - total.mT).tril().exp().tril()
+        identity = torch.eye(keys.shape[2], dtype=keys.dtype)
+        overlaps = (betas * keys @ keys.mT * decay).tril(-1)
+        inverse = rounded(torch.linalg.solve_triangular(identity + overlaps, identity, upper=False))
+        erasing = rounded(inverse @ rounded(betas * keys * total.exp()))
+        start = rounded(state)
+        written = rounded(rounded(inverse @ rounded(betas * values)) - erasing @ start)
+        outputs.append(queries * total.exp() @ start + rounded(queries @ keys.mT * decay) @ written)
+        last = total[:, :, -1:]
+        state = state * last.exp() + keys.mT @ rounded(written * (last - total).exp())
+    return {"output": torch.cat(outputs, dim=2).transpose(1, 2), "final_state": state}

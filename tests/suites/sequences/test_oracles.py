@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from suites.sequences.convolution import causal_conv1d_oracle
 from suites.sequences.delta import gated_delta_rule_oracle
 from suites.sequences.linear import linear_attention_oracle
+from suites.sequences.rounding import delta_rule_by_chunks
 from suites.sequences.softmax import attention_oracle
 
 
@@ -143,3 +144,12 @@ def test_a_ragged_batch_is_its_sequences_and_its_padding_is_unspecified(oracle):
             {"output": ragged["output"][:, start:end], "final_state": ragged["final_state"][number, None]},
         )
     assert ragged["output"][:, 6:].isnan().all()
+
+
+def test_the_delta_rule_by_chunks_is_the_recurrence():
+    q, k, v = randn(2, 75, 3, 4), randn(2, 75, 3, 4) / 3, randn(2, 75, 3, 5)
+    beta, gate, state = randn(2, 75, 3, 1).sigmoid(), -randn(2, 75, 3).abs() / 8, randn(2, 3, 4, 5)
+    truth = gated_delta_rule_oracle(
+        q, k, v, beta, gate, scale=1, initial_state=state, output_final_state=True
+    )
+    assert_close(delta_rule_by_chunks(q, k, v, beta, gate, state, lambda x: x), truth)
