@@ -14,7 +14,7 @@ import torch
 
 from harness.cases import properties, samples
 from harness.cases.case import CALL, specs, substitute
-from harness.recording import model, names
+from harness.recording import activations, model, names
 from harness.recording.construction import SCALARS, Construction, construction_of, plain_attributes
 from harness.recording.file import MOST_RANK
 from harness.recording.model import ATTRIBUTES, CONSTRUCTOR, Invocation, Node, Sample, Use, node
@@ -166,6 +166,9 @@ class Capture:
                 return self.arguments(value, prefix, depth)
             pairs = {"keys": list(value), "values": list(value.values())}
             return node(Node.MAPPING) | self.arguments(pairs, prefix, depth)
+        if activations.is_activation(value):
+            options = self.arguments(activations.options_of(value), prefix, depth)
+            return node(Node.ACTIVATION, type(value).__name__) | options
         if callable(value) or is_own:
             return self._function(value, path)
         return self._configuration(value, path, depth)

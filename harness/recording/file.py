@@ -14,7 +14,7 @@ from harness.cases import samples
 from harness.cases.case import decode, encode, specs
 from harness.errors import UsageError
 from harness.files import read_bytes
-from harness.recording import model
+from harness.recording import activations, model
 from harness.recording.model import DETAILS, KIND, Call, Node, Recording, Sample
 from harness.suite.op import Args
 from harness.suite.tensors import Recorded
@@ -36,6 +36,7 @@ _DETAILS: dict[str, Any] = {
     Node.MAPPING: None,
     Node.ENUM: model.DottedName,
     Node.FUNCTION: model.DottedName,
+    Node.ACTIVATION: model.Name,
     Node.RECORD: model.Record,
     Node.OBJECT: model.Object,
     Node.ALIAS: model.Alias,
@@ -149,6 +150,8 @@ def _count_values(value: Any, depth: int) -> int:
     if isinstance(value, dict):
         if KIND in value:
             msgspec.convert(value[DETAILS], _DETAILS[value[KIND]])
+            if value[KIND] == Node.ACTIVATION:
+                activations.named(value[DETAILS])
         value = list(value.values())
     if isinstance(value, list | tuple):
         return 1 + sum(_count_values(item, depth + 1) for item in value)

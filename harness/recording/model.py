@@ -36,6 +36,8 @@ class Node(StrEnum):
     ENUM = "enum"
     FUNCTION = "function"
     """The package's own, or one of `torch.nn.functional`."""
+    ACTIVATION = "activation"
+    """One of `torch.nn`'s, by its name and its options."""
     RECORD = "record"
     """A dataclass, a named tuple or a configuration, by its fields."""
     OBJECT = "object"

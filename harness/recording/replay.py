@@ -14,10 +14,15 @@ import msgspec
 import torch
 
 from harness.cases.case import CALL, leaves
-from harness.recording import model, names, results
+from harness.recording import activations, model, names, results
 from harness.recording.file import dtype_named
 from harness.recording.model import ATTRIBUTES, CONSTRUCTOR, DETAILS, KIND, Node
 from harness.suite.op import Args
+
+_LEAST_POISON = 60_000.0
+"""Fresh memory reads as NaN, or as more than this in any float dtype."""
+_MOST_INSPECTED = 2**22
+"""Elements. At a production size, a larger parameter has no memory."""
 
 
 def prepare(module: str, /, **args: Any) -> Callable[[], dict[str, Any]]:
@@ -35,6 +40,8 @@ class _Replay:
         # Without a GPU, CUDA is there only for a release that gets the stand-in.
         seems_cuda = any(each.is_cuda for each in given.values()) if given else torch.cuda.is_available()
         self.device = torch.device("cuda" if seems_cuda else "cpu")
+        self.initial_values: dict[str, str] = {}
+        """Of the parameters that the recorded ones replace."""
 
     def prepare(self) -> Callable[[], dict[str, Any]]:
         if self.invocation.is_optimizer:
@@ -62,7 +69,7 @@ class _Replay:
                 outputs |= {
                     f"self.{name}": each.detach() for name, each in made.named_buffers() if name in saved
                 }
-            return self._on_device(outputs)
+            return self._on_device(outputs | self.initial_values)
 
         return call
 
@@ -147,6 +154,8 @@ class _Replay:
                 return member
             case Node.FUNCTION:
                 return self._function(details)
+            case Node.ACTIVATION:
+                return activations.named(details)(**self._built(value, prefix))
             case Node.RECORD:
                 return self._record(msgspec.convert(details, model.Record), self._built(value, prefix))
             case Node.OBJECT:
@@ -190,6 +199,7 @@ class _Replay:
             if not name.startswith("_"):
                 setattr(made, name, attribute)
         if isinstance(made, torch.nn.Module):
+            self.initial_values |= _initial_values(made, prefix)
             _load(made.to("cpu" if details.on_host else self.device), details, self._built(value, prefix))
         return made
 
@@ -197,6 +207,25 @@ class _Replay:
 @functools.cache
 def _dataclass(fields: tuple[str, ...]) -> type:
     return dataclasses.make_dataclass("Record", fields)
+
+
+def _initial_values(module: torch.nn.Module, prefix: str) -> dict[str, str]:
+    """What each new parameter starts as, in words that do not depend on the random draws.
+
+    One that holds poison has no entry. So a release that stops initialising it lacks a result, and one that
+    leaves it to a checkpoint, as the old release did, is not blamed.
+    """
+    found = {}
+    for name, parameter in module.named_parameters():
+        if torch.nn.parameter.is_lazy(parameter) or parameter.is_meta or not parameter.is_floating_point():
+            continue
+        if not 1 < parameter.numel() <= _MOST_INSPECTED:
+            continue
+        least, most = map(float, parameter.detach().float().aminmax())
+        if -_LEAST_POISON < least <= most < _LEAST_POISON:
+            words = f"all {least + 0.0:.4g}" if least == most else "varied"
+            found[f"initial value of {prefix}{name}"] = words
+    return found
 
 
 def _load(module: torch.nn.Module, details: model.Object, state: dict[str, torch.Tensor]) -> None:

@@ -72,6 +72,8 @@ class Writer:
             case Node.ENUM | Node.FUNCTION:
                 self.paths.append(details)
                 return details
+            case Node.ACTIVATION:
+                return f"torch.nn.{details}({self.arguments(value, [], prefix)})"
             case Node.RECORD:
                 record = msgspec.convert(details, model.Record)
                 self.is_exact &= bool(record.path) or not record.is_tuple

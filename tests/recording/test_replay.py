@@ -35,7 +35,7 @@ def compared(cli, folder):
 
 def test_each_outermost_call_is_an_op(compared):
     assert set(compared.report["run"]["ops"]) == OPS
-    assert compared.report["program"]["calls"]["toy.add_into"] == "train.py:15"
+    assert compared.report["program"]["calls"]["toy.add_into"] == "train.py:16"
 
 
 def test_the_faults_are_found_and_traced_and_nothing_else_is(compared):
@@ -94,6 +94,42 @@ def test_shards_and_names_choose_among_the_recorded_ops(cli, folder):
     assert [shard.report["run"]["ops"] for shard in shards] == [["toy.Square"], ["toy.add_into"]]
     merged = cli("merge", *(shard.folder for shard in shards))
     assert (merged.report["verdict"], (merged.folder / "recorded.calls").is_file()) == ("regressed", True)
+
+
+def test_a_module_s_initial_parameters_are_part_of_its_result(cli, write, tmp_path):
+    starts = {
+        "Dropped": ("torch.zeros(width)", "torch.empty(width)"),
+        "Moved": ("torch.ones(width)", "torch.zeros(width)"),
+        "Mended": ("torch.empty(width)", "torch.zeros(width)"),
+        "Redrawn": ("torch.randn(width)", "torch.randn(2, width)[1]"),
+        "Loaded": ("torch.empty(width)", "torch.empty([width])"),
+    }
+    layer = (
+        "class {}(torch.nn.Module):\n"
+        "    def __init__(self, width):\n"
+        "        super().__init__()\n"
+        "        self.weight = torch.nn.Parameter({})\n"
+        "    def forward(self, x):\n"
+        "        return x * self.weight\n"
+    )
+    files = {
+        f"{side}/toy/__init__.py": "import torch\n"
+        + "".join(layer.format(n, s[i]) for n, s in starts.items())
+        for i, side in enumerate(("old", "new"))
+    }
+    files["train.py"] = (
+        f"import torch, toy\nfor name in {list(starts)}:\n"
+        "    layer = getattr(toy, name)(8)\n"
+        "    layer.load_state_dict({'weight': torch.randn(8)})\n"
+        "    layer(torch.randn(4, 8))\n"
+    )
+    flags = ["--script", "train.py", "--cases", 1, "--only", "numerics", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert {finding["op"] for finding in done.found(status="regressed")} == {"toy.Dropped", "toy.Moved"}
+    dropped, moved = (done.found(id=f"numerics.toy.{op}.forward.ordinary")[0] for op in ("Dropped", "Moved"))
+    assert "`initial value of self.weight` is missing" in dropped["summary"]
+    assert "'all 0' instead of 'all 1'" in moved["summary"]
+    assert done.found(status="pre-existing") == []
 
 
 def test_calls_are_timed_as_they_were_made(cli, write, tmp_path):

@@ -20,10 +20,10 @@ class Parts(typing.NamedTuple):
 def _helper(x):
     return x * 1
 
-def nested(pair, *, options, table, dtype, generator, rows=None, activation=None):
+def nested(pair, *, options, table, dtype, generator, rows=None, activation=None, last=None):
     noise = torch.rand(pair[0].shape, generator=generator)
     total = (_helper(pair[0]) + pair[1] + noise) * options.scale / options.mode.value
-    return Parts(total.to(dtype), {"first": activation(table[0] * table["b"].weight)[rows], "none": None})
+    return Parts(last(total).to(dtype), {"first": activation(table[0] * table["b"].weight)[rows], "none": None})
 
 def is_shared(x, y, flat):
     return torch.tensor([x is y, x.data_ptr() == flat.data_ptr()]), x + y
@@ -90,6 +90,7 @@ x = torch.randn(6, 8, requires_grad=True)
 toy.nested(
     (x, torch.randn(8, 6).t()), options=toy.Options(2.0, toy.Mode.HALVED), table={0: x, "b": Holder(torch.randn(8))},
     dtype=torch.float32, generator=torch.Generator().manual_seed(3), rows=slice(0, 2), activation=torch.nn.functional.silu,
+    last=torch.nn.LeakyReLU(0.3),
 )
 toy.is_shared(x, x, x.view(-1))
 toy.add_into(x, torch.ones(6, 8))
