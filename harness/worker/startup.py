@@ -23,6 +23,8 @@ from harness.worker.messages import Options, Ready, Setup
 from harness.worker.session import Session
 
 _SLOW_IMPORTS = ("torch._dynamo",)
+_SLOW_IMPORTS_OF_COMPILE = ("torch._dynamo.debug_utils", "torch._inductor.compile_fx")
+"""Decorating a function with `torch.compile` loads these. They may start CUDA, which no fork survives."""
 
 
 def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
@@ -34,7 +36,8 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
         suites = with_recording(suites, file.load(Path(setup.recording), checked=False), [setup.package])
     package = suites.package(setup.package)
     shims = [shim for shim in package.shims if on_cpu or not shim.cpu_only]
-    not_yet_imported = [name for name in _SLOW_IMPORTS if name not in sys.modules]
+    slow_imports = (*_SLOW_IMPORTS, *_SLOW_IMPORTS_OF_COMPILE) if on_cpu else _SLOW_IMPORTS
+    not_yet_imported = [name for name in slow_imports if name not in sys.modules]
     importing.prefer(root, setup.module, setup.on_path, [BUILT_IN.name, *suites.declared_targets])
     COVERAGE.follow(root, setup.traced, on_gpu=not on_cpu)
     usual_settings = settings.snapshot()
