@@ -5,7 +5,7 @@ Each function returns the observations that it was given, or ones that know more
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 
@@ -34,6 +34,8 @@ _PLAINLY_WRONG = 1000.0
 """Times the tolerance, in a quarter of the elements. More samples would not excuse that."""
 _ENOUGH_RELEASE_SAMPLES = 8
 """For an error that large in any number of elements. A release is far slower than an oracle."""
+_CLEARLY_WRONG = 16.0
+"""Times the tolerance, where another case has already shown the fault with all of its samples."""
 
 Observe = Callable[[Case], Observations | None]
 """The first two steps of a trial, for another case."""
@@ -45,6 +47,8 @@ class Diagnosis:
     executor: Executor
     sides: Sequence[int]
     observe: Observe
+    known_wrong: Collection[str] = ()
+    """The aspects in which a like case is wrong, and not at random. Fewer runs then confirm the fault."""
 
     def diagnose(self, observed: Observations, results: Results, repeat: bool) -> Observations:
         """With `repeat`, or if a result is wrong, the case runs again to see what it depends on."""
@@ -81,10 +85,16 @@ class Diagnosis:
         return ReleaseSource(self.executor, self.sides[0 if old_returned else -1])
 
     def _may_be_rounding(self, side: Side) -> bool:
-        wrong = [each for each in self._outputs(side) if each.state is State.WRONG]
-        if side.reference.samples == 0:  # Nothing is known yet about the case's conditioning.
+        samples = side.reference.samples
+        wrong = []
+        for aspect in self.prepared.aspects:
+            found = [each for each in judge_outputs(side, aspect) if each.state is State.WRONG]
+            if samples and not self.prepared.oracle and aspect in self.known_wrong:
+                found = [each for each in found if each.excess < _CLEARLY_WRONG]
+            wrong += found
+        if samples == 0:  # Nothing is known yet about the case's conditioning.
             return any(each.element for each in wrong)
-        if not self.prepared.oracle and side.reference.samples >= _ENOUGH_RELEASE_SAMPLES:
+        if not self.prepared.oracle and samples >= _ENOUGH_RELEASE_SAMPLES:
             wrong = [each for each in wrong if each.excess < _PLAINLY_WRONG or each.tolerance == 0]
         return any(
             each.wrong_where is not None
@@ -114,7 +124,8 @@ class Diagnosis:
             if not any(each.state is State.WRONG for each in self._outputs(side)):
                 continue
             if not known.draws:
-                if not known.is_random and (self.prepared.oracle or not _varies(known, source)):
+                is_steady = self.prepared.oracle or self.known_wrong
+                if not known.is_random and (is_steady or not _varies(known, source)):
                     continue
                 draws = _draws(known, source, range(1, 2 * distribution.DRAWS + 1))
                 observed = observed.with_reference(

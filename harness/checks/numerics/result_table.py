@@ -12,7 +12,7 @@ from harness.recording.model import invocation_of
 from harness.recording.ops import RecordedOp
 from harness.recording.source import describe
 from harness.report.model import PLAIN_ERROR, Finding, State, Status, finding_id
-from harness.suite.op import Op
+from harness.suite.op import ASPECTS, Op
 from harness.suite.tensors import Data
 
 BUGS = (Status.REGRESSED, Status.FIXED, Status.PRE_EXISTING)
@@ -73,6 +73,7 @@ class ResultTable:
         self.cells: dict[tuple[InputClass, Topic], Cell] = {}
         self.flaky = False
         """Whether any wrong result varied by itself. One case can fail twice alike by chance."""
+        self._is_random = False
         self._jittery: set[tuple[str, Topic]] = set()
         self._bugs: dict[tuple[int, Topic, Status], list[InputClass]] = defaultdict(list)
         """By the number of a recorded call."""
@@ -89,6 +90,7 @@ class ResultTable:
         cell.statuses[result.status] += 1
         cell.offer(Example(trial, topic))
         self.flaky |= trial.flaky
+        self._is_random |= trial.is_random
         if result.status in BUGS and CALL in trial.case.args:
             self._bugs[invocation_of(trial.case.args).number, topic, result.status].append(
                 trial.case.input_class
@@ -116,6 +118,12 @@ class ResultTable:
             InputClass()
             in self._bugs[invocation_of(case.args).number, values_of("forward"), Status.REGRESSED]
         )
+
+    def known_wrong(self, case: Case) -> set[str]:
+        """The aspects in which this recorded call has regressed, in this class or in one that it includes."""
+        if CALL not in case.args or self._is_random:
+            return set()
+        return {aspect for aspect in ASPECTS if self._has_shown(case, values_of(aspect), Status.REGRESSED)}
 
     def _has_shown(self, case: Case, topic: Topic, status: Status) -> bool:
         classes = self._bugs[invocation_of(case.args).number, topic, status]

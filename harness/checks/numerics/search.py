@@ -167,7 +167,8 @@ class OpSearch:
         if self.table.has_no_reference(case):
             return Trial(case)
         try:
-            trial = run_trial(self.source.suites, self.executor, case, repeat, new_only)
+            known_wrong = self.table.known_wrong(case)
+            trial = run_trial(self.source.suites, self.executor, case, repeat, new_only, known_wrong)
         except KeepsHanging:
             return Trial(case)
         trial = self.table.in_light_of_earlier(trial)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from harness.cases import modes
@@ -42,6 +42,7 @@ class Trial:
     kept_eager: bool = False
     flaky: bool = False
     """Whether a result's error changed when the case ran again, and neither rounding nor poison did it."""
+    is_random: bool = False
     upstream: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the outputs that took a gradient."""
     lines: frozenset[tuple[str, int]] = frozenset()
@@ -60,7 +61,12 @@ class Trial:
 
 
 def run_trial(
-    suites: Suites, executor: Executor, case: Case, repeat: bool = False, new_only: bool = False
+    suites: Suites,
+    executor: Executor,
+    case: Case,
+    repeat: bool = False,
+    new_only: bool = False,
+    known_wrong: Collection[str] = (),
 ) -> Trial:
     """With `repeat` the case also runs with the other poison, as a wrong one always does."""
     sides = executor.sides[-1:] if new_only else executor.sides
@@ -91,7 +97,8 @@ def run_trial(
     is_recorded = isinstance(prepared.op, RecordedOp)
     diagnosed = observed
     if not any(outcome.hung for outcome in outcomes):  # Each further run would wait as long again.
-        diagnosed = Diagnosis(prepared, executor, sides, observe).diagnose(observed, results, repeat)
+        diagnosis = Diagnosis(prepared, executor, sides, observe, known_wrong)
+        diagnosed = diagnosis.diagnose(observed, results, repeat)
         if is_recorded:
             diagnosed = Laws(prepared, executor, sides).rule(diagnosed)
     if diagnosed is not observed:
@@ -99,7 +106,8 @@ def run_trial(
     if is_recorded:
         results = admitted(case, diagnosed, results)
     flaky = any(_is_flaky(side, aspect) for side in diagnosed.sides for aspect in prepared.aspects)
-    return dataclasses.replace(_trial(case, outcomes, results), flaky=flaky)
+    is_random = any(side.reference.is_random for side in diagnosed.sides)
+    return dataclasses.replace(_trial(case, outcomes, results), flaky=flaky, is_random=is_random)
 
 
 def _is_in_range(suites: Suites, executor: Executor, case: Case) -> bool:
