@@ -35,3 +35,16 @@ def advice(*releases):
 )
 def test_a_release_that_is_worse_than_an_earlier_one_is_never_recommended(releases, best):
     assert f" is {best}" in advice(*releases).rpartition("The newest")[2]
+
+
+def test_a_bug_that_only_a_later_pair_tried_is_not_blamed_on_a_release():
+    old, late = Place("forward", "x"), Place("forward", "sizes at a threshold")
+    steps = [
+        Step("0", "1", {"a": Change(Presence.CHECKED, Presence.CHECKED, [old], [old])}),
+        Step("1", "2", {"a": Change(Presence.CHECKED, Presence.CHECKED, [old, late], [old, late])}),
+    ]
+    history = History(1, "toy", ["0", "1", "2"], Run(ops=["a"]), False, steps)
+    (track,) = tracks.tracks(history)
+    assert "from 1 or earlier: forward, with sizes at a threshold" in track.bugs(2)
+    assert not any(cell.came for cell in track.cells.values())
+    assert "an earlier one is 2 " in tracks.conclusion(history, [track])

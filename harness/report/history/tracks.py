@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from harness.report.formatting import counted, listed, where
@@ -17,6 +18,8 @@ class Cell:
 
     presence: Presence = Presence.NOT_CHECKED
     bugs: set[Place] = field(default_factory=set)
+    undated: set[Place] = field(default_factory=set)
+    """Those of its bugs that no comparison saw come. Some classes are tried only where their code changed."""
     came: bool = False
     went: bool = False
     step: float = 1.0
@@ -27,6 +30,10 @@ class Cell:
     @property
     def moved(self) -> int:
         return (self.step > _NOTICEABLE) - (self.step < 1 / _NOTICEABLE)
+
+    @property
+    def dated(self) -> set[Place]:
+        return self.bugs - self.undated
 
 
 @dataclass(frozen=True)
@@ -50,19 +57,23 @@ class Track:
             for name, cell in self.cells.items()
             if cell.presence is not Presence.NOT_CHECKED or cell.bugs
         ]
-        stretches: dict[tuple[int, int, str], list[str]] = defaultdict(list)
+        stretches: dict[tuple[int, int, str, bool], list[str]] = defaultdict(list)
         for place in sorted({place for cell in self.cells.values() for place in cell.bugs}, key=str):
             wrong = [place in self.cells[name].bugs for name in names]
             for is_wrong, run in itertools.groupby(range(len(names)), wrong.__getitem__):
                 if is_wrong:
-                    first, *rest = run
-                    stretches[first, (rest or [first])[-1] + 1, place.aspect].append(place.input_class)
-        return [
-            (f"from {names[first]}" if first else "from the start")
-            + (f", gone in {names[end]}" if end < len(names) else "")
-            + f": {aspect}, {where(classes, most)}"
-            for (first, end, aspect), classes in sorted(stretches.items())
-        ]
+                    indices = list(run)
+                    is_undated = place in self.cells[names[indices[0]]].undated
+                    stretches[indices[0], indices[-1] + 1, place.aspect, is_undated].append(place.input_class)
+        lines = []
+        for (first, end, aspect, is_undated), classes in sorted(stretches.items()):
+            span = f"from {names[first]}" if first else "from the start"
+            if is_undated:
+                span += " or earlier"
+            if end < len(names):
+                span += f", gone in {names[end]}"
+            lines.append(f"{span}: {aspect}, {where(classes, most)}")
+        return lines
 
 
 def tracks(history: History) -> list[Track]:
@@ -88,8 +99,11 @@ def _track(history: History, op: str) -> Track:
     measured = Counter(metric for _, _, change in changes for metric in change.costs)
     metric = max(measured, key=lambda name: (measured[name], name != "time"), default="")
     for old, new, change in changes:
-        new.came = _has_more(new, old)
-        new.went = _has_more(old, new) and new.presence is Presence.CHECKED
+        new.undated = old.undated & new.bugs
+        if old.presence is Presence.CHECKED:
+            new.undated |= _beyond(new.bugs, [*old.bugs, *change.new_bugs])
+        new.came = bool(_beyond(new.dated, old.bugs))
+        new.went = bool(_beyond(old.bugs, new.bugs)) and new.presence is Presence.CHECKED
         # Nothing relates the costs on the two sides of an unmeasured step, so the line starts again.
         if metric in change.costs or (metric and change.unchanged):
             old.cost = old.cost or 1.0
@@ -98,8 +112,9 @@ def _track(history: History, op: str) -> Track:
     return Track(op, dict(cells), metric)
 
 
-def _has_more(cell: Cell, than: Cell) -> bool:
-    return any(not any(place.follows_from(other) for other in than.bugs) for place in cell.bugs)
+def _beyond(bugs: set[Place], others: Collection[Place]) -> set[Place]:
+    """The bugs that the others do not account for."""
+    return {place for place in bugs if not any(place.follows_from(other) for other in others)}
 
 
 def headline(history: History) -> str:
@@ -132,7 +147,9 @@ def conclusion(history: History, found: list[Track]) -> str:
         return [track.op for track in found if track.cells[name].bugs]
 
     def is_worse(name: str, than: str) -> bool:
-        return any(_has_more(track.cells[name], track.cells[than]) for track in found)
+        if wrong_ops(name) and not wrong_ops(than):
+            return True
+        return any(_beyond(track.cells[name].dated, track.cells[than].bugs) for track in found)
 
     # A trade of one bug for another is the reader's to make, so only a release that loses nothing is named.
     best = checked[0]
