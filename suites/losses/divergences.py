@@ -67,6 +67,7 @@ def projected_classes(**options: Any) -> dict[str, Cases]:
         "projected, with ignored rows": labelled(cases, ignore_index=2),
         "projected, with a frozen head": altered(cases, ["head"], grad=False),
         "projected, with frozen hidden states": altered(cases, ["x"], grad=False),
+        "projected, with confident models": altered(cases, ["x", "target"], std=1000.0, extremes=False),
         "projected, in bfloat16": half,
         "projected, bfloat16 summed in float32": given(half, float32_sums=True),
         "projected, bfloat16 summed in bfloat16": given(half, float32_sums=False),
