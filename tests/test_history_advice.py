@@ -48,3 +48,18 @@ def test_a_bug_that_only_a_later_pair_tried_is_not_blamed_on_a_release():
     assert "from 1 or earlier: forward, with sizes at a threshold" in track.bugs(2)
     assert not any(cell.came for cell in track.cells.values())
     assert "an earlier one is 2 " in tracks.conclusion(history, [track])
+
+
+@pytest.mark.parametrize(("is_cleared", "words"), [(False, "not tried since 1"), (True, "gone in 2")])
+def test_a_bug_is_gone_only_when_a_pair_saw_it_go(is_cleared, words):
+    rare = Place("forward", "bfloat16, input sliced")
+    steps = [
+        Step("0", "1", {"a": Change(Presence.CHECKED, Presence.CHECKED, [], [rare], cleared=[])}),
+        Step(
+            "1", "2", {"a": Change(Presence.CHECKED, Presence.CHECKED, cleared=[rare] if is_cleared else [])}
+        ),
+    ]
+    history = History(1, "toy", ["0", "1", "2"], Run(ops=["a"]), False, steps)
+    (track,) = tracks.tracks(history)
+    assert track.bugs(2)[0].startswith(f"from 1, {words}: ")
+    assert tracks.conclusion(history, [track]).endswith(" is 2." if is_cleared else " is 0.")

@@ -53,6 +53,8 @@ class Change:
     """It ran no changed code, so what holds for one release holds for the other."""
     costs: dict[str, float] = field(default_factory=dict)
     """New over old, by metric. A timing without a verdict counts as 1, so that noise does not add up."""
+    cleared: list[Place] | None = None
+    """Where the old release was not right, and the new one is. The histories of 0.1.0 do not say."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,13 @@ def _change(findings: list[Finding], unchanged: bool) -> Change:
         ),
         unchanged,
         _costs(findings),
+        places(
+            [
+                f
+                for f in results
+                if f.old and f.new and f.old.state is not State.RIGHT and f.new.state is State.RIGHT
+            ]
+        ),
     )
 
 

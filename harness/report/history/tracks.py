@@ -20,6 +20,8 @@ class Cell:
     bugs: set[Place] = field(default_factory=set)
     undated: set[Place] = field(default_factory=set)
     """Those of its bugs that no comparison saw come. Some classes are tried only where their code changed."""
+    untried: set[Place] = field(default_factory=set)
+    """Those that it inherits, because no comparison has come back to their class."""
     came: bool = False
     went: bool = False
     step: float = 1.0
@@ -57,23 +59,31 @@ class Track:
             for name, cell in self.cells.items()
             if cell.presence is not Presence.NOT_CHECKED or cell.bugs
         ]
-        stretches: dict[tuple[int, int, str, bool], list[str]] = defaultdict(list)
+        stretches: dict[tuple[int, int, str, str], list[str]] = defaultdict(list)
         for place in sorted({place for cell in self.cells.values() for place in cell.bugs}, key=str):
             wrong = [place in self.cells[name].bugs for name in names]
             for is_wrong, run in itertools.groupby(range(len(names)), wrong.__getitem__):
                 if is_wrong:
                     indices = list(run)
-                    is_undated = place in self.cells[names[indices[0]]].undated
-                    stretches[indices[0], indices[-1] + 1, place.aspect, is_undated].append(place.input_class)
-        lines = []
-        for (first, end, aspect, is_undated), classes in sorted(stretches.items()):
-            span = f"from {names[first]}" if first else "from the start"
-            if is_undated:
-                span += " or earlier"
-            if end < len(names):
-                span += f", gone in {names[end]}"
-            lines.append(f"{span}: {aspect}, {where(classes, most)}")
-        return lines
+                    first = indices[0]
+                    end = indices[-1] + 1
+                    span = self._span(place, names, first, end)
+                    stretches[first, end, place.aspect, span].append(place.input_class)
+        return [
+            f"{span}: {aspect}, {where(classes, most)}"
+            for (_, _, aspect, span), classes in sorted(stretches.items())
+        ]
+
+    def _span(self, place: Place, names: list[str], first: int, end: int) -> str:
+        span = f"from {names[first]}" if first else "from the start"
+        if place in self.cells[names[first]].undated:
+            span += " or earlier"
+        if end < len(names):
+            return f"{span}, gone in {names[end]}"
+        seen = [name for name in names[first:end] if place not in self.cells[name].untried]
+        if seen and seen[-1] != names[-1]:
+            return f"{span}, not tried since {seen[-1]}"
+        return span
 
 
 def tracks(history: History) -> list[Track]:
@@ -90,6 +100,11 @@ def _track(history: History, op: str) -> Track:
         new.presence = change.new
         old.bugs |= set(change.old_bugs)
         kept = old.bugs if change.unchanged else old.bugs & set(change.refused)
+        if change.unchanged:
+            new.untried = old.untried
+        elif change.cleared is not None:
+            new.untried = _beyond(old.bugs, [*change.old_bugs, *change.refused, *change.cleared])
+            kept |= new.untried
         new.bugs |= set(change.new_bugs) | kept if change.new is not Presence.ABSENT else set()
     for old, new, change in reversed(changes):
         old.bugs |= new.bugs if change.unchanged else set()
