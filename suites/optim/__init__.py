@@ -1,1 +1,1 @@
-"""Optimizers: Adam and its kin over whole trajectories, and the choice between Adam's implementations."""
+"""Optimizers: Adam and its variants over whole trajectories, and the choice of an implementation."""

@@ -5,6 +5,8 @@ steps, and the parameter four steps later.
 """
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,3 +28,9 @@ def test_an_old_checkpoint_continues_the_same_way(saved):
         optimizer.step()
     # Not bit for bit, since the last bit of a sine depends on the processor.
     torch.testing.assert_close(param.detach(), torch.tensor(saved["four steps later"]), rtol=1e-6, atol=1e-6)
+
+
+def test_a_whole_pickled_optimizer_finds_its_class():
+    """In a new process, as a pickle of 0.1.0 names it."""
+    program = r"import pickle; print(pickle.loads(b'cimpl.optim.kin\nLion\n.').__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Lion\n"
