@@ -78,7 +78,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
     )
     assert "<h1>1 op regressed" in harness("report", "--format", "html")[1]
 
-    if source == "wheel":
+    if source == "wheel":  # The rest does not depend on how the harness was installed.
         assert list(site.glob("**/test_*.py")) == []
         with (project / "pyproject.toml").open("a") as policy:
             policy.write('fail_on = ["api"]\n')
@@ -90,7 +90,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
             assert (status, words in said) == (expected, True), said
         git(project, "checkout", "pyproject.toml")
 
-    for text in (KERNEL, KERNEL.replace("add_kernel", "summing").replace("inside", "mask")):
-        module.write_text(text)
-        status, said = harness("gate", "--cases", "1")
-        assert (status, "no regression" in said) == (0, True), said
+        for text in (KERNEL, KERNEL.replace("add_kernel", "summing").replace("inside", "mask")):
+            module.write_text(text)
+            status, said = harness("gate", "--cases", "1")
+            assert (status, "no regression" in said) == (0, True), said
