@@ -1,5 +1,6 @@
 """`[tool.harness]` in pyproject.toml."""
 
+import contextlib
 import fnmatch
 import reprlib
 from collections.abc import Iterable
@@ -121,16 +122,12 @@ def parse_threshold(text: str) -> tuple[str, str, float]:
 
 def _threshold(op: str, metric: str, value: Any) -> tuple[str, str, float]:
     metric = _known(_key(metric), _JUDGED, "the thresholds")
-    try:
-        # A bare 5 could mean 5% or 500%, so the sign is required.
-        if (
-            isinstance(value, str)
-            and value.strip().endswith("%")
-            and 0 <= (share := float(value.strip()[:-1])) < 1e9
-        ):
-            return op.lower(), metric, share / 100
-    except ValueError:
-        pass
+    # A bare 5 could mean 5% or 500%, so the sign is required.
+    if isinstance(value, str) and value.strip().endswith("%"):
+        with contextlib.suppress(ValueError):
+            percentage = float(value.strip()[:-1])
+            if 0 <= percentage < 1e9:
+                return op.lower(), metric, percentage / 100
     raise UsageError(f'The threshold of {metric} is {value!r}. Give a percentage in quotes, such as "5%".')
 
 

@@ -40,7 +40,9 @@ def of(tensor: torch.Tensor) -> list[str]:
     least = float(values.min())
     most = float(values.max())
     if least == most:
-        return [CONSTANT, *([POSITIVE] if least > 0 else [NON_POSITIVE] if least < 0 else [])]
+        if least == 0:
+            return [CONSTANT]
+        return [CONSTANT, POSITIVE if least > 0 else NON_POSITIVE]
     if (values == values.round()).all() and most - least < 256:
         return [PATTERN]
 

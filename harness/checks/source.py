@@ -110,13 +110,11 @@ def is_docstring(node: ast.stmt) -> bool:
 
 
 def sets_version(node: ast.stmt) -> bool:
-    targets = (
-        node.targets
-        if isinstance(node, ast.Assign)
-        else [node.target]
-        if isinstance(node, ast.AnnAssign)
-        else []
-    )
+    targets: list[ast.expr] = []
+    if isinstance(node, ast.Assign):
+        targets = node.targets
+    elif isinstance(node, ast.AnnAssign):
+        targets = [node.target]
     return bool(targets) and all(_VERSION_NAME.fullmatch(ast.unparse(target)) for target in targets)
 
 

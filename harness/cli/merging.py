@@ -15,7 +15,8 @@ from harness.verdict import concluded, exit_status
 
 
 def merge(options: argparse.Namespace) -> int:
-    histories = [record.load(file) for path in options.shards if (file := store.history_at(path))]
+    files = map(store.history_at, options.shards)
+    histories = [record.load(file) for file in files if file]
     if histories:
         if len(histories) < len(options.shards):
             raise UsageError("Some of these are histories and some are not. Merge one kind at a time.")

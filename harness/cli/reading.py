@@ -14,7 +14,8 @@ from harness.report.model import Report
 
 
 def report(options: argparse.Namespace) -> int:
-    if options.path and (file := store.history_at(options.path)):
+    file = store.history_at(options.path) if options.path else None
+    if file:
         from harness.cli.histories import show_history
 
         return show_history(file, options)

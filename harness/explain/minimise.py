@@ -14,13 +14,16 @@ def minimise(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> lis
     while len(kept) > 1:
         cuts = [len(kept) * index // parts for index in range(parts + 1)]
         spans = list(itertools.pairwise(cuts))
-        alone = next((kept[a:b] for a, b in spans if suffices(kept[a:b])), None)
+        alone = next(filter(suffices, (kept[start:end] for start, end in spans)), None)
+        rest = None
+        if not alone and parts > 2:  # Of two parts, each is the rest of the other.
+            rest = next(filter(suffices, (kept[:start] + kept[end:] for start, end in spans)), None)
         if alone:
             kept = alone
             parts = 2
-        elif parts > 2 and (rest := next((r for a, b in spans if suffices(r := kept[:a] + kept[b:])), None)):
+        elif rest:
             kept = rest
-            parts = parts - 1
+            parts -= 1
         elif parts < len(kept):
             parts = min(2 * parts, len(kept))
         else:

@@ -36,17 +36,13 @@ def _position(ratio: float) -> float:
 
 
 def _bars(report: Report) -> list[_Bar]:
-    bars = [
-        _Bar(
-            f,
-            _position(m.ratio),
-            _position(m.interval[0]),
-            _position(m.interval[1]),
-            _position(1 + (m.threshold or 0)) - 50,
-        )
-        for f in report.findings
-        if (m := f.measurement) and m.ratio and len(m.interval) == 2
-    ]
+    bars = []
+    for finding in report.findings:
+        measured = finding.measurement
+        if measured and measured.ratio and len(measured.interval) == 2:
+            low, high = map(_position, measured.interval)
+            margin = _position(1 + (measured.threshold or 0)) - 50
+            bars.append(_Bar(finding, _position(measured.ratio), low, high, margin))
     return sorted(bars, key=lambda bar: bar.finding.status not in (Status.REGRESSED, Status.IMPROVED))
 
 
@@ -64,7 +60,9 @@ def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, 
     for f in sorted(results, key=lambda f: (f.op, f.aspect != "forward", list(_SIGNS).index(f.status))):
         column = f.input_class if f.input_class in own else "other classes"
         rows.setdefault((f.op, f.aspect), {}).setdefault(column, []).append(f)
-    return [*own, *["other classes"] * (len(own) < len(users))], rows
+    if len(own) < len(users):
+        return [*own, "other classes"], rows
+    return own, rows
 
 
 def _as_text(value: Any) -> Any:

@@ -36,7 +36,11 @@ def render(report: Report, everything: bool = False) -> str:
             ).text = formatting.printable(details)
 
     # So that a run in which nothing was checked, or nothing builds, cannot look green.
-    result = "failure" if report.new.broken else "error" if report.verdict is Verdict.INCOMPLETE else None
+    result = None
+    if report.new.broken:
+        result = "failure"
+    elif report.verdict is Verdict.INCOMPLETE:
+        result = "error"
     details = "\n".join(filter(None, [report.new.broken, *report.unfinished, *report.notices]))
     case(report.package, "the run is complete", result, summary.answer(report), details)
     for finding in report.findings:

@@ -55,7 +55,9 @@ def _block(report: Report, entry: Entry) -> str:
 
 
 def _fenced(diff: str) -> list[str]:
-    lines = [line[:300] + "..." * (len(line) > 300) for line in formatting.printable(diff).split("\n")]
+    lines = [
+        f"{line[:300]}..." if len(line) > 300 else line for line in formatting.printable(diff).split("\n")
+    ]
     fence = "`" * max(3, 1 + _most_ticks("\n".join(lines)))
     return [f"  {line}" for line in (f"{fence}diff", *lines, fence)]
 

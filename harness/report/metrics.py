@@ -47,13 +47,11 @@ def amount(value: float, unit: str) -> str:
 
 
 def percent(ratio: float) -> str:
-    return (
-        f"{ratio:.1f}x"
-        if ratio >= 3
-        else f"{ratio - 1:+.1%}"
-        if abs(ratio - 1) < 0.1
-        else f"{ratio - 1:+.0%}"
-    )
+    if ratio >= 3:
+        return f"{ratio:.1f}x"
+    if abs(ratio - 1) < 0.1:
+        return f"{ratio - 1:+.1%}"
+    return f"{ratio - 1:+.0%}"
 
 
 def change(measured: Measurement) -> str:

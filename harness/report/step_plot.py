@@ -37,7 +37,9 @@ def of(findings: Sequence[Finding]) -> StepPlot | None:
 
 
 def _error(step: Step) -> float:
-    return step.error if step.error is not None else math.inf if step.state is State.WRONG else 0.0
+    if step.error is not None:
+        return step.error
+    return math.inf if step.state is State.WRONG else 0.0
 
 
 def _height(error: float) -> float:

@@ -28,8 +28,12 @@ def unpack(archive: Path, folder: Path) -> None:
             _check((member.name, member.size) for member in tarred)
             if hasattr(tarfile, "data_filter"):
                 tarred.extraction_filter = tarfile.data_filter
-            elif odd := next((member for member in tarred if not (member.isfile() or member.isdir())), None):
-                raise ValueError(f"{odd.name} is a link, which only Python 3.11.4 and later unpack safely")
+            else:
+                links = [member.name for member in tarred if not (member.isfile() or member.isdir())]
+                if links:
+                    raise ValueError(
+                        f"{links[0]} is a link, which only Python 3.11.4 and later unpack safely"
+                    )
             tarred.extractall(folder)
 
 
@@ -48,7 +52,8 @@ def _check(members: Iterable[tuple[str, int]]) -> None:
     for count, (name, size) in enumerate(members, 1):
         if name.startswith("/") or ".." in name.split("/"):
             raise ValueError(f"{name} lies outside its folder")
-        if count > MAX_FILES or (total := total + size) > MAX_UNPACKED_BYTES:
+        total += size
+        if count > MAX_FILES or total > MAX_UNPACKED_BYTES:
             raise ValueError(f"the limit is {MAX_FILES} files and {MAX_UNPACKED_BYTES // 2**30} GB")
 
 

@@ -37,7 +37,8 @@ def is_project(folder: Path) -> bool:
 
 
 def pyproject(folder: Path) -> dict[str, Any]:
-    if not (path := folder / "pyproject.toml").is_file():
+    path = folder / "pyproject.toml"
+    if not path.is_file():
         return {}
     try:
         document = read_toml(path)

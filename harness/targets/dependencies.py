@@ -79,9 +79,8 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
         return ()
     wanted = sorted(map(str, needs))
     direct = {canonicalize_name(need.name): str(need) for need in needs if need.url}
-    kept = [
-        f"{name}=={version}" for name in SHARED if name not in pinned and (version := installed_version(name))
-    ]
+    installed = {name: installed_version(name) for name in SHARED if name not in pinned}
+    kept = [f"{name}=={version}" for name, version in installed.items() if version]
 
     def fill(draft: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:

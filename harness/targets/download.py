@@ -52,8 +52,10 @@ def download(name: str, version: Version, index: Index, folder: Path, source_onl
     foreign = next(iter(wanted.filter(listing.foreign)), None)
     if not foreign:
         raise index.not_found(name, f"=={version}", listing.versions)
-    if source_only and (got := fetch(*_as_if_on(listing.foreign[foreign]))):
-        return got
+    if source_only:
+        got = fetch(*_as_if_on(listing.foreign[foreign]))
+        if got:
+            return got
     raise HarnessError(
         f"{name} {version} has no sdist, and no wheel for this Python and platform. Run the harness "
         "where one of its wheels installs, or name its source as git+URL@REF."

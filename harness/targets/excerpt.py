@@ -18,7 +18,8 @@ def copy(tree: Path, title: str, site: Path, package: Package) -> None:
     module = package.module or trees.module_of(homes[0], package.name)
     if not module:
         raise UsageError(f"Cannot tell which module of {title} to take. Give its binding a `module`.")
-    names = [(folder := module.replace(".", "/")), f"{folder}.py"]
+    folder = module.replace(".", "/")
+    names = [folder, f"{folder}.py"]
     found = [(home / name, site / name) for home in homes for name in names if (home / name).exists()]
     if not found:
         raise BrokenRelease(f"{title} has no module {module}, which its binding names.")

@@ -85,7 +85,15 @@ class Installer:
         return release
 
     def _install(self, spec: Spec, pins: Sequence[str]) -> Release:
-        release: Release = getattr(self, f"_from_{spec.kind}")(spec)
+        by_origin = {
+            Origin.INDEX: self._from_index,
+            Origin.ARCHIVE: self._from_archive,
+            Origin.FOLDER: self._from_folder,
+            Origin.GIT: self._from_git,
+            Origin.INSTALLED: self._from_installed,
+            Origin.DECLARED: self._from_declared,
+        }
+        release = by_origin[spec.kind](spec)
         needs = () if release.in_place or excerpt.is_wanted(self.package) else release.requires
         label = f"{release.label} with {without_credentials(', '.join(pins))}" if pins else release.label
         unmet = [
@@ -129,7 +137,8 @@ class Installer:
         return _described(Release(name, "installed", "", root, module, in_place=True), metadata)
 
     def _from_index(self, spec: Spec) -> Release:
-        if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name := self.package.name, re.ASCII):
+        name = self.package.name
+        if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name, re.ASCII):
             raise UsageError(f"{name!r} cannot be a package on an index. Give its name with --package.")
         exact = re.fullmatch(r"==([^=,*]+)", spec.wanted)
         version = Version(exact[1]) if exact else self._newest(spec.wanted)
@@ -162,10 +171,8 @@ class Installer:
         for entry in cache.entries():
             with suppress(OSError, ValueError):  # Not from an index, or a draft.
                 origin = json.loads((entry / ORIGIN).read_text())
-                if (
-                    entry == self._place(*self._key(version := Version(origin["version"])))
-                    and not origin["yanked"]
-                ):
+                version = Version(origin["version"])
+                if entry == self._place(*self._key(version)) and not origin["yanked"]:
                     yield version
 
     def _newest(self, wanted: str) -> Version:

@@ -189,7 +189,8 @@ class _Reader:
             seen = set()
             while waiting:
                 origin = waiting.pop()
-                if origin in seen or not (home := self.modules.get(origin)):
+                home = self.modules.get(origin)
+                if origin in seen or not home:
                     continue
                 seen.add(origin)
                 if origin == module:

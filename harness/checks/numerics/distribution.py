@@ -64,8 +64,9 @@ def compare_draws(
     which = ""
     for label, values in _statistics(own[0], [pair[0] for pair in partners]):
         error = np.sqrt(values.var(axis=0) / len(values) + theirs[label].var(axis=0) / len(theirs[label]))
-        # A rare event may be in neither set, and then leaves no variance to measure.
-        allowed = _STANDARD_ERRORS * error + _SLACK + 2 * _CLIP / len(values) * (values.ndim > 1)
+        allowed = _STANDARD_ERRORS * error + _SLACK
+        if values.ndim > 1:  # A rare event may be in neither set, and then leaves no variance to measure.
+            allowed = allowed + 2 * _CLIP / len(values)
         ratio = float((np.abs(values.mean(axis=0) - theirs[label].mean(axis=0)) / allowed).max(initial=0))
         excess, which = max((excess, which), (ratio, label))
     if excess <= 1:

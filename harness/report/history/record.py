@@ -142,7 +142,7 @@ def _change(findings: list[Finding], unchanged: bool) -> Change:
 
 
 def _costs(findings: list[Finding]) -> dict[str, float]:
-    measured = [(f.status, m) for f in findings if (m := f.measurement)]
+    measured = [(f.status, f.measurement) for f in findings if f.measurement]
     costs = {}
     for metric in ("device_time", "time"):
         ratios = [

@@ -53,7 +53,9 @@ def render(history: History, console: Console, everything: bool = False) -> None
     console.print()
     for track in found:
         moves = [f"{metrics.percent(c.step)} in {name}" for name, c in track.cells.items() if c.moved]
-        lines = track.bugs(8 if everything else 2) + [f"{track.metric} {', '.join(moves)}"] * bool(moves)
+        lines = track.bugs(8 if everything else 2)
+        if moves:
+            lines.append(f"{track.metric} {', '.join(moves)}")
         if lines and (everything or history.named or len(found) <= 8):
             show(track.op, style="bold")
             for line in lines:
