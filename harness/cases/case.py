@@ -42,7 +42,7 @@ class InputClass:
     gradient: str = ""
     """The memory layout of the upstream gradients."""
     mode: str = ""
-    """The circumstances of the call."""
+    """The execution mode."""
     form: str = ""
     """One of the binding's other code paths."""
 

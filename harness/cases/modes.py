@@ -1,4 +1,4 @@
-"""The circumstances of a call that make input classes of their own."""
+"""The execution modes of a call that make input classes of their own."""
 
 INTERLEAVED = "a second call before the first is used"
 AUTOTUNING = "the call that autotunes"
