@@ -12,6 +12,7 @@ from harness.cases import magnitudes, search
 from harness.cases.case import THRESHOLD, Case, InputClass
 from harness.cases.tensors import seed_for
 from harness.checks.numerics import classes
+from harness.checks.numerics.prepare import applies
 from harness.recording import sizes
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import Args, Op
@@ -117,7 +118,15 @@ class CaseSource:
 
     def mixtures(self, form: str, batch: int, count: int) -> list[Case]:
         drawn = self._draw(classes.mixtures(self.op, form), f"mix {form} {batch}", 3 * count)
-        return [self.case(each["class"], each["args"]) for each in drawn[-count:]]
+        return [self._as_far_as_it_applies(each["class"], each["args"]) for each in drawn[-count:]]
+
+    def _as_far_as_it_applies(self, mixed: InputClass, args: Args) -> Case:
+        """One factor that changes nothing about these arguments would rule out the whole case."""
+        for factor in ("dtype", "values", "inputs", "gradient"):
+            alone = InputClass(kind=mixed.kind, **{factor: getattr(mixed, factor)})
+            if not applies(self.op, self.case(alone, args)):
+                mixed = mixed.without(factor)
+        return self.case(mixed, args)
 
     def shrink(self, start: Case, fails: Callable[[Args], bool]) -> None:
         """Offer `fails` the pool's arguments until it accepts some, and then ever smaller ones."""
