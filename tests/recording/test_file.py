@@ -39,7 +39,7 @@ def project(write, tmp_path):
 @pytest.mark.slow
 def test_thousands_of_calls_leave_a_few(project):
     done = record(project, "train.py", "3000")
-    assert (done.returncode, "not recorded: toy.apply at train.py:17" in done.stderr) == (0, True), (
+    assert (done.returncode, "not recorded: toy.apply at train.py:18" in done.stderr) == (0, True), (
         done.stderr
     )
     calls = file.load(project / "out.calls").calls

@@ -20,7 +20,7 @@ class Parts(typing.NamedTuple):
 def _helper(x):
     return x * 1
 
-def nested(pair, *, options, table, dtype, generator, rows=None, activation=None, last=None):
+def nested(pair, *, options, table, dtype, generator, rows=None, activation=None, last=torch.clone):
     noise = torch.rand(pair[0].shape, generator=generator)
     total = (_helper(pair[0]) + pair[1] + noise) * options.scale / options.mode.value
     return Parts(last(total).to(dtype), {"first": activation(table[0] * table["b"].weight)[rows], "none": None})
