@@ -1,10 +1,13 @@
 """What a run spends its time on, what it says meanwhile, and what it leaves when it is cut short."""
 
+import contextlib
 import itertools
+import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -97,6 +100,30 @@ def test_processes_find_what_one_does_and_leave_it_when_they_are_cancelled(cli, 
     regressed = {finding.id for finding in report.findings if finding.status == "regressed"}
     assert regressed and regressed <= {finding["id"] for finding in alone.found(status="regressed")}
     assert report.unfinished[0] == "The run was interrupted."
+
+
+def searching_processes(parent):
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # It has ended since.
+            is_child = f"PPid:\t{parent}\n".encode() in (process / "status").read_bytes()
+            if is_child and b"search_processes" in (process / "cmdline").read_bytes():
+                yield int(process.name)
+
+
+@pytest.mark.slow
+def test_a_printed_regression_is_kept_though_its_process_is_too_slow_to_answer(pair, tmp_path):
+    flags = [*pair("abcdef", c=STRIDED), "--only", "numerics", "--jobs", "3", "--budget", "900"]
+    command = [sys.executable, "-m", "harness", "gate", *flags, "--out", tmp_path / "out"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        assert any(line.startswith("found: c regressed") for line in run.stderr)
+        searching = list(searching_processes(run.pid))
+        assert searching
+        for pid in searching:
+            os.kill(pid, signal.SIGSTOP)
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 1
+    report = store.load(tmp_path / "out/report.json")
+    assert {finding.op for finding in report.findings if finding.status == "regressed"} == {"c"}
 
 
 KERNEL = """

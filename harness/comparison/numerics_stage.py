@@ -93,15 +93,13 @@ def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
 
 
 def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
-    told: set[str] = set()
-
     def watch(tally: Tally) -> None:
         if tally.planned:
             context.progress(f"numerics: {tally.visited} of {tally.planned} input classes")
-        for op, words in tally.regressions.items():
-            if op not in told:
-                told.add(op)
-                context.progress.found(f"{context.plan.labels[op]} {verb}: {words}")
+        for result in tally.regressed:
+            first = next(finding for finding in result.findings if finding.status is Status.REGRESSED)
+            words = f"{first.aspect}, {first.input_class}: {first.summary}"
+            context.progress.found(f"{context.plan.labels[result.op]} {verb}: {words}")
 
     context.progress("numerics: starting")
     return watch

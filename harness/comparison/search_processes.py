@@ -22,7 +22,7 @@ import msgspec
 import torch
 
 from harness.checks.changed_lines import ChangedLines
-from harness.checks.numerics.run import Tally
+from harness.checks.numerics.run import OpResult, Tally
 from harness.comparison.searching import Searched, Share, search_share
 from harness.errors import HarnessError, UsageError
 from harness.recording import file
@@ -62,18 +62,25 @@ class _News:
 def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> Searched:
     running: list[socket.socket] = []
     tallies: dict[socket.socket, Tally] = {}
-    done: list[Searched] = []
+    results: dict[str, OpResult] = {}
+    reused: list[int] = []
 
     def listen(deadline: float | None) -> None:
         while running and (deadline is None or time.monotonic() < deadline):
             for channel in select.select(running, [], [], 0.5)[0]:
+                running.remove(channel)  # It stays out if its message fails or is interrupted halfway.
                 news = _news_from(channel)
                 if news.searched:
-                    done.append(news.searched)
-                    running.remove(channel)
+                    results.update((each.op, each) for each in news.searched.ops)
+                    reused.append(news.searched.reused)
                 elif news.tally:
+                    running.append(channel)
                     tallies[channel] = news.tally
-            watch(Tally.of_all(list(tallies.values())))
+                    # A regression that has been printed stays, even if its process says no more.
+                    results.update((each.op, each) for each in news.tally.regressed)
+                    visited = sum(tally.visited for tally in tallies.values())
+                    planned = sum(tally.planned for tally in tallies.values())
+                    watch(Tally(visited, planned, news.tally.regressed))
 
     interrupted = False
     with contextlib.ExitStack() as stack:
@@ -85,12 +92,15 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
         except KeyboardInterrupt:
             interrupted = True
             running[:] = [channel for channel in running if channel in tallies]
-            with contextlib.suppress(HarnessError, OSError):
-                for channel in running:
+            for channel in running:
+                with contextlib.suppress(OSError):
                     channel.shutdown(socket.SHUT_WR)
-                listen(time.monotonic() + _LAST_WORDS_SECONDS)
-    ops = tuple(op for searched in done for op in searched.ops)
-    return Searched(ops, sum(searched.reused for searched in done), interrupted)
+            deadline = time.monotonic() + _LAST_WORDS_SECONDS
+            with contextlib.suppress(KeyboardInterrupt):  # A second one ends the wait.
+                while running and time.monotonic() < deadline:
+                    with contextlib.suppress(HarnessError):  # The other processes may still answer.
+                        listen(deadline)
+    return Searched(tuple(results.values()), sum(reused), interrupted)
 
 
 def _start(stack: contextlib.ExitStack) -> socket.socket:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 from harness.cases.case import ORDINARY, Case
 from harness.checks.numerics.execute import WorkerGroup
@@ -59,13 +60,8 @@ class Tally:
 
     visited: int
     planned: int
-    regressions: dict[str, str]
-    """The first of each op, in words."""
-
-    @staticmethod
-    def of_all(parts: Sequence["Tally"]) -> "Tally":
-        regressions = {op: words for part in parts for op, words in part.regressions.items()}
-        return Tally(sum(part.visited for part in parts), sum(part.planned for part in parts), regressions)
+    regressed: tuple[OpResult, ...]
+    """The ops that showed their first regression since the last tally, as they stood then."""
 
 
 def search_all(
@@ -76,12 +72,12 @@ def search_all(
 ) -> None:
     """Searches that share workers take turns on one thread; those with workers of their own run at once."""
     searches = [search for lane in lanes.values() for search in lane]
-    regressions: dict[str, str] = {}
+    regressed: SimpleQueue[OpResult] = SimpleQueue()
     threads = ThreadPoolExecutor(max(len(lanes), 1))
     running: set[Future[None]] = set()
     try:
         for lane in lanes.values():
-            running.add(threads.submit(_take_turns, lane, saved, deadline, regressions))
+            running.add(threads.submit(_take_turns, lane, saved, deadline, regressed))
         while running:
             done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
             for future in done:
@@ -89,7 +85,7 @@ def search_all(
             # An op that leaves its short pass adds to what is planned.
             planned = sum(search.planned for search in searches)
             visited = planned - sum(len(search.unvisited) for search in searches)
-            watch(Tally(visited, planned, regressions.copy()))
+            watch(Tally(visited, planned, tuple(regressed.get() for _ in range(regressed.qsize()))))
     except BaseException:
         for group in lanes:
             group.cancel()
@@ -100,12 +96,13 @@ def search_all(
 
 
 def _take_turns(
-    searches: list[OpSearch], saved: Sequence[Case], deadline: float, regressions: dict[str, str]
+    searches: list[OpSearch], saved: Sequence[Case], deadline: float, regressed: SimpleQueue[OpResult]
 ) -> None:
     """A class at a time, so that a deadline costs each op its last classes instead of some ops all."""
     for search in searches:
         search.deadline = deadline
     running = {search: search.steps(endless=math.isfinite(deadline)) for search in searches}
+    told: set[OpSearch] = set()
     with contextlib.suppress(OutOfTime):
         for search, case in itertools.product(searches, saved):
             if case.op == search.op.name:
@@ -115,8 +112,9 @@ def _take_turns(
             for search in turn:
                 if next(running[search], "finished") == "finished":
                     del running[search]
-                if search.op.name not in regressions and search.table.has_regressed:
-                    regressions[search.op.name] = _first_regression(search)
+                if search not in told and search.table.has_regressed:
+                    told.add(search)
+                    regressed.put(summarise(search))
             turn = _most_urgent(list(running))
 
 
@@ -124,11 +122,6 @@ def _most_urgent(searches: list[OpSearch]) -> list[OpSearch]:
     """Changed ops get their whole search first. Further batches wait until every op has had its own."""
     owed = [search for search in searches if not search.has_had_its_due]
     return [search for search in owed if search.runs_changed_code] or owed or searches
-
-
-def _first_regression(search: OpSearch) -> str:
-    first = next(finding for finding, _ in search.table.findings() if finding.status is Status.REGRESSED)
-    return f"{first.aspect}, {first.input_class}: {first.summary}"
 
 
 def summarise(search: OpSearch) -> OpResult:
