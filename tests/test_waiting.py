@@ -74,6 +74,17 @@ def test_a_changed_op_goes_first_and_its_regression_is_told_at_once(cli, pair, t
 
 
 @pytest.mark.slow
+def test_nothing_is_told_as_found_of_an_op_that_never_returned(cli, pair, write, tmp_path):
+    """Its old release raised for every input, so it only seemed to refuse the invalid one."""
+    flags = pair("a", {"a": "[][0]"}, a="return x if x.dim() == 3 else [][0]")
+    refuses = 'refuses={"three axes": alike(["x"], shapes(3))}, dtypes='
+    write(tmp_path, {"suite.py": SUITE.format(names=["a"]).replace("dtypes=", refuses)})
+    done = cli("gate", *flags, "--only", "numerics", "--no-causes")
+    assert (done.status, "found:" in done.err) == (3, False)
+    assert [finding["status"] for finding in done.found(kind="numerics")] == ["not-checked"]
+
+
+@pytest.mark.slow
 def test_an_op_that_hangs_is_waited_for_twice_in_all(cli, pair, monkeypatch, tmp_path):
     monkeypatch.setattr(execute, "_FIRST_WAIT", {"cpu": 1.0, "cuda": 1.0})
     monkeypatch.setattr(execute, "_LEAST_WAIT", {"cpu": 1.0, "cuda": 1.0})

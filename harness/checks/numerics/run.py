@@ -113,8 +113,11 @@ def _take_turns(
                 if next(running[search], "finished") == "finished":
                     del running[search]
                 if search not in told and search.table.has_regressed:
-                    told.add(search)
-                    regressed.put(summarise(search))
+                    result = summarise(search)
+                    # The summary keeps no regression of an op that has never returned.
+                    if any(finding.status is Status.REGRESSED for finding in result.findings):
+                        told.add(search)
+                        regressed.put(result)
             turn = _most_urgent(list(running))
 
 
