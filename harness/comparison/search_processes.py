@@ -65,22 +65,21 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
     results: dict[str, OpResult] = {}
     reused: list[int] = []
 
-    def listen(deadline: float | None) -> None:
-        while running and (deadline is None or time.monotonic() < deadline):
-            for channel in select.select(running, [], [], 0.5)[0]:
-                running.remove(channel)  # It stays out if its message fails or is interrupted halfway.
-                news = _news_from(channel)
-                if news.searched:
-                    results.update((each.op, each) for each in news.searched.ops)
-                    reused.append(news.searched.reused)
-                elif news.tally:
-                    running.append(channel)
-                    tallies[channel] = news.tally
-                    # A regression that has been printed stays, even if its process says no more.
-                    results.update((each.op, each) for each in news.tally.regressed)
-                    visited = sum(tally.visited for tally in tallies.values())
-                    planned = sum(tally.planned for tally in tallies.values())
-                    watch(Tally(visited, planned, news.tally.regressed))
+    def listen() -> None:
+        for channel in select.select(running, [], [], 0.5)[0]:
+            running.remove(channel)  # It stays out if its message fails or is interrupted halfway.
+            news = _news_from(channel)
+            if news.searched:
+                results.update((each.op, each) for each in news.searched.ops)
+                reused.append(news.searched.reused)
+            elif news.tally:
+                running.append(channel)
+                tallies[channel] = news.tally
+                # A regression that has been printed stays, even if its process says no more.
+                results.update((each.op, each) for each in news.tally.regressed)
+                visited = sum(tally.visited for tally in tallies.values())
+                planned = sum(tally.planned for tally in tallies.values())
+                watch(Tally(visited, planned, news.tally.regressed))
 
     interrupted = False
     with contextlib.ExitStack() as stack:
@@ -88,7 +87,8 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
             running += [_start(stack) for _ in jobs]
             for channel, job in zip(running, jobs, strict=True):
                 _send(channel, job)
-            listen(None)
+            while running:
+                listen()
         except KeyboardInterrupt:
             interrupted = True
             running[:] = [channel for channel in running if channel in tallies]
@@ -99,7 +99,7 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
             with contextlib.suppress(KeyboardInterrupt):  # A second one ends the wait.
                 while running and time.monotonic() < deadline:
                     with contextlib.suppress(HarnessError):  # The other processes may still answer.
-                        listen(deadline)
+                        listen()
     return Searched(tuple(results.values()), sum(reused), interrupted)
 
 
