@@ -110,6 +110,29 @@ def test_a_correct_kernel_passes_however_ill_conditioned_the_case(rows, width, s
     assert result.new.state is State.RIGHT
 
 
+@either_reference
+@pytest.mark.parametrize(("values", "magnitude"), [("any larger scale", 7), ("any common offset", 16)])
+def test_a_gradient_from_a_saved_log_sum_exp_is_right(values, magnitude, with_oracle):
+    rewrite = REWRITES["cross entropy from a saved log-sum-exp"]
+    case = {"shape": (200, 8), "values": values, "magnitude": magnitude, "aspect": "backward"}
+    assert judged(rewrite.old, rewrite.new, with_oracle, **case).new.state is State.RIGHT
+
+
+def test_that_allows_no_more_than_its_rounding():
+    rewrite = REWRITES["cross entropy from a saved log-sum-exp"]
+    case = {"shape": (200, 8), "values": "any larger scale", "magnitude": 7, "aspect": "backward"}
+    assert judged(rewrite.old, lambda x: rewrite.new(x=x) * 1.0003, **case).new.state is State.WRONG
+
+
+def test_a_message_has_the_digits_in_which_two_values_differ():
+    scales = torch.tensor([[1e6], [1.0]])
+    errors = torch.tensor([[1.0], [1.00002]])
+    message = judged(lambda x: x * scales, lambda x: x * scales * errors, shape=(2, 8)).new.message
+    actual, wanted = message.partition(",")[0].split(" instead of ")
+    assert actual != wanted
+    assert float(actual) == pytest.approx(float(wanted), rel=1e-3)
+
+
 def softmax(x):
     return x.softmax(-1)
 

@@ -117,6 +117,27 @@ def log_softmax(x: Tensor) -> Tensor:
     return shifted - shifted.exp().sum(-1, keepdim=True).log()
 
 
+def first_class_loss(x: Tensor) -> Tensor:
+    return -x.log_softmax(-1)[:, 0]
+
+
+class _SavedLogSumExp(torch.autograd.Function):
+    """Fused cross entropies keep one number for each row, and make the probabilities from it again."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        log_sum = x.logsumexp(-1, keepdim=True)
+        ctx.save_for_backward(x, log_sum)
+        return log_sum[:, 0] - x[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        x, log_sum = ctx.saved_tensors
+        gradient = (x - log_sum).exp()
+        gradient[:, 0] -= 1
+        return gradient * upstream[:, None]
+
+
 def tanh_gelu(x: Tensor) -> Tensor:
     return x * torch.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
 
@@ -140,6 +161,7 @@ REWRITES = {
     "softmax by torch": wide(through_the_maximum, softmax),
     "softmax by exp2 and a reciprocal": wide(softmax, exp_times_reciprocal),
     "online softmax": wide(softmax, online_softmax),
+    "cross entropy from a saved log-sum-exp": wide(first_class_loss, lambda x: _SavedLogSumExp.apply(x)),
     "log_softmax by hand": wide(lambda x: x.log_softmax(-1), log_softmax),
     "layer norm by torch": wide(two_pass_layer_norm, lambda x: functional.layer_norm(x, x.shape[-1:])),
     "layer norm by Welford": wide(two_pass_layer_norm, welford_layer_norm),

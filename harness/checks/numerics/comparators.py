@@ -92,12 +92,18 @@ def _judged(name: str, values: Array, errors: Array, allowed: Array, expected: E
     elif errors[wrong].max() > allowed[expected.specified].max():
         message = f"relative error {error:.2g}"
     else:  # Beside the largest values, the error would look like rounding.
-        message = (
-            f"{shown[0]:.3g} instead of {shown[1]:.3g}, and wrong in {wrong.sum()} of {wrong.size} elements"
-        )
+        message = f"{_instead_of(shown[0], shown[1])}, and wrong in {wrong.sum()} of {wrong.size} elements"
     return dataclasses.replace(
         judgement, state=State.WRONG, message=message, element=element, wrong_where=wrong
     )
+
+
+def _instead_of(actual: float, wanted: float) -> str:
+    """With three digits, or as many more as it takes to tell them apart."""
+    digits = 3
+    while digits < 17 and f"{actual:.{digits}g}" == f"{wanted:.{digits}g}":
+        digits += 1
+    return f"{actual:.{digits}g} instead of {wanted:.{digits}g}"
 
 
 def _relative(error: float, expected: Expected) -> float:

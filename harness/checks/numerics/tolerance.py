@@ -87,6 +87,7 @@ def rounded(output: Sensitivity, precision: Precision, gradient: Gradient | None
         cancellation = _saturation(size, terms, precision)
     else:
         cancellation = _gradient_noise(row_size, terms, precision, gradient)
+        arithmetic = arithmetic + _saved_statistic(size, terms, precision, gradient)
     careful = result + arithmetic + cancellation
 
     # A kernel may also round its intermediate values to the case's dtype, as plain torch does.
@@ -186,3 +187,22 @@ def _gradient_noise(row_size: Array, terms: Array, precision: Precision, gradien
         usual = precision.upstream_size * min(precision.output_size, 1.0)
         term = np.maximum(term, usual * amplified)
     return noise * term
+
+
+def _saved_statistic(size: Array, terms: Array, precision: Precision, gradient: Gradient) -> Array | float:
+    """A backward pass may make exp(x - s) again from a saved s, such as a log-sum-exp, as large as x.
+
+    The rounding of s scales the whole row, though no perturbation of x moves a probability that is near 1.
+    The row's other elements give such an op away: each is about x times as sensitive as its size suggests.
+    """
+    if gradient.input.shape != size.shape:
+        return 0.0
+    is_seen = size > 0
+    distance = row_maximum(np.nan_to_num(np.abs(gradient.input), posinf=0))
+    sensitivities = np.where(is_seen, np.fmin(terms / size, distance), 0)
+    typical = sensitivities.sum(-1, keepdims=True) / np.maximum(is_seen.sum(-1, keepdims=True), 1)
+    rounding = ROUNDINGS * min(precision.unit, FLOAT32) * typical
+    # Where 1 is taken from that probability, its rounding stays, but is never more than the remainder.
+    row_size = row_maximum(size)
+    before_cancelling = np.fmin(precision.upstream_size, row_size * np.exp(row_maximum(terms) / row_size))
+    return np.minimum(rounding * np.maximum(row_size, before_cancelling), row_size)
