@@ -53,3 +53,14 @@ def test_ops_are_chosen_by_either_name(suites, package, pattern, chosen):
 def test_another_family_s_op_is_not_chosen(suites):
     with pytest.raises(UsageError, match="No op of older matches"):
         suites.select(["older"], ["dense.softmax"])
+
+
+@pytest.mark.parametrize("name", ["attention", "cross_entropy", "rope", "swiglu"])
+def test_a_user_s_op_does_not_get_the_bindings_of_a_later_family(name, write, tmp_path):
+    own = FAMILY.replace('"softmax"', f'"{name}"').format(bindings=bound("mine", name))
+    suites = loading.load_suites([write(tmp_path, {"own.py": own}) / "own.py"])
+    (mine,) = suites.select(["mine"], [name])
+    (built_in,) = suites.select(["fla-core"], [name])
+    assert mine.oracle is None
+    assert built_in.oracle is not None
+    assert suites.labels(["fla-core"])[built_in.name] == name

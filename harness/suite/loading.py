@@ -160,12 +160,15 @@ def _matches_path(path: str, pattern: str) -> bool:
 
 
 def load_suites(extra: Sequence[Path] = ()) -> Suites:
-    """The built-in suites, installed ones, then these. A user's op replaces an earlier one of its name."""
+    """The built-in suites, installed ones, then these. A user's op takes its name from an earlier one."""
     paths = tuple(dict.fromkeys(path.resolve() for path in (*_installed(), *extra)))
     built_in = list(_modules(BUILT_IN))
-    ops, aliases = _built_in_ops(built_in)
     modules = [module for path in paths for module in _modules(path)]
-    for op in _declared(Op, modules):
+    users = _declared(Op, modules)
+    # A user may have had a name before a family did. Bindings that spell the family do not follow that name.
+    spelled = {name for binding in _declared(Binding, built_in) for name in binding.calls}
+    ops, aliases = _built_in_ops(built_in, taken={op.name for op in users} - spelled)
+    for op in users:
         name = aliases.get(op.name, op.name)
         ops[name] = dataclasses.replace(op, name=name)
     bindings = tuple(dict.fromkeys(_declared(Binding, [*built_in, *modules])))
@@ -181,7 +184,7 @@ def _declared(kind: type[T], modules: Sequence[ModuleType]) -> list[T]:
     return [value for module in modules for value in vars(module).values() if isinstance(value, kind)]
 
 
-def _built_in_ops(modules: Sequence[ModuleType]) -> tuple[dict[str, Op], dict[str, str]]:
+def _built_in_ops(modules: Sequence[ModuleType], taken: set[str]) -> tuple[dict[str, Op], dict[str, str]]:
     """The ops and their aliases. A family is a folder, and `FAMILIES` lists them from the oldest."""
     (families,) = (module.FAMILIES for module in modules if hasattr(module, "FAMILIES"))
     ops: dict[str, Op] = {}
@@ -190,7 +193,7 @@ def _built_in_ops(modules: Sequence[ModuleType]) -> tuple[dict[str, Op], dict[st
         own = [module for module in modules if module.__name__.split(".")[1] == family]
         for op in {op.name: op for op in _declared(Op, own)}.values():
             qualified = f"{family}.{op.name}"
-            name = qualified if op.name in ops else op.name
+            name = qualified if op.name in ops or op.name in taken else op.name
             ops[name] = dataclasses.replace(op, name=name)
             aliases[qualified] = name
     return ops, aliases

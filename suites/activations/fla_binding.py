@@ -18,7 +18,7 @@ def require_none(options: dict[str, Any]) -> None:
         raise Unsupported(f"it has no option `{next(iter(options))}`")
 
 
-@binding.op("swiglu")
+@binding.op("activations.swiglu")
 def swiglu(
     gate: Tensor, up: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, **options: Any
 ) -> Call:

@@ -12,7 +12,7 @@ from ..calling import Call, torch_dtype, with_mask, with_options
 binding = Binding("impl", module="impl")
 
 
-@binding.op("swiglu")
+@binding.op("activations.swiglu")
 def swiglu(
     gate: Tensor,
     up: Tensor,
@@ -25,7 +25,7 @@ def swiglu(
     return run if weight is None else lambda: F.linear(run(), weight, bias)
 
 
-@binding.op("geglu")
+@binding.op("activations.geglu")
 def geglu(gate: Tensor, up: Tensor, **options: Any) -> Call:
     return with_options(lookup("impl.activations.geglu"), gate, up, **options)
 

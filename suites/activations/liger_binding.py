@@ -22,7 +22,7 @@ def packed() -> AbstractContextManager[Any]:
     return patch.dict(KERNEL, packed=True)
 
 
-@swiglu_binding.op("swiglu")
+@swiglu_binding.op("activations.swiglu")
 def swiglu(gate: Tensor, up: Tensor, **options: Any) -> Call:
     if KERNEL["packed"] and gate.shape == up.shape:
         function = lookup("liger_kernel.ops.swiglu.LigerFusedGateUpSiLUMulFunction")
@@ -30,7 +30,7 @@ def swiglu(gate: Tensor, up: Tensor, **options: Any) -> Call:
     return with_options(lookup("liger_kernel.ops.swiglu.LigerSiLUMulFunction"), gate, up, **options)
 
 
-@binding.op("geglu")
+@binding.op("activations.geglu")
 def geglu(gate: Tensor, up: Tensor, **options: Any) -> Call:
     return with_options(lookup("liger_kernel.ops.geglu.LigerGELUMulFunction"), gate, up, **options)
 

@@ -11,13 +11,13 @@ from ..calling import Call, torch_dtype, with_mask, with_options
 binding = Binding("torch", module="torch", on_host=True)
 
 
-@binding.op("swiglu")
+@binding.op("activations.swiglu")
 def swiglu(gate: Tensor, up: Tensor, **options: Any) -> Call:
     silu = with_options(lookup("torch.nn.functional.silu"), gate, **options)
     return lambda: silu() * up
 
 
-@binding.op("geglu")
+@binding.op("activations.geglu")
 def geglu(gate: Tensor, up: Tensor, approximate: str = "tanh") -> Call:
     gelu = lookup("torch.nn.functional.gelu")
     return lambda: gelu(gate, approximate=approximate) * up

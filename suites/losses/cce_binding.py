@@ -20,7 +20,7 @@ def compiled() -> AbstractContextManager[Any]:
     return patch.dict(IMPLEMENTATION, impl="torch_compile")
 
 
-@binding.op("linear_cross_entropy")
+@binding.op("losses.linear_cross_entropy")
 def linear_cross_entropy(
     x: Tensor,
     weight: Tensor,

@@ -21,7 +21,7 @@ NAMES = {
 }
 
 
-@binding.op("cross_entropy")
+@binding.op("losses.cross_entropy")
 def cross_entropy(
     logits: Tensor, target: Tensor, masked: int = 0, functional: bool = False, **options: Any
 ) -> Call:
@@ -33,7 +33,7 @@ def cross_entropy(
     return lambda: Defaulted(named(layer(logits, target), options), {"loss_dtype": "float32"})
 
 
-@binding.op("linear_cross_entropy")
+@binding.op("losses.linear_cross_entropy")
 def linear_cross_entropy(
     x: Tensor,
     weight: Tensor,
@@ -49,7 +49,7 @@ def linear_cross_entropy(
     return lambda: {"loss": layer(x, target, weight, bias)}
 
 
-@binding.op("kl_div")
+@binding.op("losses.kl_div")
 def kl_div(
     x: Tensor,
     target: Tensor,

@@ -21,7 +21,7 @@ def call(name: str, *tensors: Tensor, **options: Any) -> Call:
     return lambda: function(*tensors, **options)
 
 
-@binding.op("cross_entropy")
+@binding.op("losses.cross_entropy")
 def cross_entropy(
     logits: Tensor, target: Tensor, masked: int = 0, loss_dtype: str | None = None, **options: Any
 ) -> Call:
@@ -30,7 +30,7 @@ def cross_entropy(
     return lambda: named(run(), options)
 
 
-@binding.op("linear_cross_entropy")
+@binding.op("losses.linear_cross_entropy")
 def linear_cross_entropy(x: Tensor, weight: Tensor, target: Tensor, **options: Any) -> Call:
     run = call("linear_cross_entropy", x, weight, target, **options)
     return lambda: named(run(), options)
@@ -53,11 +53,11 @@ def divergence(
     return call(name, *pair, **options)
 
 
-@binding.op("kl_div")
+@binding.op("losses.kl_div")
 def kl_div(**args: Any) -> Call:
     return divergence("kl_div", **args)
 
 
-@binding.op("jsd")
+@binding.op("losses.jsd")
 def jsd(**args: Any) -> Call:
     return divergence("jsd", **args)

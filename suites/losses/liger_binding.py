@@ -53,7 +53,7 @@ def summing(options: dict[str, Any]) -> dict[str, Any]:
     return {**options, "accum_dtype": torch.float32} if in_float32 else options
 
 
-@binding.op("cross_entropy")
+@binding.op("losses.cross_entropy")
 def cross_entropy(
     logits: Tensor,
     target: Tensor,
@@ -68,7 +68,7 @@ def cross_entropy(
     return lambda: named(run(), options)
 
 
-@binding.op("linear_cross_entropy")
+@binding.op("losses.linear_cross_entropy")
 def linear_cross_entropy(
     x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None = None, **options: Any
 ) -> Call:
@@ -77,7 +77,7 @@ def linear_cross_entropy(
     return lambda: named(run(), options, target.shape)
 
 
-@binding.op("kl_div")
+@binding.op("losses.kl_div")
 def kl_div(
     x: Tensor,
     target: Tensor,
@@ -98,7 +98,7 @@ def kl_div(
     return loss("fused_linear_kl_div", [x, head, teacher, labels], **summing(options))
 
 
-@binding.op("jsd")
+@binding.op("losses.jsd")
 def jsd(
     x: Tensor,
     target: Tensor,

@@ -18,7 +18,7 @@ def require_its_dtypes(x: Tensor, target: Tensor, class_weight: Tensor | None) -
         raise Unsupported("it takes int64 targets, and class weights in the dtype of the input")
 
 
-@binding.op("cross_entropy")
+@binding.op("losses.cross_entropy")
 def cross_entropy(
     logits: Tensor, target: Tensor, masked: int = 0, functional: bool = False, **options: Any
 ) -> Call:
@@ -28,7 +28,7 @@ def cross_entropy(
     return lambda: {"loss": run()}
 
 
-@binding.op("linear_cross_entropy")
+@binding.op("losses.linear_cross_entropy")
 def linear_cross_entropy(
     x: Tensor,
     weight: Tensor,
@@ -50,7 +50,7 @@ def linear_cross_entropy(
     return lambda: named(run(), options, target.shape)
 
 
-@binding.op("kl_div")
+@binding.op("losses.kl_div")
 def kl_div(
     x: Tensor, target: Tensor, from_logits: bool = False, functional: bool = False, **options: Any
 ) -> Call:

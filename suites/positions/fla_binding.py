@@ -12,7 +12,7 @@ from .arguments import viewed, viewing
 binding = Binding("fla-core", module="fla")
 
 
-@binding.op("rope")
+@binding.op("positions.rope")
 def rope(
     q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, layout: str, repeat_angles: bool = True, **options: Any
 ) -> Call:

@@ -11,7 +11,7 @@ from ..calling import Call, with_options
 binding = Binding("impl", module="impl")
 
 
-@binding.op("rope")
+@binding.op("positions.rope")
 def rope(
     q: Tensor,
     k: Tensor,

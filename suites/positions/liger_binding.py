@@ -23,7 +23,7 @@ def strided() -> AbstractContextManager[Any]:
     return patch.dict(KERNEL, strided=True)
 
 
-@binding.op("rope")
+@binding.op("positions.rope")
 def rope(
     q: Tensor,
     k: Tensor,

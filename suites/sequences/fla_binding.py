@@ -111,7 +111,7 @@ def convolution_function(name: str) -> Any:
     return lookup(f"fla.modules.causal_conv1d.{name}", f"fla.modules.convolution.{name}")
 
 
-@convolution.op("causal_conv1d")
+@convolution.op("sequences.causal_conv1d")
 def causal_conv1d(**args: Any) -> Call:
     if _KERNEL.get() != "chunk":
         return functools.partial(convolve_in_steps, **args)
@@ -152,7 +152,7 @@ def convolve_in_steps(
     return {"output": output, "final_state": cache if output_final_state else None}
 
 
-@linear.op("linear_attention")
+@linear.op("sequences.linear_attention")
 def linear_attention(**args: Any) -> Call:
     kernel = _KERNEL.get()
     if args.keys() & {"key_gate", "value_gate"}:
@@ -171,7 +171,7 @@ def linear_attention(**args: Any) -> Call:
     return stateful_call(function, {"normalise": False, **args})
 
 
-@delta.op("gated_delta_rule")
+@delta.op("sequences.gated_delta_rule")
 def gated_delta_rule(**args: Any) -> Call:
     rule = "gated_delta_rule" if args.keys() & {"gate", "key_gate", "value_gate"} else "delta_rule"
     function = lookup(f"fla.ops.{rule}.{_KERNEL.get()}_{rule}")
@@ -184,7 +184,7 @@ def gated_delta_rule(**args: Any) -> Call:
     return stateful_call(function, args)
 
 
-@softmax.op("attention")
+@softmax.op("sequences.attention")
 def attention(**args: Any) -> Call:
     if args.pop("float32_output", False):
         args["output_dtype"] = torch.float32

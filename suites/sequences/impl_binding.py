@@ -27,21 +27,21 @@ def call(name: str, args: Args) -> Call:
     return run
 
 
-@binding.op("causal_conv1d")
+@binding.op("sequences.causal_conv1d")
 def causal_conv1d(**args: Any) -> Call:
     return call("causal_conv1d", args)
 
 
-@binding.op("linear_attention")
+@binding.op("sequences.linear_attention")
 def linear_attention(**args: Any) -> Call:
     return call("linear_attention", args)
 
 
-@binding.op("gated_delta_rule")
+@binding.op("sequences.gated_delta_rule")
 def gated_delta_rule(**args: Any) -> Call:
     return call("gated_delta_rule", args)
 
 
-@binding.op("attention")
+@binding.op("sequences.attention")
 def attention(**args: Any) -> Call:
     return call("attention", args)

@@ -18,7 +18,7 @@ def lacks(options: Args) -> None:
         raise Unsupported(f"it has no option for `{next(iter(options))}`")
 
 
-@binding.op("causal_conv1d")
+@binding.op("sequences.causal_conv1d")
 def causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -45,7 +45,7 @@ def causal_conv1d(
     return run
 
 
-@binding.op("attention")
+@binding.op("sequences.attention")
 def attention(
     q: Tensor,
     k: Tensor,
