@@ -13,6 +13,7 @@ from benchmarks.rewrites.__main__ import alarms
 from benchmarks.rewrites.in_process import Functions, findings
 from benchmarks.rewrites.pairs import REWRITES, in_float32
 from harness import Floats, Op
+from harness.cases import magnitudes
 from harness.cases.case import Case, InputClass
 from harness.checks.numerics.comparators import within_jitter
 from harness.checks.numerics.judgement import Judgement, values_of
@@ -291,6 +292,12 @@ def softmax_from(x, start):
 def test_a_fault_that_begins_at_another_magnitude_is_drawn(old, new, input_class, with_oracle):
     op = Op("op", alike(["x"], shapes(), grad=False), old if with_oracle else None)
     assert input_class in {f.input_class for f in findings(op, old, new) if f.status == "regressed"}
+
+
+def test_every_seed_takes_bfloat16_out_of_float16_s_range_at_both_ends():
+    for seed in range(20):
+        assert min(magnitudes.draw("any smaller scale", "bfloat16", seed)) < -30
+        assert max(magnitudes.draw("any larger scale", "bfloat16", seed)) > 20
 
 
 @either_reference

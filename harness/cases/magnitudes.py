@@ -28,7 +28,7 @@ _BANDS: dict[str, dict[str, list[Band]]] = {
     },
     "bfloat16": {
         values.LARGER_SCALE: [_UP[0], (2, GRADIENT_LIMIT)],
-        values.SMALLER_SCALE: [(-SQUARE_LIMIT, -3)],
+        values.SMALLER_SCALE: [_DOWN[1], (-SQUARE_LIMIT, -3)],  # The first is zero in float16.
         values.OFFSET: [(-13, -4), (4, 13)],
     },
     "float16": {
