@@ -170,7 +170,13 @@ def _tests(config: Path) -> list[str]:
             ]
             found[(folders[0] if folders else path).as_posix()] = None
     at_the_top = [path for path in found if path.lower() in ("test", "tests")]
-    return at_the_top or list(found)
+    # A small project may keep its tests in one file, which pytest runs only when it is named.
+    alone = [name for name in ("test.py", "tests.py") if _defines_tests(Path(name))]
+    return at_the_top or list(found) or alone
+
+
+def _defines_tests(file: Path) -> bool:
+    return file.is_file() and b"def test" in file.read_bytes()
 
 
 def initialise(package: str | None, index: Index, action: str, progress: Callable[[str], None]) -> list[str]:
@@ -180,7 +186,8 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
     package = package or package_named_by(spec)
     if not package:
         raise UsageError(
-            "Cannot tell which package is here. Run this in its project folder, or pass --package NAME."
+            "Cannot tell which package is here. Run this in its project folder, or pass --package NAME. "
+            "For a single NAME.py, that is its name."
         )
     if SUITE.exists() or (config.exists() and read_table(config)):
         raise UsageError(
