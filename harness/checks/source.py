@@ -19,7 +19,9 @@ MAX_PARSED_BYTES = 4 * 2**20
 """A larger file is generated code or data, and is reported as changed without its functions."""
 MAX_SYNTAX_DEPTH = 200
 """Likewise for a deeper one, which the standard library parses and then cannot print."""
-_PACKAGING = re.compile(r"\.(dist|egg)-info/|^bin/|(^|/)(LICENSE|README|NOTICE|CHANGELOG)[^/]*$|\.(md|rst)$")
+_PACKAGING = re.compile(
+    r"\.(dist|egg)-info/|^(bin|\.github)/|(^|/)(LICENSE|README|NOTICE|CHANGELOG)[^/]*$|\.(md|rst)$"
+)
 _VERSION_NAME = re.compile(r"_*(version(_tuple|_info)?|commit_id|git_version)_*", re.IGNORECASE)
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
