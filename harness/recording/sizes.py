@@ -40,6 +40,11 @@ def movable(args: Args) -> list[int]:
     return sorted({size for spec in _specs(args).values() for size in spec.shape if size > 1})
 
 
+def ease(args: Args) -> tuple[int, int]:
+    """Least for the call that is best to resize: a small one with both rows and a width."""
+    return -min(len(movable(args)), 2), largest(args)
+
+
 def resized(
     args: Args, new: Mapping[int, int], how: Sizes, moves_numbers: bool = True, only: str = ""
 ) -> Args:

@@ -19,6 +19,8 @@ from harness.recording.model import Sizes, invocation_of
 from harness.report.model import Fault, State, Status
 from harness.worker.outcome import Outcome
 
+AT_ANY_SIZE = frozenset({Fault.READS_UNINITIALISED, Fault.FALSE_HINT})
+"""Faults that kernels which work in practice have at valid sizes too."""
 _NON_FINITE = "non-finite results"
 _UNSURE = "no call that was recorded had such inputs"
 
@@ -102,12 +104,17 @@ def _differ_anyway(observed: Observations, aspect: str) -> bool:
     return any(compare(name, tensors.get(name), each).state is State.WRONG for name, each in expected.items())
 
 
-def _is_sound(case: Case, observed: Observations, index: int, aspect: str) -> bool:
-    """Whether this release takes the variant as well as the old one took the recorded call."""
+def _is_sound(case: Case, observed: Observations, index: int, aspect: str, is_lenient: bool = False) -> bool:
+    """Whether this release takes the variant as well as the old one took the recorded call.
+
+    `is_lenient` excuses a masked load without `other` and a false hint, but not reading unwritten memory.
+    """
     side: Side = observed.sides[index]
     known = set(invocation_of(case.args).flaws)
     for each in dict.fromkeys(("forward", aspect)):
         flaws = flaws_of(side.outcome, each) | set(faults_of(side, each)) - {Fault.OVERWRITES}
+        if is_lenient:
+            flaws -= AT_ANY_SIZE & side.outcome.of(each).faults.keys()
         if side.outcome.of(each).failure or flaws - known:
             return False
     for (each, _), ruling in observed.rulings.items():
@@ -121,7 +128,10 @@ def _is_sound(case: Case, observed: Observations, index: int, aspect: str) -> bo
 def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) -> Result | None:
     if result.status in (Status.PRE_EXISTING, Status.NOT_CHECKED):
         return None
-    if not _is_sound(case, observed, 0, topic.aspect):
+    breaks_a_law = (
+        result.status is Status.REGRESSED and result.new.state is State.WRONG and not result.is_undecided
+    )
+    if not _is_sound(case, observed, 0, topic.aspect, is_lenient=breaks_a_law):
         if result.status is not Status.FIXED or not _is_sound(case, observed, -1, topic.aspect):
             return None
         was_refused = result.old is not None and result.old.state is State.REFUSED

@@ -11,11 +11,11 @@ from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.tensors import differentiable, input_values
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import Executor
-from harness.checks.numerics.recorded.admission import flaws_of
+from harness.checks.numerics.recorded.admission import AT_ANY_SIZE, flaws_of
 from harness.recording import options, sizes
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.recording.ops import RecordedOp, with_anything_overwritable
-from harness.report.model import Fault, State
+from harness.report.model import State
 from harness.suite.loading import Suites
 from harness.suite.op import Args
 from harness.worker.messages import RunRequest
@@ -50,7 +50,6 @@ _ALLOWANCES = (
     (sizes.LAST_RESORT, 2e10),
 )
 """The elements of a tensor and the work of a call that is varied, from the most wanted."""
-_AT_ANY_SIZE = {Fault.READS_UNINITIALISED, Fault.FALSE_HINT}
 
 
 class Variants(CaseSource):
@@ -149,9 +148,7 @@ class Variants(CaseSource):
 
     def resizable(self) -> list[Args]:
         """The smallest call that has both rows and a width, if any has."""
-        by_sizes = sorted(
-            self.op.calls, key=lambda args: (-min(len(sizes.movable(args)), 2), sizes.largest(args))
-        )
+        by_sizes = sorted(self.op.calls, key=sizes.ease)
         bases = (self._base(args) for args in by_sizes[:_MOST_RESIZED] if not self.op.program)
         return [base for base in bases if base and sizes.movable(base)][:1]
 
@@ -223,7 +220,7 @@ class Variants(CaseSource):
                     continue
                 # A flaw may mean that the cut is invalid, until no other way is left.
                 is_last = (elements, work) == _ALLOWANCES[-1]
-                if form is args or is_last or set(invocation_of(probed).flaws) <= _AT_ANY_SIZE:
+                if form is args or is_last or set(invocation_of(probed).flaws) <= AT_ANY_SIZE:
                     return probed
         return None
 
