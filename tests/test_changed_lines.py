@@ -108,6 +108,7 @@ def gate(cli, write, tmp_path):
             new = new.replace(before, after)
         files = {"old/toy/__init__.py": KERNEL, "new/toy/__init__.py": new, "suite.py": SUITE}
         files["use.py"] = "import torch, toy\ntoy.double(torch.randn(4, 8, device='cuda'))"
+        files["both.py"] = files["use.py"] + "\ntoy.double(torch.randn(6, 9, device='cuda'), negate=True)"
         write(tmp_path, files | {"pyproject.toml": f'[tool.harness]\nunchecked = "{policy}"'})
         return cli("gate", "old", "new", "--only", "numerics,api", "--cases", 1, *flags, cwd=tmp_path)
 
@@ -152,6 +153,11 @@ BEYOND = {
         "sizes at a threshold",
         "numerics",
     ),
+    "a wide row under an option": (
+        {"v = -v": "v = tl.where(at < 3000, -v, v)"},
+        "sizes at a threshold",
+        "numerics",
+    ),
     "32-bit offsets": ({".to(tl.int64)": ""}, "addresses past 2^31 elements", "memory"),
     "a tall grid": (
         {GRID: "kernel[(1, triton.cdiv(x.numel(), 256))]", "program_id(0)": "program_id(1)"},
@@ -171,7 +177,7 @@ BEYOND = {
     ("fault", "driver"),
     [
         ("a wide row", "--suite=suite.py"),
-        ("a wide row", "--script=use.py"),
+        ("a wide row under an option", "--script=both.py"),
         ("32-bit offsets", "--suite=suite.py"),
         ("a tall grid", "--script=use.py"),
         ("an older card", "--script=use.py"),
@@ -195,3 +201,32 @@ def test_an_option_that_changed_code_branches_on_is_tried(gate):
         "kernel",
         [],
     )
+
+
+SUMS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + at, at < n)))
+
+def total(x):
+    x = x.contiguous().float()
+    out = x.new_empty({parts})
+    kernel[(triton.cdiv(x.numel(), 16),)](x, out, x.numel(), 16)
+    return out.sum()
+"""
+
+
+@pytest.mark.slow
+def test_an_old_masked_load_does_not_hide_a_new_stray_write(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    files = {
+        "old/toy/__init__.py": SUMS.format(parts="triton.cdiv(x.numel(), 16)"),
+        "new/toy/__init__.py": SUMS.format(parts="max(x.numel() // 16, 1)"),
+        "use.py": "import torch, toy\ntoy.total(torch.randn(64, device='cuda'))",
+    }
+    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert "writes out of bounds" in {f["new"]["fault"] for f in done.found(status="regressed")}

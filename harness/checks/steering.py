@@ -37,12 +37,12 @@ class Steering:
             for each in (self.changed.changes if self.changed else ())
         )
 
-    def has_lines_to_reach(self, ran: Collection[str], lines: Lines) -> bool:
-        """Whether an op has yet to run a changed line of its functions.
+    def lines_to_reach(self, ran: Collection[str], lines: Lines) -> int:
+        """How many changed lines of its functions an op has yet to run.
 
         What other ops ran does not count, so that its cases are the same in any shard and any order.
         """
-        return self.changed is not None and bool(self.changed.never_ran(lines, ran))
+        return len(self.changed.never_ran(lines, ran)) if self.changed else 0
 
     def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
         """The numbers that could be sizes: those in changed statements, and those in whatever else ran."""

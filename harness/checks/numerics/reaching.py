@@ -4,7 +4,7 @@ None is promised to be valid, so only a difference between the releases counts.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from harness.cases import modes
 from harness.cases.case import THRESHOLD, Case, InputClass
@@ -14,8 +14,10 @@ from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.prepare import is_complete
 from harness.checks.steering import Steering
 from harness.recording import sizes
+from harness.suite.op import Args
 
 _OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
+_MOST_FURTHER_BASES = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,20 +28,43 @@ class Reach:
     ran: Collection[str]
     lines: Lines
     tiles: Collection[int]
-    """These three are the search's own, and grow as it runs the cases."""
+    runs: Sequence[tuple[Case, Lines]]
+    """These four are the search's own, and grow as it runs the cases."""
+    _resized: list[Args] = dataclasses.field(default_factory=list)
 
     def at_thresholds(self) -> Iterator[Case]:
         op = self.source.op
         targets = thresholds.sizes_to_try(
             *self.steering.thresholds(self.ran), sorted(self.tiles, reverse=True)[:1]
         )
-        for base in self.source.resizable():
+        for base in self._bases():
+            self._resized.append(base)
             for args in thresholds.at_sizes(base, targets):
                 case = self.source.case(InputClass(kind=THRESHOLD, form=self.form), args)
                 if sizes.largest(args) > sizes.AFFORDABLE:
                     continue
                 if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
                     yield case
+
+    def _bases(self) -> Iterator[Args]:
+        """The op's usual arguments, and then those whose options lead to changed lines that these miss."""
+        yield from self.source.resizable()
+        op = self.source.op
+        others: dict[frozenset[tuple[str, int]], Args] = {}
+        # Of those that run the same lines, the last one stays: the smallest with both rows and a width.
+        for case, lines in sorted(self.runs, key=lambda run: sizes.ease(run[0].args), reverse=True):
+            is_valid = case.input_class.kind in ("", *op.classes) and case.input_class.form == self.form
+            if is_valid and sizes.movable(case.args) and not op.program:
+                others[frozenset(lines)] = case.args
+        covered: set[tuple[str, int]] = set()
+        for _ in range(_MOST_FURTHER_BASES):
+            covered.update(*(lines for case, lines in self.runs if case.input_class.kind == THRESHOLD))
+            missing = {lines: self.steering.lines_to_reach(self.ran, covered | lines) for lines in others}
+            best = min(others, key=lambda lines: (missing[lines], sizes.ease(others[lines])), default=None)
+            if best is None or missing[best] == self.steering.lines_to_reach(self.ran, covered):
+                return
+            covered |= best
+            yield others[best]
 
     def stacked_past_thresholds(self) -> Iterator[Case]:
         """An op with literal tensors has no size that can move by itself, so its `deep` case is stacked."""
@@ -52,11 +77,11 @@ class Reach:
             yield dataclasses.replace(case, copies=copies)
 
     def with_other_options(self) -> Iterator[Case]:
-        if not self.steering.has_lines_to_reach(self.ran, self.lines):
+        if not self.steering.lines_to_reach(self.ran, self.lines):
             return
         for case in self.source.other_options(self.form, self.steering.words(self.ran)):
             yield case
-            if not self.steering.has_lines_to_reach(self.ran, self.lines):
+            if not self.steering.lines_to_reach(self.ran, self.lines):
                 return
 
     def on_other_cards(self, usual: str) -> Iterator[Case]:
@@ -70,7 +95,7 @@ class Reach:
                 )
 
     def at_production_size(self) -> Iterator[Case]:
-        scaled = [args for base in self.source.resizable()[:1] for args in production.scaled_up(base)]
+        scaled = [args for base in self._resized for args in production.scaled_up(base)]
         if self.source.op.deep and not scaled:
             scaled = [self.source.op.deep.args]
         for args in scaled:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.cases import magnitudes, modes, values
 from harness.cases.case import CALL, THRESHOLD, Case, InputClass
+from harness.checks.changed_lines import Lines
 from harness.checks.impact_analysis import Impact
 from harness.checks.numerics import programs
 from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
@@ -54,6 +55,7 @@ class OpSearch:
         self.planned = len(self.unvisited)
         self.ran: set[str] = set()
         self.lines: set[tuple[str, int]] = set()
+        self._runs: list[tuple[Case, Lines]] = []
         self.emulated = False
         self.kept_eager = False
         self.largest: Case | None = None
@@ -99,7 +101,9 @@ class OpSearch:
             yield
             if batch == 0 and self.steering and len(self.executor.sides) == 2:
                 for form in usable:
-                    reach = Reach(self.source, self.steering, form, self.ran, self.lines, self._tiles)
+                    reach = Reach(
+                        self.source, self.steering, form, self.ran, self.lines, self._tiles, self._runs
+                    )
                     yield from self._reach(reach)
             self.has_had_its_due = True
 
@@ -176,6 +180,8 @@ class OpSearch:
         self._tiles |= trial.tiles
         self.returned_nothing &= trial.returned_nothing or not trial.results
         self.lines |= trial.lines
+        if trial.lines and not self.has_had_its_due and case.input_class.factors.keys() <= {"kind", "form"}:
+            self._runs.append((case, trial.lines))
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
         return trial
