@@ -193,8 +193,12 @@ def test_a_fault_beyond_the_ordinary_cases_is_reached(gate, fault, driver):
 
 
 @pytest.mark.slow
-def test_an_option_that_changed_code_branches_on_is_tried(gate):
-    done = gate({"v = -v": "v = -2 * v"}, "--script", "use.py")
+@pytest.mark.parametrize(
+    "edit",
+    [{"v = -v": "v = -2 * v"}, {"tl.store(out + at, v,": "tl.store(out + at, 2 * v if NEGATE else v,"}],
+)
+def test_an_option_that_changed_code_branches_on_is_tried(gate, edit):
+    done = gate(edit, "--script", "use.py")
     (finding,) = done.found(status="regressed")
     assert (finding["input_class"], finding["cause"][0]["symbol"], done.report["unchecked"]) == (
         "other options",

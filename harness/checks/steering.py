@@ -44,6 +44,15 @@ class Steering:
         """
         return len(self.changed.never_ran(lines, ran)) if self.changed else 0
 
+    def branches_within_a_line(self, ran: Collection[str]) -> bool:
+        """Whether a changed statement holds an `a if b else c`. A line's count does not show its arms."""
+        return any(
+            isinstance(node, ast.IfExp)
+            for change in (self.changed.changes if self.changed else ())
+            if f"{change.file}::{change.symbol}" in ran and not hasattr(change.node, "body")
+            for node in ast.walk(change.node)
+        )
+
     def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
         """The numbers that could be sizes: those in changed statements, and those in whatever else ran."""
         files = {name.partition("::")[0] for name in ran}

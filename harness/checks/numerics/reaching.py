@@ -77,11 +77,16 @@ class Reach:
             yield dataclasses.replace(case, copies=copies)
 
     def with_other_options(self) -> Iterator[Case]:
-        if not self.steering.lines_to_reach(self.ran, self.lines):
+        tries_all = self.steering.branches_within_a_line(self.ran)
+
+        def is_wanted() -> bool:
+            return tries_all or self.steering.lines_to_reach(self.ran, self.lines) > 0
+
+        if not is_wanted():
             return
         for case in self.source.other_options(self.form, self.steering.words(self.ran)):
             yield case
-            if not self.steering.lines_to_reach(self.ran, self.lines):
+            if not is_wanted():
                 return
 
     def on_other_cards(self, usual: str) -> Iterator[Case]:
