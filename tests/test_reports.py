@@ -141,18 +141,18 @@ def test_markdown_fits_a_comment():
     assert 50_000 < len(markdown.render(many).encode()) <= markdown.MAX_BYTES
 
 
-def in_browser(tmp_path, page, script):
-    """What `script` returns in a real browser, on a page as wide as a phone."""
+def in_browser(tmp_path, page, script, width=340):
+    """What `script` returns in a real browser. By default the page is as wide as a phone."""
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium")
-    probe = f"<script>document.body.style.width = '340px'; document.body.textContent = JSON.stringify((() => {{ {script} }})())</script>"
+    probe = f"<script>document.body.style.width = '{width}px'; document.body.textContent = JSON.stringify((() => {{ {script} }})())</script>"
     (tmp_path / "page.html").write_text(page.replace("</body>", f"{probe}</body>"))
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
     flags = [
         "--headless",
         *quiet.split(),
         f"--user-data-dir={tmp_path / 'profile'}",
-        "--window-size=500,800",
+        f"--window-size={width + 160},800",
         *["--no-sandbox"] * (os.geteuid() == 0),
     ]
     dom = subprocess.run(
@@ -164,7 +164,8 @@ def in_browser(tmp_path, page, script):
     return json.loads(re.search(r"<body[^>]*>(.*)</body>", dom, re.DOTALL)[1])
 
 
-def test_the_page_filters_explains_and_fits_a_phone(tmp_path):
+@pytest.mark.parametrize("width", [340, 1080], ids=["phone", "laptop"])
+def test_the_page_filters_explains_and_fits(tmp_path, width):
     script = """
         const filter = document.getElementById("filter");
         filter.value = "interleave";
@@ -174,14 +175,14 @@ def test_the_page_filters_explains_and_fits_a_phone(tmp_path):
             rows: [...document.querySelectorAll("tbody tr:not([hidden]) th")].map(row => row.textContent),
             chosen: document.getElementById("chosen").textContent.includes("regressed"),
             drawn: [".heat rect", ".timing line", "pre .added"].map(part => !!document.querySelector(part)),
-            fits: document.body.scrollWidth == 340 + 32,
+            scrolls: document.body.scrollWidth - document.body.clientWidth,
         };
     """
-    assert in_browser(tmp_path, html.render(store.load(EXAMPLE / "report.json")), script) == {
+    assert in_browser(tmp_path, html.render(store.load(EXAMPLE / "report.json")), script, width) == {
         "rows": ["repeat_interleave forward", "repeat_interleave backward"],
         "chosen": True,
         "drawn": [True] * 3,
-        "fits": True,
+        "scrolls": 0,
     }
 
 

@@ -157,3 +157,10 @@ def test_a_large_suite_is_sampled_by_its_options_at_their_smallest_sizes():
     assert {each["activation"] for each in chosen} == {"relu", "gelu", "silu"}
     assert {each["bias"] for each in chosen} == {False, True}
     assert {each["shape"] for each in chosen} == {(64,), (8, 32)}
+
+
+@pytest.mark.parametrize(("content", "found"), [("def test_a(): ...", True), ("print('a demo')", False)])
+def test_init_takes_a_single_module_and_its_one_file_of_tests(cli, write, tmp_path, content, found):
+    write(tmp_path, {"layers.py": "WIDTH = 1", "benchmark.py": "", "test.py": content})
+    assert "--package NAME" in cli("init", cwd=tmp_path).err
+    assert ("gates on test.py" in cli("init", "--package", "layers", cwd=tmp_path).out) == found
