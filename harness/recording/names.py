@@ -129,7 +129,8 @@ def _loaded(path: str) -> Any:
         found: Any = sys.modules.get(".".join(parts[:split]))
         for name in parts[split:]:
             found = getattr(found, "__dict__", {}).get(name)
-            found = getattr(found, "__func__", found)
+            if isinstance(found, staticmethod | classmethod):
+                found = found.__func__
         if callable(found):
             return found
     return None

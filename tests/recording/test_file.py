@@ -138,3 +138,13 @@ def test_a_training_step_that_was_recorded_on_a_gpu_replays_here(cli):
     for aspect in ("forward", "backward"):
         ordinary = done.found(aspect=aspect, input_class="ordinary", kind="numerics", status="same")
         assert len([finding for finding in ordinary if finding["cases"]]) == 4, done.out
+
+
+@pytest.mark.slow
+def test_another_name_for_a_function_s_apply_is_recorded_by_that_name(write, tmp_path):
+    functional = "from toy import Square\nsquare = Square.apply\n"
+    script = "import torch\nfrom toy.functional import square\nsquare(torch.ones(3))"
+    write(tmp_path, {"toy/__init__.py": PACKAGE, "toy/functional.py": functional, "use.py": script})
+    assert record(tmp_path, "use.py").returncode == 0
+    recording = file.load(tmp_path / "out.calls")
+    assert ([call.op for call in recording.calls], recording.unrecorded) == (["toy.functional.square"], [])
