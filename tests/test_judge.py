@@ -119,6 +119,18 @@ def test_a_gradient_from_a_saved_log_sum_exp_is_right(values, magnitude, with_or
     assert judged(rewrite.old, rewrite.new, with_oracle, **case).new.state is State.RIGHT
 
 
+def test_so_is_that_of_a_small_bias_beside_large_logits():
+    rewrite = REWRITES["cross entropy from a saved log-sum-exp"]
+    op = Op("op", st.nothing(), lambda x, bias: rewrite.old(x=x + bias))
+    functions = Functions(op, [op.oracle, lambda x, bias: rewrite.new(x=x + bias)])
+    args = {"x": Floats((1, 8), mean=1000, std=8, grad=False), "bias": Floats((8,))}
+    for seed in range(20):
+        trial = run_trial(
+            Suites((), {"op": op}, ()), functions, Case("op", args, InputClass(), "float32", seed)
+        )
+        assert trial.results[values_of("backward")].new.state is State.RIGHT, seed
+
+
 def test_that_allows_no_more_than_its_rounding():
     rewrite = REWRITES["cross entropy from a saved log-sum-exp"]
     case = {"shape": (200, 8), "values": "any larger scale", "magnitude": 7, "aspect": "backward"}

@@ -87,7 +87,7 @@ def rounded(output: Sensitivity, precision: Precision, gradient: Gradient | None
         cancellation = _saturation(size, terms, precision)
     else:
         cancellation = _gradient_noise(row_size, terms, precision, gradient)
-        arithmetic = arithmetic + _saved_statistic(size, terms, precision, gradient)
+        arithmetic = arithmetic + _saved_statistic(size, terms, precision)
     careful = result + arithmetic + cancellation
 
     # A kernel may also round its intermediate values to the case's dtype, as plain torch does.
@@ -189,17 +189,14 @@ def _gradient_noise(row_size: Array, terms: Array, precision: Precision, gradien
     return noise * term
 
 
-def _saved_statistic(size: Array, terms: Array, precision: Precision, gradient: Gradient) -> Array | float:
-    """A backward pass may make exp(x - s) again from a saved s, such as a log-sum-exp, as large as x.
+def _saved_statistic(size: Array, terms: Array, precision: Precision) -> Array:
+    """A backward pass may make exp(x - s) again from a saved log-sum-exp s, as large as the inputs.
 
     The rounding of s scales the whole row, though no perturbation of x moves a probability that is near 1.
     The row's other elements give such an op away: each is about x times as sensitive as its size suggests.
     """
-    if gradient.input.shape != size.shape:
-        return 0.0
     is_seen = size > 0
-    distance = row_maximum(np.nan_to_num(np.abs(gradient.input), posinf=0))
-    sensitivities = np.where(is_seen, np.fmin(terms / size, distance), 0)
+    sensitivities = np.where(is_seen, np.fmin(terms / size, precision.input_size), 0)
     typical = sensitivities.sum(-1, keepdims=True) / np.maximum(is_seen.sum(-1, keepdims=True), 1)
     rounding = ROUNDINGS * min(precision.unit, FLOAT32) * typical
     # Where 1 is taken from that probability, its rounding stays, but is never more than the remainder.
