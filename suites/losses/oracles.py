@@ -124,6 +124,16 @@ def with_its_rounding(log_p: Tensor) -> Tensor:
     return log_p + (log_p * every_other * torch.finfo(log_p.dtype).eps * 2).detach()
 
 
+def with_its_gradient_s_rounding(log_q: Tensor) -> Tensor:
+    """The same values. Their gradient, which becomes a difference of two probabilities, is off likewise.
+
+    In half precision near the uniform distribution, this oracle's own probabilities round to equal numbers.
+    """
+    every_other = torch.arange(log_q.shape[-1], device=log_q.device) % 2
+    zero = log_q - log_q.detach()
+    return log_q + zero * every_other * torch.finfo(log_q.dtype).eps * 2
+
+
 def kl_div(
     x: Tensor,
     target: Tensor,
@@ -142,7 +152,7 @@ def kl_div(
         # Both are rounded to the case's dtype, as those that a package is given are.
         log_p = with_its_rounding(normalised(target, target_head, temperature))
         target = (log_p if log_target else log_p.exp()).to(x.dtype)
-        x = normalised(x, head, temperature).to(x.dtype)
+        x = with_its_gradient_s_rounding(normalised(x, head, temperature)).to(x.dtype)
     log_q = wide(x)
     if log_target:
         terms = wide(target).exp() * (wide(target) - log_q)
@@ -178,7 +188,7 @@ def jsd(
     dtype = x.dtype
     if from_logits:
         target = with_its_rounding(normalised(target, target_head, temperature)).to(dtype)
-        x = normalised(x, head, temperature).to(dtype)
+        x = with_its_gradient_s_rounding(normalised(x, head, temperature)).to(dtype)
     log_p = wide(target)
     log_q = wide(x)
     # At each end the formula gives zero, and by convention the loss is a KL divergence there.
