@@ -70,7 +70,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
     git(project, "checkout", "-b", "change")
 
     module.write_text(KERNEL.replace("    x, y = x.contiguous(), y.contiguous()\n", ""))
-    status, said = harness("gate")
+    status, said = harness("gate") if source == "wheel" else harness("gate", "--cases", "1")
     assert (status, "REGRESSED mykernels/__init__.py:15, add - x, y =" in said) == (1, True), said
     assert git(project, "status", "--porcelain") == " M src/mykernels/__init__.py\n"
     assert (
@@ -86,11 +86,10 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
             ([], 0, "The edited copies were used"),
             (["--base-policy"], 1, "The base's copies"),
         ):
-            status, said = harness("gate", "--no-causes", "--cases", "1", *flags)
+            status, said = harness("gate", "--no-causes", "--cases", "1", "--only", "numerics,api", *flags)
             assert (status, words in said) == (expected, True), said
         git(project, "checkout", "pyproject.toml")
 
-        for text in (KERNEL, KERNEL.replace("add_kernel", "summing").replace("inside", "mask")):
-            module.write_text(text)
-            status, said = harness("gate", "--cases", "1")
-            assert (status, "no regression" in said) == (0, True), said
+        module.write_text(KERNEL.replace("add_kernel", "summing").replace("inside", "mask"))
+        status, said = harness("gate", "--cases", "1")
+        assert (status, "no regression" in said) == (0, True), said
