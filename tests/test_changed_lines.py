@@ -2,7 +2,9 @@
 
 import pytest
 
+from harness import Floats
 from harness.checks.changed_lines import ChangedLines
+from harness.checks.numerics import production
 from harness.targets.release import Release
 
 SOURCE = """
@@ -205,6 +207,10 @@ def test_an_option_that_changed_code_branches_on_is_tried(gate, edit):
         "kernel",
         [],
     )
+
+
+def test_an_empty_tensor_has_no_production_size():
+    assert [len(list(production.scaled_up({"x": Floats((3, rows, 8))}))) for rows in (0, 5)] == [0, 2]
 
 
 SUMS = """

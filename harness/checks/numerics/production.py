@@ -28,7 +28,7 @@ def scaled_up(args: Args) -> Iterator[Args]:
     shape = max(shapes, key=lambda each: (math.prod(each), len(each)), default=())
     movable = sizes.movable(args)
     for size in dict.fromkeys(shape[: min(max(len(shape) - 1, 1), 2)]):
-        if size not in movable or shape.count(size) > 1:
+        if size not in movable or shape.count(size) > 1 or 0 in shape:
             continue
         # Rows of a model's width. With more dimensions the last is a head's, or an image's.
         new = {shape[-1]: _WIDTH} if 1 < len(shape) < 4 and shape[-1] in movable else {}
