@@ -14,6 +14,7 @@ from .inputs import (
     Shape,
     among,
     in_dtype,
+    large_parameters,
     mixed_precision,
     near_limits,
     passes,
@@ -134,6 +135,7 @@ inplace_abn = Op(
         "saturated ELU, eval mode": with_weight(varied(training=False, **ELU), 10.0),
         "saturated ELU, parameters' gradients": changed(with_weight(varied(**ELU), 10.0), "x", grad=False),
         **near_limits(UNBIASED),
+        **large_parameters(varied()),
         **mixed_precision(varied()),
     },
     refuses={
