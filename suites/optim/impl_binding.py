@@ -1,15 +1,20 @@
 """How `impl` spells the optimizers."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from harness import Binding, Unsupported, lookup
 
-from .running import Call, run_program
+from .running import Call, give_gradients, run_program
 from .selection import MACHINES
 
 fusible = Binding("impl", module="impl")
 torch_only = Binding("impl", module="impl")
+kernels_only = Binding("impl", module="impl")
 
 
 @fusible.form("Triton kernels")
@@ -37,6 +42,33 @@ def fairseq_adam(**args: Any) -> Call:
 @fusible.op("radam")
 def radam(**args: Any) -> Call:
     return run_program(lookup("impl.optim.RAdam"), **args)
+
+
+@kernels_only.op("optim.adamw_fp16_stats")
+def adamw_fp16_stats(
+    params: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    firsts: Sequence[Tensor],
+    seconds: Sequence[Tensor],
+    scales: tuple[float, float],
+    count: int,
+    **options: Any,
+) -> list[dict[str, Tensor]]:
+    leaves = [torch.nn.Parameter(param) for param in params]
+    optimizer = lookup("impl.optim.AdamW")(leaves, fp16_stats=True, **options)
+    saved = {
+        index: {"step": count, "exp_avg": first, "exp_avg_sq": second, "scales": torch.tensor(scales)}
+        for index, (first, second) in enumerate(zip(firsts, seconds, strict=True))
+    }
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": saved})
+    give_gradients(leaves, grads, zero_element=False, reuse=False)
+    with triton_kernels():
+        optimizer.step()
+    names = {"first": "exp_avg", "second": "exp_avg_sq", "scales": "scales"}
+    return [
+        {"param": leaf.detach(), **{ours: optimizer.state[leaf][theirs] for ours, theirs in names.items()}}
+        for leaf in leaves
+    ]
 
 
 @torch_only.op("adabelief")
