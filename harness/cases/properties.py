@@ -106,6 +106,20 @@ def restored(values: torch.Tensor, properties: Sequence[str]) -> torch.Tensor:
     return values
 
 
+def may_be_gates(properties: Sequence[str]) -> bool:
+    """Values from 0 to 1, or their logarithms, that are no distribution."""
+    if not {UNIT_SUM, LOG_UNIT_SUM, UNIT_NORM, CONSTANT}.isdisjoint(properties):
+        return False
+    has_no_sign = POSITIVE in properties or NON_NEGATIVE in properties
+    return NON_POSITIVE in properties or (has_no_sign and WITHIN_ONE in properties)
+
+
+def slowed(gates: torch.Tensor, properties: Sequence[str]) -> torch.Tensor:
+    """Gates that decay as much along their longest dimension as these do in one step."""
+    length = max(gates.shape, default=1) or 1
+    return gates / length if NON_POSITIVE in properties else gates ** (1 / length)
+
+
 def restored_integers(values: torch.Tensor, properties: Sequence[str], count: int) -> torch.Tensor:
     """Integers below `count` that have the properties. Negative ones are markers, and stay."""
     if not values.numel():

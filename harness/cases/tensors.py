@@ -1,5 +1,6 @@
 """Turns a case into tensors, and results into named tensors."""
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import torch
 from harness.cases import properties, samples
 from harness.cases.case import AS_RECORDED, CALL, Case, leaves, specs
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters, with_strides
-from harness.cases.values import DRAWN, FIXED, OTHER, TINY_GRADIENT_SCALE, TINY_GRADIENTS
+from harness.cases.values import DRAWN, FIXED, SLOW_DECAY, SMALLER_SCALE, TINY_GRADIENT_SCALE, TINY_GRADIENTS
 from harness.suite.binding import Defaulted
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, Ints, Recorded, RecordedFloats, RecordedInts, TensorSpec
@@ -59,7 +60,7 @@ def _drawn(case: Case, spec: Floats, dtype: torch.dtype, generator: torch.Genera
     value_class = case.input_class.values
     if value_class in DRAWN and spec.extremes:
         drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
-    elif value_class not in ("", OTHER, TINY_GRADIENTS) and spec.extremes:
+    elif value_class in FIXED and spec.extremes:
         drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)
     return drawn.abs_() if spec.positive else drawn
@@ -82,7 +83,12 @@ def _recorded_floats(
     chosen = case.input_class
     # Weights that are all 1, as in a new layer, would hide a wrong index at other sizes.
     is_untrained = properties.CONSTANT in spec.properties and spec.grad and bool(chosen.kind)
-    if spec.extremes and (chosen.values not in ("", TINY_GRADIENTS) or is_untrained):
+    if chosen.values == SLOW_DECAY and properties.may_be_gates(spec.properties):
+        usual = dataclasses.replace(case, input_class=chosen.without("values"))
+        return properties.slowed(_recorded_floats(usual, spec, dtype, generator).double(), spec.properties)
+    if chosen.values == SMALLER_SCALE:  # Or the sample's mean, however small, would be all that is left.
+        spec = dataclasses.replace(spec, mean=spec.mean * 2.0**case.magnitude)
+    if spec.extremes and (chosen.values not in ("", SLOW_DECAY, TINY_GRADIENTS) or is_untrained):
         return properties.restored(_drawn(case, spec, dtype, generator), spec.properties)
     sample = samples.values_of(spec.sample).to(generator.device)
     if sample.shape == spec.shape or properties.PATTERN in spec.properties:

@@ -80,6 +80,11 @@ def underflowing(t: torch.Tensor, dtype: torch.dtype, _: int) -> torch.Tensor:
 NON_FINITE = "non-finite values"
 OTHER = "other values"
 """For a recorded op: normal values with the mean and the spread of the recorded ones."""
+SLOW_DECAY = "gates that decay slowly"
+"""For a recorded op: what may be a recurrence's gates, so near 1 that the first step reaches the last.
+
+With random gates a state is forgotten in a few steps, and so is any fault in carrying it between tiles.
+"""
 TINY_GRADIENTS = "tiny upstream gradients"
 """The inputs stay as they are. A mean over millions of tokens gives these, and float16 loses them."""
 TINY_GRADIENT_SCALE = 2.0**-27

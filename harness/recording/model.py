@@ -77,7 +77,9 @@ class Sizes(StrEnum):
     """Made smaller, in a way that the old release was seen to take."""
     VARIED = "varied"
     GUESSED = "guessed"
-    """Sizes that were equal no longer are, or an option has a value that was read from the source."""
+    """One tensor is wider than its like, or an option has a value that was read from the source."""
+    APART = "apart"
+    """Sizes that were equal no longer are. The old release was seen to take either as the larger."""
 
 
 class Invocation(Struct, omit_defaults=True):

@@ -3,14 +3,17 @@
 import dataclasses
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.cases import properties
 from harness.cases.case import CALL, leaves, specs
-from harness.recording.model import CONSTRUCTOR, DETAILS, Sizes, with_invocation
+from harness.recording.model import CONSTRUCTOR, DETAILS, Sizes, invocation_of, with_invocation
 from harness.suite.op import Args
 from harness.suite.tensors import Data, Floats, Ints, RecordedFloats, RecordedInts
+
+Axis = tuple[str, int]
+"""A tensor's path, and one of its dimensions."""
 
 SMALL = 2**13
 """Elements in the largest tensor of a call that is varied."""
@@ -45,18 +48,32 @@ def ease(args: Args) -> tuple[int, int]:
     return -min(len(movable(args)), 2), largest(args)
 
 
-def resized(
-    args: Args, new: Mapping[int, int], how: Sizes, moves_numbers: bool = True, only: str = ""
-) -> Args:
-    """With `only`, no size moves but the last of the tensor at that path."""
-    sizes = movable(args)
-    of_state = {
-        size for path, spec in _specs(args).items() if path.startswith("self.") for size in spec.shape
-    }
+def axes_of(args: Args, size: int) -> frozenset[Axis]:
+    return frozenset(
+        (path, axis)
+        for path, spec in _specs(args).items()
+        for axis in range(len(spec.shape))
+        if spec.shape[axis] == size
+    )
+
+
+def numbers_of(args: Args, size: int, only_of_state: bool = False) -> list[str]:
+    """The paths of the arguments that may stand for this size. A constructor's may shape the parameters."""
+    is_of_state = any(path.startswith("self.") for path, _ in axes_of(args, size))
+    return [
+        path
+        for path, value in leaves(args)
+        if type(value) is int
+        and value == size
+        and {CALL, DETAILS}.isdisjoint(path.split("."))
+        and ((is_of_state and CONSTRUCTOR in path) or (not only_of_state and size >= _LEAST_MOVING_NUMBER))
+    ]
+
+
+def rewritten(args: Args, change: Callable[[str, Any], Any], how: Sizes) -> Args:
+    """With `change(path, value)` in place of each tensor and each integer."""
 
     def walk(value: Any, path: str) -> Any:
-        if isinstance(value, Floats | Ints):
-            return tensor(value, path)
         if isinstance(value, dict):
             return {
                 key: item if key in (CALL, DETAILS) else walk(item, f"{path}{key}.")
@@ -64,27 +81,27 @@ def resized(
             }
         if isinstance(value, list | tuple):
             return type(value)(walk(item, f"{path}{index}.") for index, item in enumerate(value))
-        if type(value) is not int or only:
-            return value
-        shapes_state = CONSTRUCTOR in path and value in of_state
-        return (
-            new.get(value, value)
-            if shapes_state or (moves_numbers and value >= _LEAST_MOVING_NUMBER)
-            else value
-        )
-
-    def tensor(spec: Floats | Ints, path: str) -> Floats | Ints:
-        shape = [new.get(size, size) for size in spec.shape]
-        if only:
-            return (
-                dataclasses.replace(spec, shape=[*spec.shape[:-1], shape[-1]]) if path == f"{only}." else spec
-            )
-        if isinstance(spec, Ints) and isinstance(spec.among, int):
-            return dataclasses.replace(spec, shape=shape, among=_range(spec, sizes, new))
-        return dataclasses.replace(spec, shape=shape)
+        return change(path[:-1], value) if isinstance(value, Floats | Ints) or type(value) is int else value
 
     changed = walk(args, "")
-    return with_invocation(changed, sizes=how) if CALL in args else changed
+    if CALL not in args or invocation_of(args).sizes is Sizes.APART:
+        return changed  # No later change makes those any surer.
+    return with_invocation(changed, sizes=how)
+
+
+def resized(args: Args, new: Mapping[int, int], how: Sizes, moves_numbers: bool = True) -> Args:
+    sizes = movable(args)
+    numbers = {path for size in new for path in numbers_of(args, size, only_of_state=not moves_numbers)}
+
+    def change(path: str, value: Floats | Ints | int) -> Floats | Ints | int:
+        if isinstance(value, int):
+            return new[value] if path in numbers else value
+        shape = [new.get(size, size) for size in value.shape]
+        if isinstance(value, Ints) and isinstance(value.among, int):
+            return dataclasses.replace(value, shape=shape, among=_range(value, sizes, new))
+        return dataclasses.replace(value, shape=shape)
+
+    return rewritten(args, change, how)
 
 
 def _range(spec: Ints, sizes: list[int], new: Mapping[int, int]) -> int:
@@ -189,7 +206,11 @@ def split(args: Args, widths: Sequence[int] = ()) -> Iterator[Args]:
         width = spec.shape[-1]
         if width > 1 and sum(other.shape[-1] == width for other in floats.values()) > 2:
             for wider in widths or [2 * width]:
-                yield resized(args, {width: wider}, Sizes.GUESSED, only=path)
+                yield _with_tensor(args, path, dataclasses.replace(spec, shape=[*spec.shape[:-1], wider]))
+
+
+def _with_tensor(args: Args, path: str, spec: Floats) -> Args:
+    return rewritten(args, lambda at, value: spec if at == path else value, Sizes.GUESSED)
 
 
 def smaller(args: Args) -> Iterator[Args]:

@@ -4,7 +4,7 @@ import inspect
 import math
 from dataclasses import dataclass
 
-from harness.cases import magnitudes, modes, values
+from harness.cases import magnitudes, modes, properties, values
 from harness.cases.case import AS_RECORDED, THRESHOLD, Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics.reference import Reference, from_oracle
@@ -12,7 +12,7 @@ from harness.checks.numerics.sources import Oracle
 from harness.recording.ops import op_of
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import ASPECTS, Op
-from harness.suite.tensors import Floats
+from harness.suite.tensors import Floats, RecordedFloats
 from harness.worker.messages import RunRequest
 from harness.worker.wire import Packed
 
@@ -83,6 +83,11 @@ def applies(op: Op, case: Case) -> bool:
         return False
     if chosen.values == values.TINY_GRADIENTS:
         if case.dtype == "float16" or not any(spec.grad for spec in floats):
+            return False
+    elif chosen.values == values.SLOW_DECAY:
+        if not any(
+            isinstance(each, RecordedFloats) and properties.may_be_gates(each.properties) for each in floats
+        ):
             return False
     elif chosen.values and not any(spec.extremes for spec in floats):
         return False

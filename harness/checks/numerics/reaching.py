@@ -6,12 +6,12 @@ None is promised to be valid, so only a difference between the releases counts.
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
-from harness.cases import modes
+from harness.cases import modes, values
 from harness.cases.case import THRESHOLD, Case, InputClass
 from harness.checks.changed_lines import Lines
 from harness.checks.numerics import production, thresholds
 from harness.checks.numerics.drawing import CaseSource
-from harness.checks.numerics.prepare import is_complete
+from harness.checks.numerics.prepare import applies, is_complete
 from harness.checks.steering import Steering
 from harness.recording import sizes
 from harness.suite.op import Args
@@ -37,24 +37,34 @@ class Reach:
         targets = thresholds.sizes_to_try(
             *self.steering.thresholds(self.ran), sorted(self.tiles, reverse=True)[:1]
         )
-        for base in self._bases():
+        plain = InputClass(kind=THRESHOLD, form=self.form)
+        slow = dataclasses.replace(plain, values=values.SLOW_DECAY)
+        for base, movable in self._bases():
             self._resized.append(base)
-            for args in thresholds.at_sizes(base, targets):
-                case = self.source.case(InputClass(kind=THRESHOLD, form=self.form), args)
-                if sizes.largest(args) > sizes.AFFORDABLE:
-                    continue
-                if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
-                    yield case
+            for input_class, lengths in ((plain, targets), (slow, [thresholds.LONG])):
+                for args in thresholds.at_sizes(base, movable, lengths):
+                    case = self.source.case(input_class, args)
+                    if sizes.largest(args) > sizes.AFFORDABLE or not applies(op, case):
+                        continue
+                    if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
+                        yield case
 
-    def _bases(self) -> Iterator[Args]:
-        """The op's usual arguments, and then those whose options lead to changed lines that these miss."""
-        yield from self.source.resizable()
+    def _bases(self) -> Iterator[tuple[Args, list[int]]]:
+        """The op's usual arguments, and then those whose options lead to changed lines that these miss.
+
+        Each comes with the sizes to move.
+        """
+        moved: set[frozenset[sizes.Axis]] = set()
+        for args in self.source.resizable():
+            by_axes = {sizes.axes_of(args, size): size for size in sizes.movable(args)}
+            yield args, [size for axes, size in by_axes.items() if axes not in moved]
+            moved.update(by_axes)
         op = self.source.op
         others: dict[frozenset[tuple[str, int]], Args] = {}
         # Of those that run the same lines, the last one stays: the smallest with both rows and a width.
         for case, lines in sorted(self.runs, key=lambda run: sizes.ease(run[0].args), reverse=True):
             is_valid = case.input_class.kind in ("", *op.classes) and case.input_class.form == self.form
-            if is_valid and sizes.movable(case.args) and not op.program:
+            if is_valid and sizes.movable(case.args) and sizes.largest(case.args) and not op.program:
                 others[frozenset(lines)] = case.args
         covered: set[tuple[str, int]] = set()
         for _ in range(_MOST_FURTHER_BASES):
@@ -64,7 +74,7 @@ class Reach:
             if best is None or missing[best] == self.steering.lines_to_reach(self.ran, covered):
                 return
             covered |= best
-            yield others[best]
+            yield others[best], sizes.movable(others[best])
 
     def stacked_past_thresholds(self) -> Iterator[Case]:
         """An op with literal tensors has no size that can move by itself, so its `deep` case is stacked."""

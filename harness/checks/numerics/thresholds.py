@@ -14,7 +14,8 @@ from harness.checks.numerics.sources import TORCH_LOCK
 from harness.recording import sizes
 from harness.suite.op import Args, Deep, Op
 
-_ALWAYS = (2049, 4097)
+LONG = 4097
+_ALWAYS = (2049, LONG)
 """Past the programs that a card holds at once, and past the tiles that most kernels cap theirs at."""
 _MOST_SIZES = 6
 _MOST_DIMENSIONS = 3
@@ -31,9 +32,8 @@ def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequen
     return list(dict.fromkeys([*around[:_MOST_SIZES], *_ALWAYS, *past]))[: _MOST_SIZES + len(around) // 3]
 
 
-def at_sizes(args: Args, targets: Sequence[int]) -> Iterator[Args]:
-    """Each of its sizes in turn at each target, beside small others."""
-    movable = sizes.movable(args)
+def at_sizes(args: Args, movable: Sequence[int], targets: Sequence[int]) -> Iterator[Args]:
+    """Each of these sizes in turn at each target, beside small others."""
     for target in targets:
         for size in sorted(movable, reverse=True)[:_MOST_DIMENSIONS]:
             yield sizes.with_size(args, size, target)

@@ -138,8 +138,11 @@ def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) 
         return dataclasses.replace(result, status=Status.CHANGED) if was_refused else result
     if result.status is not Status.REGRESSED:
         return result
-    is_guess = bool(case.input_class.values) or invocation_of(case.args).sizes is Sizes.GUESSED
-    is_refused = State.REFUSED in (observed.sides[-1].outcome.forward.state, result.new.state)
+    sizes = invocation_of(case.args).sizes
+    is_guess = bool(case.input_class.values) or sizes in (Sizes.GUESSED, Sizes.APART)
+    states = (observed.sides[-1].outcome.forward.state, result.new.state)
+    # An op that is meant for square matrices may leave it to torch to refuse the others.
+    is_refused = State.REFUSED in states or (sizes is Sizes.APART and State.RAISED in states)
     # At a tie or a kink, either choice is right.
     at_a_tie = (
         case.input_class.values in values.TIED

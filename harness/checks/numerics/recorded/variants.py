@@ -12,7 +12,7 @@ from harness.cases.tensors import differentiable, input_values
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import Executor
 from harness.checks.numerics.recorded.admission import AT_ANY_SIZE, flaws_of
-from harness.recording import options, sizes
+from harness.recording import options, separation, sizes
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.recording.ops import RecordedOp, with_anything_overwritable
 from harness.report.model import State
@@ -24,11 +24,13 @@ from harness.worker.wire import Packed
 
 OTHER_SIZES = "other sizes"
 UNEQUAL_WIDTHS = "unequal widths"
+SIZES_APART = "equal sizes pulled apart"
 OTHER_OPTIONS = "other options"
 _WIDE = 128
 _MOST_RESIZED = 3
+_MOST_WAYS_APART = 16
 _DTYPES = ("float32", "float16", "bfloat16")
-_VALUES = (values.OTHER, "all-negative values", *values.TIED)
+_VALUES = (values.OTHER, values.SLOW_DECAY, "all-negative values", *values.TIED)
 # Milder than a suite's: nothing says how far a recorded op is meant to go.
 _MAGNITUDES = {
     values.PEAKED: [(7, 9), (10, 14)],
@@ -36,7 +38,7 @@ _MAGNITUDES = {
     values.SMALLER_SCALE: [(-10, -5)],
     values.OFFSET: [(-8, -4), (4, 8)],
 }
-_PAST_FLOAT16 = (17, 18)
+_PAST_FLOAT16 = {values.LARGER_SCALE: (17, 18), values.SMALLER_SCALE: (-28, -27)}
 """bfloat16 is chosen for its range, which a detour through float16 loses."""
 _SIZES_SHARE = 5
 """Times the cases of another class."""
@@ -81,7 +83,7 @@ class Variants(CaseSource):
         classes += [InputClass(mode=mode) for mode in (modes.INTERLEAVED, *extra_modes)]
         if len(self.executor.sides) == 1:
             return classes  # With no old release, nothing could tell a fault from a variant that is invalid.
-        classes += [InputClass(kind=OTHER_SIZES), InputClass(kind=UNEQUAL_WIDTHS)]
+        classes += [InputClass(kind=kind) for kind in (OTHER_SIZES, UNEQUAL_WIDTHS, SIZES_APART)]
         classes += [InputClass(dtype=name) for name in _DTYPES]
         has_bfloat16 = any(invocation_of(args).dtype == "bfloat16" for args in self.op.calls)
         classes.append(InputClass(values=values.TINY_GRADIENTS, dtype="" if has_bfloat16 else "bfloat16"))
@@ -107,6 +109,8 @@ class Variants(CaseSource):
             drawn = self._other_sizes(2 * wanted)
         elif input_class.kind == UNEQUAL_WIDTHS:
             drawn = (each for args in self._bases(1) for each in sizes.split(args))
+        elif input_class.kind == SIZES_APART:
+            drawn = (each for args in self._bases(2) for each in self._apart(args)[:2])
         else:
             drawn = self._bases(2 * wanted, lambda args: self._applies(input_class, args))
         return (self.case(input_class, args) for args in drawn)
@@ -115,8 +119,8 @@ class Variants(CaseSource):
         chance = random.Random(self._seed(input_class.name))
         bands = _MAGNITUDES[input_class.values] * max(self.cases // 2, 1)
         drawn = list(itertools.product(bands, _DTYPES))
-        if input_class.values == values.LARGER_SCALE:
-            drawn.append((_PAST_FLOAT16, "bfloat16"))
+        if input_class.values in _PAST_FLOAT16:
+            drawn.append((_PAST_FLOAT16[input_class.values], "bfloat16"))
         for (least, most), dtype in drawn:
             for args in self._bases(1):
                 factor = dtype if self._applies(InputClass(dtype=dtype), args) else ""
@@ -147,10 +151,11 @@ class Variants(CaseSource):
         return mixed[:count]
 
     def resizable(self) -> list[Args]:
-        """The smallest call that has both rows and a width, if any has."""
+        """The smallest call that has both rows and a width, if any has, and the same with its sizes apart."""
         by_sizes = sorted(self.op.calls, key=sizes.ease)
         bases = (self._base(args) for args in by_sizes[:_MOST_RESIZED] if not self.op.program)
-        return [base for base in bases if base and sizes.movable(base)][:1]
+        base = next((base for base in bases if base and sizes.movable(base)), None)
+        return [base, *self._apart(base)[:1]] if base else []
 
     def other_options(self, form: str, words: Sequence[str]) -> Iterator[Case]:
         drawn = (each for args in self._bases(2) for each in options.varied(args, words))
@@ -210,6 +215,23 @@ class Variants(CaseSource):
         streams = [sizes.varied(args, chance, count) for args in self._bases(3)]
         in_turn = (args for each in itertools.zip_longest(*streams) for args in each if args)
         return itertools.islice(in_turn, count)
+
+    def _apart(self, base: Args) -> list[Args]:
+        """Forms of the call in which sizes differ that were equal, the furthest from it first."""
+        allowed = AT_ANY_SIZE.intersection(invocation_of(base).flaws)
+        found = [base]
+        pending = sizes.movable(base) if not self.op.program else []
+        ways_left = _MOST_WAYS_APART
+        while pending:
+            size = pending.pop()
+            for pair in itertools.islice(separation.ways(found[0], size), ways_left):
+                ways_left -= 1
+                probed = (self._probe(args, _WORK_OF_A_CALL) for args in pair)
+                if all(each and allowed.issuperset(invocation_of(each).flaws) for each in probed):
+                    pending += [size, *set(sizes.movable(pair[0])).difference(sizes.movable(found[0]))]
+                    found = [*pair, *found]
+                    break
+        return found[:-1]
 
     def _base(self, args: Args) -> Args | None:
         """The form of a call that is varied: one that is quick, and that the old release takes."""
