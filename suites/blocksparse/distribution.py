@@ -195,7 +195,14 @@ build_distribution_layout = Op(
     "build_distribution_layout",
     indexings(ORDINARY).map(distribution_layout_args),
     distribution_layout_oracle,
-    classes={**index_classes(distribution_layout_args), "few targets": few_targets()},
+    classes={
+        **index_classes(distribution_layout_args),
+        "few targets": few_targets(),
+        # It has no `deep` case, since its `size` does not grow with a stack of its tensors.
+        "thousands of blocks": st.just(
+            distribution_layout_args(along_rows(random_grid((2100, 1, 1), 1, 16)))
+        ),
+    },
     exact=["forward"],
     dtypes=["float32"],
     workload=index_workload(distribution_layout_args),

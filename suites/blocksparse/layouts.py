@@ -116,6 +116,7 @@ build_sparsity_layout_adaption = Op(
     exact=["forward"],
     workload=adaption_workload,
     workloads=sizes(),
+    deep=Deep(inspected(DEEP.args(block_to=32)), ["x", "layout"]),
 )
 
 
@@ -144,6 +145,7 @@ build_sparsity_layout = Op(
     workload=builder_workload,
     workloads=sizes(),
     least_work=builder_work,
+    deep=Deep(inspected(DEEP.args()), ["x", "layout"]),
 )
 
 
