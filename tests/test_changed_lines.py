@@ -5,6 +5,7 @@ import pytest
 from harness import Floats
 from harness.checks.changed_lines import ChangedLines
 from harness.checks.numerics import production
+from harness.checks.steering import Steering
 from harness.targets.release import Release
 
 SOURCE = """
@@ -60,6 +61,27 @@ def test_an_import_alone_checks_no_signature_and_no_constant(
     found = changed(write, tmp_path, before, after)
     assert [each.lines for each in found.unchecked({("toy.py", at_import)})] == [[at_import]]
     assert found.unchecked({("toy.py", at_import), ("toy.py", in_a_call)}) == []
+
+
+MODES = """
+SCALES: dict = {"half": 0.5, "double": 2}
+ROUNDINGS = ("up", "down")
+UNUSED = {"unused": 1}
+
+def scale(x, how="half", rounding="up", kind="plain"):
+    assert rounding in ROUNDINGS, "no such rounding"
+    match kind:
+        case "negated":
+            x = -x
+    return x * SCALES[how]
+"""
+
+
+def test_named_modes_are_read_from_tables_and_constants(write, tmp_path):
+    write(tmp_path, {"old/toy.py": MODES, "new/toy.py": MODES.replace("-x", "x")})
+    old, new = (Release("toy", "", "1", tmp_path / side, "toy") for side in ("old", "new"))
+    words = Steering(new, ChangedLines(old, new)).words(["toy.py::scale"])
+    assert words == ["up", "down", "negated", "half", "double"]
 
 
 KERNEL = """

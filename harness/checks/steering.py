@@ -67,27 +67,24 @@ class Steering:
         return list(dict.fromkeys(changed)), sorted(set(others) - set(changed), reverse=True)
 
     def words(self, ran: Collection[str]) -> list[str]:
-        """The texts that changed code compares something with."""
-        comparisons = (
-            each
-            for function in self._in_changed_files(ran)
-            for each in ast.walk(function)
-            if isinstance(each, ast.Compare)
-        )
-        constants = (
-            each.value
-            for comparison in comparisons
-            for each in ast.walk(comparison)
-            if isinstance(each, ast.Constant)
-        )
-        return list(dict.fromkeys(each for each in constants if isinstance(each, str)))
+        """The texts that the code in changed files compares something with, or has as a table's keys."""
+        compared: list[ast.AST] = []
+        listed: list[ast.AST | None] = []
+        for file, function in self._in_changed_files(ran):
+            for node in ast.walk(function):
+                if isinstance(node, ast.Compare | ast.MatchValue):
+                    compared += self._with_constants(file, node)
+            tables = (each for each in self._with_constants(file, function) if isinstance(each, ast.Dict))
+            listed += [key for table in tables for key in table.keys]
+        texts = (each.value for each in (*compared, *listed) if isinstance(each, ast.Constant))
+        return list(dict.fromkeys(each for each in texts if isinstance(each, str)))
 
     def asks_for_the_card(self, ran: Collection[str]) -> bool:
-        return any(_ASKS_FOR_THE_CARD.search(ast.unparse(each)) for each in self._in_changed_files(ran))
+        return any(_ASKS_FOR_THE_CARD.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))
 
-    def _in_changed_files(self, ran: Collection[str]) -> list[ast.FunctionDef]:
+    def _in_changed_files(self, ran: Collection[str]) -> list[tuple[str, ast.FunctionDef]]:
         files = {change.file for change in self.changed.changes} if self.changed else set()
-        return [function for file, function in self._functions(ran) if file in files]
+        return [(file, function) for file, function in self._functions(ran) if file in files]
 
     def _functions(self, ran: Collection[str]) -> Iterator[tuple[str, ast.FunctionDef]]:
         for name in sorted(ran):
@@ -101,17 +98,21 @@ class Steering:
                 yield file, node
 
     def _numbers(self, file: str, node: ast.AST) -> Iterator[int]:
-        """With the module's constants that it reads."""
-        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-        constants = [
-            each.value
-            for each in getattr(self._tree(file), "body", ())
-            if isinstance(each, ast.Assign) and getattr(each.targets[0], "id", "") in names
-        ]
-        for each in (inner for root in (node, *constants) for inner in ast.walk(root)):
+        for each in self._with_constants(file, node):
             value = _value(each)
             if value is not None and _LEAST_THRESHOLD <= value <= _MOST_THRESHOLD:
                 yield value
+
+    def _with_constants(self, file: str, node: ast.AST) -> list[ast.AST]:
+        """Every node in it, and in the module's constants that it reads."""
+        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        constants = []
+        for each in getattr(self._tree(file), "body", ()):
+            if isinstance(each, ast.Assign | ast.AnnAssign) and each.value:
+                target = each.targets[0] if isinstance(each, ast.Assign) else each.target
+                if getattr(target, "id", "") in names:
+                    constants.append(each.value)
+        return [inner for root in (node, *constants) for inner in ast.walk(root)]
 
 
 def _value(node: ast.AST) -> int | None:
