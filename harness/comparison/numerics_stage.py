@@ -95,7 +95,9 @@ def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
 def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
     def watch(tally: Tally) -> None:
         if tally.planned:
-            context.progress(f"numerics: {tally.visited} of {tally.planned} input classes")
+            context.progress(
+                f"numerics: {tally.visited} of {tally.planned} input classes, {tally.cases} cases"
+            )
         for result in tally.regressed:
             first = next(finding for finding in result.findings if finding.status is Status.REGRESSED)
             words = f"{first.aspect}, {first.input_class}: {first.summary}"

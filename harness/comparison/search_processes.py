@@ -79,7 +79,8 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
                 results.update((each.op, each) for each in news.tally.regressed)
                 visited = sum(tally.visited for tally in tallies.values())
                 planned = sum(tally.planned for tally in tallies.values())
-                watch(Tally(visited, planned, news.tally.regressed))
+                cases = sum(tally.cases for tally in tallies.values())
+                watch(Tally(visited, planned, cases, news.tally.regressed))
 
     interrupted = False
     with contextlib.ExitStack() as stack:

@@ -60,6 +60,8 @@ class Tally:
 
     visited: int
     planned: int
+    cases: int
+    """It still grows while an op's cases go beyond its classes, which can take minutes."""
     regressed: tuple[OpResult, ...]
     """The ops that showed their first regression since the last tally, as they stood then."""
 
@@ -85,7 +87,8 @@ def search_all(
             # An op that leaves its short pass adds to what is planned.
             planned = sum(search.planned for search in searches)
             visited = planned - sum(len(search.unvisited) for search in searches)
-            watch(Tally(visited, planned, tuple(regressed.get() for _ in range(regressed.qsize()))))
+            cases = sum(search.cases_run for search in searches)
+            watch(Tally(visited, planned, cases, tuple(regressed.get() for _ in range(regressed.qsize()))))
     except BaseException:
         for group in lanes:
             group.cancel()

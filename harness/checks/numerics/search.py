@@ -53,6 +53,7 @@ class OpSearch:
         self._classes = [each for form in forms for each in source.input_classes(form, extra_modes)]
         self.unvisited = list(source.for_short_pass(self._classes) if impact else self._classes)
         self.planned = len(self.unvisited)
+        self.cases_run = 0
         self.ran: set[str] = set()
         self.lines: set[tuple[str, int]] = set()
         self._runs: list[tuple[Case, Lines]] = []
@@ -176,6 +177,7 @@ class OpSearch:
         except KeepsHanging:
             return Trial(case)
         trial = self.table.in_light_of_earlier(trial)
+        self.cases_run += bool(trial.results)
         self.ran |= trial.ran
         self._tiles |= trial.tiles
         self.returned_nothing &= trial.returned_nothing or not trial.results
