@@ -120,6 +120,16 @@ def test_edits_on_both_sides_of_a_blank_line_are_two_hunks_in_a_long_file(releas
     assert (diff.undone(hunks[1:], tmp_path / "undone").root / "p/__init__.py").read_text() == first
 
 
+def test_a_block_that_stands_twice_is_not_matched_with_its_twin(releases):
+    block = [f"v{n} = {n}" for n in range(9)]
+    old = ["a = 1", *block, "b = 2", "c = 3", "d = 4", *block, "e = 5"]
+    edited = (0, 5, 10, 12, 22)
+    new = [f"{line} + 0" if at in edited else line for at, line in enumerate(old)]
+    diff = Diff(*releases("\n".join(old), "\n".join(new)))
+    hunks = diff.hunks(diff.files)
+    assert [(hunk.start, len(hunk.old), len(hunk.new)) for hunk in hunks] == [(at, 1, 1) for at in edited]
+
+
 def test_a_diff_past_the_limit_has_larger_hunks_that_still_undo_it(releases, tmp_path, monkeypatch):
     old = "".join(f"v{n} = {n}\n" for n in range(300))
     pair = releases(old, old.replace("0\n", "0\nw = 1\n"))

@@ -7,6 +7,7 @@ import itertools
 import operator
 import os
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,19 +118,32 @@ def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
 
 
 class _Matcher(difflib.SequenceMatcher[bytes]):
-    """Finds no more matches once its steps are spent, which leaves the remaining edits in larger hunks."""
+    """Finds no more matches once its steps are spent, which leaves the remaining edits in larger hunks.
+
+    As in patience diff, lines that stand once on each side are matched first. The longest match may pair a
+    block with its twin further down, and kernels repeat their loads.
+    """
 
     a: list[bytes]
+    b: list[bytes]
     b2j: dict[bytes, list[int]]
     steps = 0
 
     def find_longest_match(
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
     ) -> difflib.Match:
-        self.steps += sum(1 + len(self.b2j.get(line, ())) for line in self.a[alo:ahi])
+        self.steps += len(self.b[blo:bhi]) + sum(1 + len(self.b2j.get(line, ())) for line in self.a[alo:ahi])
         if self.steps > MOST_MATCHING_STEPS:
             return difflib.Match(alo, blo, 0)
-        return super().find_longest_match(alo, ahi, blo, bhi)
+        before = Counter(self.a[alo:ahi])
+        after = Counter(self.b[blo:bhi])
+        places = self.b2j
+        self.b2j = {
+            line: places[line] for line in before if before[line] == after[line] == 1 and line in places
+        }
+        anchored = super().find_longest_match(alo, ahi, blo, bhi)
+        self.b2j = places
+        return anchored if anchored.size else super().find_longest_match(alo, ahi, blo, bhi)
 
 
 def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int, int, int]]:
