@@ -11,7 +11,7 @@ from . import inputs, recurrence
 from .batches import Results, each_sequence, wide
 from .inputs import RAGGED, SEVERAL_CHUNKS, Sizes, at, cases, forward_only, gate, hint, in_dtype, setting
 from .recurrence import key_gate, scale, state_in, state_out, states, value_gate
-from .rounding import lost_in_scores
+from .rounding import lost_in_scores, operand
 
 _EPS = 1e-10
 
@@ -58,7 +58,9 @@ def linear_attention_oracle(
             if initial_key_sum is None:
                 initial_key_sum = keys.new_zeros(len(keys), 1, *keys.shape[2:])
             sums = torch.cat([initial_key_sum, keys], dim=1).cumsum(1)
-            results["output"] = results["output"] / ((tokens["q"] * sums[:, 1:]).sum(-1, keepdim=True) + _EPS)
+            # A query's gradient is a difference of what the two pass back, and each is rounded first.
+            divisor = (operand(tokens["q"], q.dtype) * sums[:, 1:]).sum(-1, keepdim=True) + _EPS
+            results["output"] = operand(results["output"], q.dtype) / divisor
             results["final_key_sum"] = sums[:, -1:]
         if reverse:
             results["output"] = results["output"].flip(1)

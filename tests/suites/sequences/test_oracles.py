@@ -8,9 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from benchmarks.rewrites.in_process import Functions
+from harness.cases.case import Case, InputClass
+from harness.checks.numerics.trial import run_trial
+from harness.suite.loading import Suites
 from suites.sequences.convolution import causal_conv1d_oracle
 from suites.sequences.delta import gated_delta_rule_oracle
-from suites.sequences.linear import linear_attention_oracle
+from suites.sequences.inputs import Sizes
+from suites.sequences.linear import linear_attention, linear_attention_oracle, normalised, required
 from suites.sequences.rounding import delta_rule_by_chunks
 from suites.sequences.softmax import attention_oracle
 
@@ -153,3 +158,18 @@ def test_the_delta_rule_by_chunks_is_the_recurrence():
         q, k, v, beta, gate, scale=1, initial_state=state, output_final_state=True
     )
     assert_close(delta_rule_by_chunks(q, k, v, beta, gate, state, lambda x: x), truth)
+
+
+def test_normalised_attention_may_round_its_sums_to_float16():
+    def in_float16(q, k, v, normalise):
+        scores = torch.einsum("bthd,bshd->bhts", q.float() / 4, k.float()).tril()
+        sums = torch.einsum("bhts,bshd->bthd", scores, v.float()).half()
+        divisor = torch.einsum("bthd,bthd->bth", q.float() / 4, k.float().cumsum(1))
+        return {"output": (sums / divisor[..., None]).half()}
+
+    op, sizes = linear_attention, Sizes(133)
+    suites, sides = Suites((), {op.name: op}, ()), Functions(op, [in_float16])
+    for seed in range(3):
+        values = InputClass(values="all-negative values")
+        case = Case(op.name, required(sizes) | normalised(sizes), values, "float16", seed)
+        assert [each.new.state for each in run_trial(suites, sides, case).results.values()] == ["right"] * 2
