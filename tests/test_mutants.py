@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.mutants import edits
+from benchmarks.mutants.scoring import score
+from benchmarks.mutants.trying import Result
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +38,14 @@ def test_every_edit_changes_one_place_and_leaves_valid_code(tmp_path):
             assert edited.splitlines()[: edit.start[0] - 1] == original.splitlines()[: edit.start[0] - 1]
             seen |= {edit.kind} if edited != original else set()
     assert seen == set(kinds)
+
+
+def test_a_label_does_not_excuse_a_fault_that_changed_a_result():
+    label = "accelerated_scan/scalar.py forward_scan: `BLOCK` -> `2048`"
+    caught = Result("toy", "race", "an edit", "", True, True, True, False, True, None, "", 0)
+    labelled = dataclasses.replace(caught, label_key=label, regressed=False)
+    assert score([caught, dataclasses.replace(labelled, differs=False)])
+    assert not score([caught, labelled])
 
 
 def test_faults_are_scored_beside_assert_close():

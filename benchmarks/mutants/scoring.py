@@ -15,7 +15,8 @@ def score(found: Sequence[Result]) -> bool:
     """Whether it meets the goal."""
     labels = tomllib.loads(_NO_EFFECT.read_text())
     planted = [each for each in found if each.is_fault]
-    faults = [each for each in planted if each.regressed or each.label_key not in labels]
+    # A label names no line, so it may be meant for a like edit in the same function.
+    faults = [each for each in planted if each.differs or each.label_key not in labels]
     print(f"{'':26}planted  with an effect  reported  right cause")
     for group in (*edits.FAULTS, *dict.fromkeys(each.release for each in found), "all"):
         print(f"{group:26}{len(_among(planted, group)):7}{_counts(_among(faults, group))}")
