@@ -11,7 +11,15 @@ import torch
 from harness.cases import properties, samples
 from harness.cases.case import AS_RECORDED, CALL, Case, leaves, specs
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alters, with_strides
-from harness.cases.values import DRAWN, FIXED, SLOW_DECAY, SMALLER_SCALE, TINY_GRADIENT_SCALE, TINY_GRADIENTS
+from harness.cases.values import (
+    DRAWN,
+    FIXED,
+    OTHER,
+    SLOW_DECAY,
+    SMALLER_SCALE,
+    TINY_GRADIENT_SCALE,
+    TINY_GRADIENTS,
+)
 from harness.suite.binding import Defaulted
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, Ints, Recorded, RecordedFloats, RecordedInts, TensorSpec
@@ -60,7 +68,7 @@ def _drawn(case: Case, spec: Floats, dtype: torch.dtype, generator: torch.Genera
     value_class = case.input_class.values
     if value_class in DRAWN and spec.extremes:
         drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
-    elif value_class in FIXED and spec.extremes:
+    elif value_class not in ("", OTHER, SLOW_DECAY, TINY_GRADIENTS) and spec.extremes:
         drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)
     return drawn.abs_() if spec.positive else drawn
