@@ -226,10 +226,11 @@ def test_bits_that_already_varied_between_runs_are_no_change(compare_double, old
     "error", ["choice([0, 1, 2])", "uniform(0, 6e-6)"], ids=["a race", "near the tolerance"]
 )
 def test_a_result_that_is_right_by_luck_proves_no_cause(compare_double, error):
-    code = "import random\n" + "".join(f"\ndef part{n}(x):\n    return {{0}}\n" for n in range(8))
+    code = "import random\nLUCK = random.Random(1)\n"  # In each fresh worker, its first result is right.
+    code += "".join(f"\ndef part{n}(x):\n    return {{0}}\n" for n in range(8))
     code += "\ndef double(x):\n    x = " + "".join(f"part{n}(" for n in range(8)) + "x" + ")" * 8
     code += "\n    return x * {1}\n"
-    flaky = f"(2 + random.SystemRandom().{error})"
+    flaky = f"(2 + LUCK.{error})"
     done = compare_double(code.format("x", 2), code.format("1 * x", flaky))
     causes = [cause for finding in done.found(status="regressed") for cause in finding["cause"]]
     assert {cause["symbol"] for cause in causes if cause["proven"]} == {"double"}
