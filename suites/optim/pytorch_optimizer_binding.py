@@ -8,7 +8,8 @@ from harness import Binding, lookup
 
 from .running import Call, run_program
 
-binding = Binding("pytorch-optimizer", module="pytorch_optimizer", on_host=True)
+# Any optimizer's constructor imports Dynamo. Named here, it is imported once and not in every fresh worker.
+binding = Binding("pytorch-optimizer", module="pytorch_optimizer", on_host=True, imports=["torch._dynamo"])
 
 
 def adds_eps_first(kind: type) -> bool:
