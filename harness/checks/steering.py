@@ -53,6 +53,14 @@ class Steering:
             for node in ast.walk(change.node)
         )
 
+    def changed_code_mentions(self, ran: Collection[str], option: str) -> bool:
+        """Whether a changed function has this name in it. Kernels write their options in capitals."""
+        changed = {f"{each.file}::{each.symbol}" for each in (self.changed.changes if self.changed else ())}
+        return any(
+            option.lower() in re.findall(r"\w+", ast.unparse(function).lower())
+            for _, function in self._functions(changed.intersection(ran))
+        )
+
     def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
         """The numbers that could be sizes: those in changed statements, and those in whatever else ran."""
         files = {name.partition("::")[0] for name in ran}

@@ -5,7 +5,7 @@ import enum
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -14,7 +14,7 @@ import torch
 
 from harness.cases import properties, samples
 from harness.cases.case import CALL, specs, substitute
-from harness.recording import activations, model, names
+from harness.recording import activations, model, names, options
 from harness.recording.construction import SCALARS, Construction, construction_of, plain_attributes
 from harness.recording.file import MOST_RANK
 from harness.recording.model import ATTRIBUTES, CONSTRUCTOR, Invocation, Node, Sample, Use, node
@@ -58,17 +58,6 @@ def named_arguments(function: Callable[..., Any], args: tuple[Any, ...], skip: i
         parameters = []
     known = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return [*known, *map(str, range(len(known), len(args)))][: len(args)]
-
-
-def default_options(function: Callable[..., Any], given: Collection[str]) -> dict[str, bool | str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return {}
-    by_keyword = (
-        each for each in parameters if each.kind is not each.POSITIONAL_ONLY and each.name not in given
-    )
-    return {each.name: each.default for each in by_keyword if type(each.default) in (bool, str)}
 
 
 class Capture:
@@ -167,8 +156,8 @@ class Capture:
             pairs = {"keys": list(value), "values": list(value.values())}
             return node(Node.MAPPING) | self.arguments(pairs, prefix, depth)
         if activations.is_activation(value):
-            options = self.arguments(activations.options_of(value), prefix, depth)
-            return node(Node.ACTIVATION, type(value).__name__) | options
+            given = self.arguments(activations.options_of(value), prefix, depth)
+            return node(Node.ACTIVATION, type(value).__name__) | given
         if callable(value) or is_own:
             return self._function(value, path)
         return self._configuration(value, path, depth)
@@ -208,7 +197,7 @@ class Capture:
             Use(details.path, str(construction.place), (len(args), tuple(kwargs)), by_package=by_package)
         )
         given = dict(zip(positional, args, strict=True)) | kwargs
-        details.defaults = default_options(construction.init, given)
+        details.defaults = options.left_out(construction.init, given)
         inside: Args = {CONSTRUCTOR: self.arguments(given, f"{path}.{CONSTRUCTOR}.", depth)}
         attributes = plain_attributes(made)
         before = construction.attributes

@@ -12,6 +12,7 @@ from harness.suite.op import Args
 DottedName = Annotated[str, Meta(pattern=r"\A[^\W\d]\w*(\.[^\W\d]\w*)*\Z", max_length=300)]
 Name = Annotated[str, Meta(pattern=r"\A\w+\Z", max_length=200)]
 Text = Annotated[str, Meta(max_length=2000)]
+Option = bool | str | int | float | None
 FloatDtype = Annotated[str, Meta(pattern=r"\A(float16|bfloat16|float32|float64)\Z")]
 
 # These keys cannot be the names of arguments. Nor can `CALL`, which holds a call's `Invocation`.
@@ -63,7 +64,7 @@ class Object(Struct, omit_defaults=True):
     positional: list[Name] = []
     evaluating: list[str] = []
     """The modules inside it that are not in training mode. The empty name is itself."""
-    defaults: dict[Name, bool | str] = {}
+    defaults: dict[Name, Option] = {}
     buffers: dict[str, FloatDtype] = {}
     """Those that are still as the constructor made them, with the dtypes that they were moved to."""
     on_host: bool = False
@@ -77,7 +78,7 @@ class Sizes(StrEnum):
     """Made smaller, in a way that the old release was seen to take."""
     VARIED = "varied"
     GUESSED = "guessed"
-    """One tensor is wider than its like, or an option has a value that was read from the source."""
+    """One tensor is wider than its like, or an option has a value that no call gave it."""
     APART = "apart"
     """Sizes that were equal no longer are. The old release was seen to take either as the larger."""
 
@@ -90,8 +91,8 @@ class Invocation(Struct, omit_defaults=True):
     method: Name | None = None
     """If it is called on the argument `self`."""
     positional: list[Name] = []
-    defaults: dict[Name, bool | str] = {}
-    """The switches and the named modes that it leaves out."""
+    defaults: dict[Name, Option] = {}
+    """The options that it leaves out. None stands for a number that is not set."""
     is_optimizer: bool = False
     dtype: FloatDtype = "float32"
     leading: str = ""

@@ -1,27 +1,74 @@
-"""A recorded call with one of its switches or named modes set otherwise."""
+"""A recorded call with one of its options set otherwise."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
 
-from harness.cases.case import CALL
-from harness.recording.model import CONSTRUCTOR, DETAILS, Sizes, with_invocation
+from harness.cases import samples
+from harness.cases.case import CALL, specs
+from harness.recording.model import CONSTRUCTOR, DETAILS, Option, Sizes, with_invocation
 from harness.suite.op import Args
+from harness.suite.tensors import RecordedInts
+
+_MARKERS = range(-(2**31), -8)
+"""Integers like the -100 of a label that is to be ignored. One nearer to 0 is more likely a dimension."""
+_LEAST_VISIBLE = 1e-3
+"""A smaller number, such as an epsilon, hardly shows in a result."""
 
 
-def varied(args: Args, words: Sequence[str]) -> Iterator[Args]:
-    """Those that it passes, and those that it leaves at their defaults."""
+def left_out(function: Callable[..., Any], given: Collection[str]) -> dict[str, Option]:
+    """The defaults that a call leaves in effect, as far as they can be varied."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    by_keyword = (
+        each for each in parameters if each.kind is not each.POSITIONAL_ONLY and each.name not in given
+    )
+    return {each.name: each.default for each in by_keyword if _can_be_varied(each)}
+
+
+def _can_be_varied(parameter: inspect.Parameter) -> bool:
+    default = parameter.default
+    if default is None:
+        annotation = str(parameter.annotation).removeprefix("typing.")
+        return annotation in ("float | None", "Optional[float]", "float", str(float))
+    if type(default) is int:
+        return default in _MARKERS
+    return type(default) in (bool, str) or (type(default) is float and math.isfinite(default))
+
+
+def varied(args: Args, words: Sequence[str]) -> Iterator[tuple[str, Args]]:
+    """Each with the option's name: those that it passes, and those that it leaves at their defaults."""
     made = args.get("self")
     has_constructor = isinstance(made, dict) and CONSTRUCTOR in made
+    settings = []
     for in_constructor in (False, True) if has_constructor else (False,):
         given = args["self"][CONSTRUCTOR] if in_constructor else args
         details = args["self"][DETAILS] if in_constructor else args[CALL]
-        for name, value in (details.get("defaults", {}) | given).items():
-            others: Sequence[object] = ()
-            if type(value) is bool:
-                others = [not value]
-            elif type(value) is str:
-                others = [word for word in words if word != value]
-            for other in others:
-                changed = copy.deepcopy(args)
-                (changed["self"][CONSTRUCTOR] if in_constructor else changed)[name] = other
-                yield with_invocation(changed, sizes=Sizes.GUESSED)
+        # Only the signature tells a number that is None from a tensor that is.
+        passed = {name: value for name, value in given.items() if value is not None}
+        for name, value in (details.get("defaults", {}) | passed).items():
+            settings += [(in_constructor, name, other) for other in _others(value, args, words)]
+    # Named modes come last, since most words are none of theirs.
+    for in_constructor, name, other in sorted(settings, key=lambda each: isinstance(each[2], str)):
+        changed = copy.deepcopy(args)
+        (changed["self"][CONSTRUCTOR] if in_constructor else changed)[name] = other
+        yield name, with_invocation(changed, sizes=Sizes.GUESSED)
+
+
+def _others(value: object, args: Args, words: Sequence[str]) -> Sequence[Option]:
+    if type(value) is bool:
+        return [not value]
+    if type(value) is str:
+        return [word for word in words if word != value]
+    if value is None:
+        return [0.5]
+    if type(value) is float and math.isfinite(value):
+        return [0.1 if abs(value) < _LEAST_VISIBLE else value / 2]
+    if type(value) is int and value in _MARKERS:
+        labels = (spec for spec in specs(args).values() if isinstance(spec, RecordedInts))
+        return [int(first) for spec in labels for first in samples.values_of(spec.sample).flatten()[:1]][:1]
+    return []

@@ -84,7 +84,7 @@ def rewritten(args: Args, change: Callable[[str, Any], Any], how: Sizes) -> Args
         return change(path[:-1], value) if isinstance(value, Floats | Ints) or type(value) is int else value
 
     changed = walk(args, "")
-    if CALL not in args or invocation_of(args).sizes is Sizes.APART:
+    if CALL not in args or invocation_of(args).sizes in (Sizes.GUESSED, Sizes.APART):
         return changed  # No later change makes those any surer.
     return with_invocation(changed, sizes=how)
 

@@ -26,6 +26,9 @@ _MISSES = 16
 _POOL = 32
 """Draws for each case: Hypothesis starts with its smallest examples, and repeats itself."""
 
+IsWanted = Callable[[str], bool]
+"""Whether it is still worth varying the option of this name, or with "" any option."""
+
 
 class CaseSource:
     def __init__(self, suites: Suites, op: Op, seed: int, cases: int) -> None:
@@ -66,10 +69,16 @@ class CaseSource:
             self.pool(InputClass()), key=lambda args: (-len(sizes.movable(args)), sizes.largest(args))
         )[:1]
 
-    def other_options(self, form: str, words: Sequence[str]) -> Iterator[Case]:
+    def other_options(self, form: str, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
         """A strategy draws its op's options, so more draws are the way to others."""
         for batch in range(1, 1 + _FURTHER_BATCHES):
-            yield from self.mixtures(form, batch, self.cases * ORDINARY_SHARE)
+            if is_wanted(""):
+                drawn = self.mixtures(form, batch, self.cases * ORDINARY_SHARE)
+                yield from itertools.takewhile(lambda _: is_wanted(""), drawn)
+
+    def further_with(self, case: Case, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
+        """More cases with the options of this one. A strategy cannot be asked for them."""
+        return iter(())
 
     def for_another_card(self, form: str) -> Iterator[Case]:
         yield from itertools.islice(self.candidates(InputClass(form=form), 2 * self.cases), 2 * self.cases)

@@ -4,6 +4,7 @@ None is promised to be valid, so only a difference between the releases counts.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from harness.cases import modes, values
@@ -12,12 +13,17 @@ from harness.checks.changed_lines import Lines
 from harness.checks.numerics import production, thresholds
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.prepare import applies, is_complete
+from harness.checks.numerics.recorded.variants import OTHER_OPTIONS
 from harness.checks.steering import Steering
 from harness.recording import sizes
 from harness.suite.op import Args
 
 _OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
 _MOST_FURTHER_BASES = 2
+_MOST_FOLLOWED = 3
+
+Base = tuple[Args, list[int]]
+"""Arguments, and which of their sizes to move."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +39,19 @@ class Reach:
     _resized: list[Args] = dataclasses.field(default_factory=list)
 
     def at_thresholds(self) -> Iterator[Case]:
+        return self._at_thresholds(self._usual_bases())
+
+    def at_thresholds_with_options(self) -> Iterator[Case]:
+        return self._at_thresholds(self._further_bases())
+
+    def _at_thresholds(self, bases: Iterator[Base]) -> Iterator[Case]:
         op = self.source.op
         targets = thresholds.sizes_to_try(
             *self.steering.thresholds(self.ran), sorted(self.tiles, reverse=True)[:1]
         )
         plain = InputClass(kind=THRESHOLD, form=self.form)
         slow = dataclasses.replace(plain, values=values.SLOW_DECAY)
-        for base, movable in self._bases():
+        for base, movable in bases:
             self._resized.append(base)
             for input_class, lengths in ((plain, targets), (slow, [thresholds.LONG])):
                 for args in thresholds.at_sizes(base, movable, lengths):
@@ -49,21 +61,21 @@ class Reach:
                     if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
                         yield case
 
-    def _bases(self) -> Iterator[tuple[Args, list[int]]]:
-        """The op's usual arguments, and then those whose options lead to changed lines that these miss.
-
-        Each comes with the sizes to move.
-        """
+    def _usual_bases(self) -> Iterator[Base]:
         moved: set[frozenset[sizes.Axis]] = set()
         for args in self.source.resizable():
             by_axes = {sizes.axes_of(args, size): size for size in sizes.movable(args)}
             yield args, [size for axes, size in by_axes.items() if axes not in moved]
             moved.update(by_axes)
+
+    def _further_bases(self) -> Iterator[Base]:
+        """Arguments whose options lead to changed lines that the usual ones miss."""
         op = self.source.op
+        kinds = ("", OTHER_OPTIONS, *op.classes)
         others: dict[frozenset[tuple[str, int]], Args] = {}
         # Of those that run the same lines, the last one stays: the smallest with both rows and a width.
         for case, lines in sorted(self.runs, key=lambda run: sizes.ease(run[0].args), reverse=True):
-            is_valid = case.input_class.kind in ("", *op.classes) and case.input_class.form == self.form
+            is_valid = case.input_class.kind in kinds and case.input_class.form == self.form
             if is_valid and sizes.movable(case.args) and sizes.largest(case.args) and not op.program:
                 others[frozenset(lines)] = case.args
         covered: set[tuple[str, int]] = set()
@@ -87,17 +99,28 @@ class Reach:
             yield dataclasses.replace(case, copies=copies)
 
     def with_other_options(self) -> Iterator[Case]:
+        words = self.steering.words(self.ran)
         tries_all = self.steering.branches_within_a_line(self.ran)
+        first_to_run: list[Case] = []
 
-        def is_wanted() -> bool:
-            return tries_all or self.steering.lines_to_reach(self.ran, self.lines) > 0
+        def missing() -> int:
+            return self.steering.lines_to_reach(self.ran, self.lines)
 
-        if not is_wanted():
-            return
-        for case in self.source.other_options(self.form, self.steering.words(self.ran)):
-            yield case
-            if not is_wanted():
-                return
+        def is_wanted(option: str) -> bool:
+            # A line that always runs can be wrong only with an option, as one that ignores it is.
+            return tries_all or missing() > 0 or self.steering.changed_code_mentions(self.ran, option)
+
+        def watched(cases: Iterator[Case]) -> Iterator[Case]:
+            for case in cases:
+                before = missing()
+                yield case
+                if missing() < before:
+                    first_to_run.append(case)
+
+        yield from watched(self.source.other_options(self.form, words, is_wanted))
+        # The list grows where a line takes two options.
+        for case in itertools.islice(first_to_run, _MOST_FOLLOWED):
+            yield from watched(self.source.further_with(case, words, lambda _: missing() > 0))
 
     def on_other_cards(self, usual: str) -> Iterator[Case]:
         if not self.steering.asks_for_the_card(self.ran):

@@ -109,7 +109,12 @@ class OpSearch:
             self.has_had_its_due = True
 
     def _reach(self, reach: Reach) -> Iterator[None]:
-        cases = [reach.at_thresholds(), reach.stacked_past_thresholds(), reach.with_other_options()]
+        cases = [
+            reach.at_thresholds(),
+            reach.stacked_past_thresholds(),
+            reach.with_other_options(),
+            reach.at_thresholds_with_options(),
+        ]
         if self.emulated:
             cases += [reach.on_other_cards(self.executor.architecture), reach.at_production_size()]
         for case in itertools.chain(*cases):

@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from harness.cases import modes, values
 from harness.cases.case import AS_RECORDED, Case, InputClass
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.tensors import differentiable, input_values
-from harness.checks.numerics.drawing import CaseSource
+from harness.checks.numerics.drawing import CaseSource, IsWanted
 from harness.checks.numerics.execute import Executor
 from harness.checks.numerics.recorded.admission import AT_ANY_SIZE, flaws_of
 from harness.recording import options, separation, sizes
@@ -41,6 +41,7 @@ _MAGNITUDES = {
 _PAST_FLOAT16 = {values.LARGER_SCALE: (17, 18), values.SMALLER_SCALE: (-28, -27)}
 """bfloat16 is chosen for its range, which a detour through float16 loses."""
 _SIZES_SHARE = 5
+_OPTIONS_SHARE = 12
 """Times the cases of another class."""
 _WORK_OF_A_CALL = 1e9
 """In the CPU device's measure: about half a second."""
@@ -157,12 +158,29 @@ class Variants(CaseSource):
         base = next((base for base in bases if base and sizes.movable(base)), None)
         return [base, *self._apart(base)[:1]] if base else []
 
-    def other_options(self, form: str, words: Sequence[str]) -> Iterator[Case]:
-        drawn = (each for args in self._bases(2) for each in options.varied(args, words))
-        return (
-            self.case(InputClass(kind=OTHER_OPTIONS), args)
-            for args in itertools.islice(drawn, 12 * self.cases)
-        )
+    def other_options(self, form: str, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
+        return self._with_other_options(self._bases(2), words, is_wanted)
+
+    def further_with(self, case: Case, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
+        """A few of each kind of variant, since no class has run what these options lead to."""
+        plain = case.input_class
+        classes = [
+            dataclasses.replace(plain, inputs="transposed", gradient="transposed"),
+            dataclasses.replace(plain, values=values.OTHER),
+            *(dataclasses.replace(plain, dtype=name) for name in _DTYPES),
+        ]
+        yield from (self.case(each, case.args) for each in classes if self._applies(each, case.args))
+        chance = random.Random(self._seed(OTHER_OPTIONS))
+        for resized in (sizes.smaller(case.args), sizes.varied(case.args, chance, 0)):
+            yield from (self.case(plain, args) for args in itertools.islice(resized, 2 * self.cases))
+        yield from self._with_other_options([case.args], words, is_wanted)
+
+    def _with_other_options(
+        self, bases: Iterable[Args], words: Sequence[str], is_wanted: IsWanted
+    ) -> Iterator[Case]:
+        drawn = (each for args in bases for name, each in options.varied(args, words) if is_wanted(name))
+        for args in itertools.islice(drawn, _OPTIONS_SHARE * self.cases):
+            yield self.case(InputClass(kind=OTHER_OPTIONS), args)
 
     def for_another_card(self, form: str) -> Iterator[Case]:
         """With less shared memory a kernel takes smaller tiles, which wide tensors then span."""
