@@ -14,11 +14,13 @@ from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alter
 from harness.cases.values import (
     DRAWN,
     FIXED,
+    MIXED_SIZES,
     OTHER,
     SLOW_DECAY,
     SMALLER_SCALE,
     TINY_GRADIENT_SCALE,
     TINY_GRADIENTS,
+    mixed_sizes,
 )
 from harness.suite.binding import Defaulted
 from harness.suite.op import Op
@@ -68,6 +70,8 @@ def _drawn(case: Case, spec: Floats, dtype: torch.dtype, generator: torch.Genera
     value_class = case.input_class.values
     if value_class in DRAWN and spec.extremes:
         drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
+    elif value_class == MIXED_SIZES and spec.extremes:
+        return mixed_sizes(drawn.mul_(spec.std).add_(spec.mean))
     elif value_class not in ("", OTHER, SLOW_DECAY, TINY_GRADIENTS) and spec.extremes:
         drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)
@@ -116,6 +120,8 @@ def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor
     drawn = torch.randn(output.shape, generator=generator, dtype=torch.float64)
     if case.input_class.values == TINY_GRADIENTS:
         drawn *= TINY_GRADIENT_SCALE
+    elif case.input_class.values == MIXED_SIZES:
+        drawn = mixed_sizes(drawn)
     return drawn.to(getattr(torch, case.dtype))
 
 

@@ -77,6 +77,12 @@ def underflowing(t: torch.Tensor, dtype: torch.dtype, _: int) -> torch.Tensor:
     return size.copysign(t)
 
 
+def mixed_sizes(t: torch.Tensor) -> torch.Tensor:
+    """A third each: ordinary, just below float16's range, and far below it."""
+    uniform = (t * 1000).frac().abs()  # Its later digits are a second random number.
+    return torch.where(uniform < 1 / 3, t, torch.where(uniform < 2 / 3, t * 2.0**-27, t * 2.0**-36))
+
+
 NON_FINITE = "non-finite values"
 OTHER = "other values"
 """For a recorded op: normal values with the mean and the spread of the recorded ones."""
@@ -85,6 +91,8 @@ SLOW_DECAY = "gates that decay slowly"
 
 With random gates a state is forgotten in a few steps, and so is any fault in carrying it between tiles.
 """
+MIXED_SIZES = "tiny values among ordinary ones"
+"""For a recorded op, upstream gradients too. If all are tiny, a product of two is lost beside any third."""
 TINY_GRADIENTS = "tiny upstream gradients"
 """The inputs stay as they are. A mean over millions of tokens gives these, and float16 loses them."""
 TINY_GRADIENT_SCALE = 2.0**-27

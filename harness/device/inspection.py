@@ -10,6 +10,8 @@ from harness.device.kernel import Kernel
 from harness.device.sources import Sources
 
 _LOCATION = re.compile(r'loc\("((?:[^"\\]|\\.)*)":(\d+):\d+')
+_ROUNDING = re.compile(r"(?:arith\.truncf|tt\.fp_to_fp) [^\n]* (?:to|->) (?:tensor<[\dx]*)?(\w+)")
+_HALVES = {"f16": "float16", "bf16": "bfloat16"}
 
 
 def source_lines(kernel: Any) -> set[Line]:
@@ -39,3 +41,9 @@ def uses_tf32(kernel: Any) -> bool:
     if isinstance(kernel, Kernel):
         return kernel.uses_tf32
     return bool(re.search(r"inputPrecision = tf32\b[^\n]* : tensor<[\dx]*f32>", kernel.asm["ttir"]))
+
+
+def rounds_to(kernel: Any) -> set[str]:
+    """The 16-bit dtypes that it converts wider values to, by torch's names."""
+    elements = kernel.rounds_to if isinstance(kernel, Kernel) else _ROUNDING.findall(kernel.asm["ttir"])
+    return {_HALVES[element] for element in elements if element in _HALVES}

@@ -28,6 +28,7 @@ from harness.device.program import Program
 from harness.device.sources import Sources
 
 _MOST_THREADS = 1024
+_ROUNDINGS = ("arith.truncf", "tt.fp_to_fp")
 
 
 @contextlib.contextmanager
@@ -53,6 +54,8 @@ class _Prepared:
     """Those of the kernel's sources that it runs."""
     sites: frozenset[ir.Site]
     uses_tf32: bool
+    rounds_to: frozenset[str]
+    """The float types that it converts wider values to, as MLIR writes them."""
     makes_descriptors: bool
     dot_bytes: int
     """Of its products' operands, which go through shared memory."""
@@ -100,6 +103,7 @@ def _prepare(functions: list[ir.Operation]) -> _Prepared:
         functions=sorted({0, *(index for operation in operations for index, _ in operation.sites)}),
         sites=frozenset(site for operation in operations for site in operation.sites),
         uses_tf32=any(op.name == "tt.dot" and is_tf32(op) for op in operations),
+        rounds_to=frozenset(op.result_types[0].element for op in operations if op.name in _ROUNDINGS),
         makes_descriptors=any(operation.name == "tt.make_tensor_descriptor" for operation in operations),
         dot_bytes=sum(map(_bytes, operands)),
         tile_bytes=max(map(_bytes, tiles), default=0),
@@ -153,6 +157,10 @@ class Kernel:
     @property
     def uses_tf32(self) -> bool:
         return self._prepared.uses_tf32
+
+    @property
+    def rounds_to(self) -> frozenset[str]:
+        return self._prepared.rounds_to
 
     @functools.cached_property
     def for_gpu(self) -> Any:

@@ -15,6 +15,7 @@ class CallTrace:
     emulated: bool = False
     kept_eager: bool = False
     used_tf32: bool = False
+    rounds_to: set[str] = field(default_factory=set)
     ran: set[tuple[str, str]] = field(default_factory=set)
     faults: dict[Fault, str] = field(default_factory=dict)
     kernels: dict[Any, None] = field(default_factory=dict)

@@ -206,6 +206,7 @@ def note_trace(session: Session, outcome: Outcome) -> None:
     outcome.kept_eager = TRACE.kept_eager
     outcome.tiles = sorted(TRACE.tiles)
     outcome.used_tf32 = TRACE.used_tf32
+    outcome.rounds_to = sorted(TRACE.rounds_to)
     outcome.ran_out_of_work = TRACE.work_left < 0
 
 

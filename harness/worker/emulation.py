@@ -8,6 +8,7 @@ from harness.device import driver
 from harness.device.cards import CARDS
 from harness.device.cuda import runtime
 from harness.device.faults import DeviceFault, FaultKind, Monitor, Traffic
+from harness.device.inspection import rounds_to
 from harness.device.kernel import Kernel
 from harness.report.model import Fault
 from harness.worker.call_trace import TRACE
@@ -42,6 +43,7 @@ class _Tracer(Monitor):
     def launched(self, kernel: Kernel, traffic: Traffic | None) -> None:
         TRACE.emulated = True
         TRACE.used_tf32 |= kernel.uses_tf32
+        TRACE.rounds_to |= rounds_to(kernel)
         TRACE.ran.update(
             (function.__code__.co_filename, function.__qualname__) for function in kernel.python_functions
         )

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
+from harness.worker.call_trace import TRACE
 from harness.worker.dispatch import UNINITIALISED, OperatorHook
 from harness.worker.messages import Poison
 
 _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like"}
+_HALVES = (torch.float16, torch.bfloat16)
 _ALIGNMENT = 512  # torch's CUDA allocator gives this much, and Triton specialises on alignment.
 _WIDEST_BAND = 1 << 22
 # As a float of any width, 0xFF bytes are a NaN and 0x7B bytes are huge. One of the two gets through
@@ -65,6 +67,8 @@ class Guards(OperatorHook):
 
     def after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
         name = operator.overloadpacket.__name__
+        if name == "_to_copy" and result.dtype in _HALVES and args[0].dtype != result.dtype:
+            TRACE.rounds_to.add(str(result.dtype).removeprefix("torch."))
         if name not in UNINITIALISED and name not in _FILLED:
             return result
         plain = type(result) is torch.Tensor and result.layout == torch.strided and "out" not in kwargs

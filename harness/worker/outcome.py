@@ -59,6 +59,8 @@ class Outcome(Struct):
     tiles: list[int] = []
     """The whole numbers that its kernels were specialised on."""
     used_tf32: bool = False
+    rounds_to: list[str] = []
+    """The 16-bit dtypes that it converted other floats to, in a kernel or with torch."""
     ran_out_of_work: bool = False
     packed_defaults: Packed | None = None
 

@@ -100,9 +100,11 @@ class Session:
             elif (
                 event == "return" and self.device == "cuda" and frame.f_code.co_qualname == "JITFunction.run"
             ):
-                from harness.device.inspection import uses_tf32
+                from harness.device.inspection import rounds_to, uses_tf32
 
-                TRACE.used_tf32 |= returned is not None and uses_tf32(returned)
+                if returned is not None:
+                    TRACE.used_tf32 |= uses_tf32(returned)
+                    TRACE.rounds_to |= rounds_to(returned)
 
         sys.setprofile(note)
         try:

@@ -66,6 +66,8 @@ class Diagnosis:
         # A GPU's atomics add in any order, so other bits may be a release's own jitter.
         if repeat or wrong or (differ and self.executor.device == "cuda"):
             observed = self._rerun_with_other_poison(observed, reuse=not wrong)
+        if differ and not wrong:
+            observed = self._rule_out_detours(observed)
         if differ:
             observed = self._confirm_accuracy_gaps(observed)
             observed = self._try_old_defaults(observed)
@@ -194,6 +196,17 @@ class Diagnosis:
         if beyond_rounding(first, run_with(1, 1), expected):
             return Fault.READS_OUTSIDE
         return Fault.FLAKY
+
+    def _rule_out_detours(self, observed: Observations) -> Observations:
+        """If one side alone rounds to a 16-bit dtype, both get a strict tolerance that the other meets."""
+        known = observed.sides[0].reference
+        old, new = (set(side.outcome.rounds_to) - {self.prepared.case.dtype} for side in observed.sides)
+        if not (old < new or new < old) or known is not observed.sides[1].reference or known.is_random:
+            return observed
+        strict = observed.with_reference(known, dataclasses.replace(known, is_strict=True))
+        strict = self._calibrate(strict, self._may_be_rounding)
+        direct = strict.sides[0 if old < new else 1]
+        return observed if any(each.state is State.WRONG for each in self._outputs(direct)) else strict
 
     def _confirm_accuracy_gaps(self, observed: Observations) -> Observations:
         """One side is near the truth and the other far, within plain torch's error. Also on other values?"""

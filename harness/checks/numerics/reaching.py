@@ -53,7 +53,7 @@ class Reach:
         slow = dataclasses.replace(plain, values=values.SLOW_DECAY)
         for base, movable in bases:
             self._resized.append(base)
-            for input_class, lengths in ((plain, targets), (slow, [thresholds.LONG])):
+            for input_class, lengths in ((plain, targets), (slow, thresholds.OF_A_RECURRENCE)):
                 for args in thresholds.at_sizes(base, movable, lengths):
                     case = self.source.case(input_class, args)
                     if sizes.largest(args) > sizes.AFFORDABLE or not applies(op, case):

@@ -67,6 +67,8 @@ class Reference:
     is_wide: bool = False
     """Whether the truth comes from a higher precision than the case's."""
     is_random: bool = False
+    is_strict: bool = False
+    """As in `Precision`."""
     draws: tuple[Evaluation, ...] = ()
     """A random reference's results for other seeds, once they are needed."""
 
@@ -98,6 +100,7 @@ class Reference:
             input_size=_largest_of(map(as_array, floats)),
             output_size=_largest_of(results),
             upstream_size=_largest_of(map(as_array, self.upstream.values())),
+            is_strict=self.is_strict,
         )
 
     @functools.cached_property

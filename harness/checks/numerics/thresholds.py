@@ -14,9 +14,10 @@ from harness.checks.numerics.sources import TORCH_LOCK
 from harness.recording import sizes
 from harness.suite.op import Args, Deep, Op
 
-LONG = 4097
-_ALWAYS = (2049, LONG)
+_ALWAYS = (2049, 4097)
 """Past the programs that a card holds at once, and past the tiles that most kernels cap theirs at."""
+OF_A_RECURRENCE = (4097, 8193)
+"""A state must come from one full tile and cross a second to show how it is carried, in either direction."""
 _MOST_SIZES = 6
 _MOST_DIMENSIONS = 3
 _MOST_ORACLE_ELEMENTS = 2**20

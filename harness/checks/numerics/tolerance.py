@@ -18,6 +18,8 @@ _FLOAT32_ROUNDINGS = 8.0
 """For a kernel's arithmetic apart from its sums: a few steps, some of them by approximate instructions."""
 _NOISE = 2.0**-10
 """The most that float32's rounding is taken to grow to where terms cancel, beside the terms' size."""
+_STRICT_ROUNDINGS = 64.0
+"""Of float32. One rounding to float16 is thousands."""
 _SHORT_ROW = 8
 _FLOAT64_RESOLVES = 2.0**-33
 """Beside its terms, the least remainder in which float64 still shows a perturbation of float32's size."""
@@ -51,6 +53,8 @@ class Precision:
     input_size: float
     output_size: float
     upstream_size: float
+    is_strict: bool = False
+    """Whether to leave no room for a detour through 16 bits. See `_without_detours`."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,15 @@ def rounded(output: Sensitivity, precision: Precision, gradient: Gradient | None
         cancellation = _gradient_noise(row_size, terms, precision, gradient)
         arithmetic = arithmetic + _saved_statistic(size, terms, precision)
     careful = result + arithmetic + cancellation
+    far = np.maximum(4 * careful, max(16 * precision.unit, _NOISE) * row_size)
+    if precision.is_strict and precision.arithmetic <= FLOAT32:
+        careful = np.minimum(careful, result + _without_detours(output, size, cancellation, precision))
 
     # A kernel may also round its intermediate values to the case's dtype, as plain torch does.
     own_rounding = 0.5 * limits.eps * size
     plain_loss = np.maximum(output.plain_error - own_rounding, 0)
     low_precision = _around(np.maximum(output.response, PLAIN_TORCH * plain_loss), size)
     allowed = careful + low_precision + ROUNDINGS * max(precision.unit - limits.eps, 0) * size
-    far = np.maximum(4 * careful, max(16 * precision.unit, _NOISE) * row_size)
     return Tolerance(allowed, far)
 
 
@@ -142,6 +148,20 @@ def _around(errors: Array, size: Array) -> Array:
     )
     last_neighbour = torch.searchsorted(ordered, 2 * sizes, right=True) - 1
     return so_far.gather(1, last_neighbour).numpy().reshape(errors.shape)
+
+
+def _without_detours(
+    output: Sensitivity, size: Array, cancellation: Array | float, precision: Precision
+) -> Array:
+    """The room for arithmetic where one release rounds to a 16-bit dtype that the other does without.
+
+    The usual room is for any order of additions. In a long recurrence that is as much as a rounding to
+    float16, and beside a row's largest element it is more than all that float16's range loses.
+    """
+    if precision.unit <= FLOAT32:
+        return _STRICT_ROUNDINGS * FLOAT32 * row_maximum(size) + output.response + cancellation
+    is_steady = (size > 0) & (output.response <= size / 2)
+    return np.where(is_steady, size / 8, np.inf)
 
 
 def _saturation(size: Array, terms: Array, precision: Precision) -> Array | float:

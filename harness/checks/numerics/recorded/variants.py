@@ -31,6 +31,7 @@ _MOST_RESIZED = 3
 _MOST_WAYS_APART = 16
 _DTYPES = ("float32", "float16", "bfloat16")
 _VALUES = (values.OTHER, values.SLOW_DECAY, "all-negative values", *values.TIED)
+_IN_BFLOAT16 = (values.TINY_GRADIENTS, values.MIXED_SIZES)
 # Milder than a suite's: nothing says how far a recorded op is meant to go.
 _MAGNITUDES = {
     values.PEAKED: [(7, 9), (10, 14)],
@@ -87,7 +88,9 @@ class Variants(CaseSource):
         classes += [InputClass(kind=kind) for kind in (OTHER_SIZES, UNEQUAL_WIDTHS, SIZES_APART)]
         classes += [InputClass(dtype=name) for name in _DTYPES]
         has_bfloat16 = any(invocation_of(args).dtype == "bfloat16" for args in self.op.calls)
-        classes.append(InputClass(values=values.TINY_GRADIENTS, dtype="" if has_bfloat16 else "bfloat16"))
+        classes += [
+            InputClass(values=name, dtype="" if has_bfloat16 else "bfloat16") for name in _IN_BFLOAT16
+        ]
         return classes + [InputClass(values=name) for name in (*_VALUES, *_MAGNITUDES)]
 
     def shrink_trials(self, is_first: bool) -> int:
@@ -198,7 +201,7 @@ class Variants(CaseSource):
 
     def _applies(self, input_class: InputClass, args: Args) -> bool:
         invocation = invocation_of(args)
-        if input_class == InputClass(values=values.TINY_GRADIENTS):
+        if input_class.values in _IN_BFLOAT16 and not input_class.dtype:
             return invocation.dtype == "bfloat16"
         if input_class.dtype:
             return bool(invocation.leading) and input_class.dtype != invocation.dtype
