@@ -222,7 +222,9 @@ def record_error(session: Session, result: PassResult, error: BaseException) -> 
 @contextlib.contextmanager
 def _observed(session: Session, result: PassResult, guards: Guards, given: list[_Given]) -> Iterator[None]:
     """Record in `result` how the body ended and which memory it touched."""
-    contents = [storage_bytes(each.tensor).clone() for each in given]
+    contents = _contents(given)
+    sizes = [each.tensor.untyped_storage().nbytes() for each in given]
+    session.synchronise()  # The release may use another stream than the one that fills its inputs.
     usual_settings = settings.snapshot()
     result.state = State.RETURNED
     TRACE.faults = result.faults
@@ -242,8 +244,14 @@ def _observed(session: Session, result: PassResult, guards: Guards, given: list[
     breached = guards.breached()
     if breached:
         result.faults.setdefault(Fault.WRITES_OUTSIDE, f"beside {breached}")
-    for each, before in zip(given, contents, strict=True):
-        _note_writes(each, before, result)
+    if not torch.equal(_contents(given), contents):
+        for each, before in zip(given, contents.split(sizes), strict=True):
+            _note_writes(each, before, result)
+
+
+def _contents(given: list[_Given]) -> torch.Tensor:
+    """A copy of all their storages, end to end, so that one comparison shows that none has changed."""
+    return torch.cat([storage_bytes(each.tensor) for each in given]) if given else torch.empty(0)
 
 
 def _note_writes(given: _Given, before: torch.Tensor, result: PassResult) -> None:

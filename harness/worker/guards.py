@@ -14,6 +14,7 @@ _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", 
 _HALVES = (torch.float16, torch.bfloat16)
 _ALIGNMENT = 512  # torch's CUDA allocator gives this much, and Triton specialises on alignment.
 _WIDEST_BAND = 1 << 22
+_BANDS_AT_ONCE = 32
 # As a float of any width, 0xFF bytes are a NaN and 0x7B bytes are huge. One of the two gets through
 # anything that swallows the other: a NaN-skipping maximum, or a product with zero.
 POISONS = (0xFF, 0x7B)
@@ -43,7 +44,10 @@ class Guards(OperatorHook):
         return float("nan") if self._outside == POISONS[0] else 1000.0
 
     def protect(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        """A copy on the device with the same strides, whose storage is exactly as large and has bands."""
+        """A copy on the device with the same strides, whose storage is exactly as large and has bands.
+
+        It is queued on the current stream, and not waited for.
+        """
         size = tensor.untyped_storage().nbytes()
         if not size:
             return tensor.to(self._device)
@@ -51,7 +55,7 @@ class Guards(OperatorHook):
         wanted = min(max(size, tensor.nbytes, 4096), _WIDEST_BAND)
         band = math.ceil(wanted / _ALIGNMENT) * _ALIGNMENT
         whole = torch.full((size + 2 * band,), self._outside, dtype=torch.uint8, device=self._device)
-        whole[band:-band] = storage_bytes(tensor)
+        whole[band:-band].copy_(storage_bytes(tensor), non_blocking=True)
         self._banded.append(_Banded(name, whole[:band], whole[-band:]))
         storage = whole.untyped_storage()[band : band + size]
         empty = torch.empty(0, dtype=tensor.dtype, device=self._device)
@@ -80,6 +84,11 @@ class Guards(OperatorHook):
 
     def breached(self) -> str | None:
         """The first tensor whose bands were written to since the last time that this was asked."""
+        bands = [band for banded in self._banded for band in (banded.before, banded.after)]
+        batches = (bands[start : start + _BANDS_AT_ONCE] for start in range(0, len(bands), _BANDS_AT_ONCE))
+        # One wait for all: on a GPU that many workers share, each wait is for a turn.
+        if not bands or not torch.stack([(torch.cat(each) != self._outside).any() for each in batches]).any():
+            return None
         found = None
         for banded in self._banded:
             if bool((torch.cat([banded.before, banded.after]) != self._outside).any()):
