@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile
 
 _MARKER = "spin_kernel"  # What `torch.cuda._sleep` launches.
 
@@ -50,8 +50,9 @@ class DeviceClock:
     def __init__(self) -> None:
         evict_cache()
         torch.cuda.synchronize()
-        self._profile = profile(activities=[ProfilerActivity.CUDA])
-        self._profile.start()
+        # What torch.profiler wraps. That imports Inductor, which takes seconds in each process.
+        self._profile = profile(use_device="cuda", use_cpu=False, use_kineto=True)
+        self._profile.__enter__()
 
     def run(self, call: Callable[[], Any]) -> None:
         evict_cache()
@@ -71,9 +72,9 @@ class DeviceClock:
         return [[event.name() for event in call] for call in calls], [event.name() for event in others]
 
     def _events(self) -> tuple[list[list[Any]], list[Any]]:
-        self._profile.stop()
-        assert self._profile.profiler and self._profile.profiler.kineto_results
-        events = [e for e in self._profile.profiler.kineto_results.events() if e.device_type().name == "CUDA"]
+        self._profile.__exit__(None, None, None)
+        assert self._profile.kineto_results
+        events = [e for e in self._profile.kineto_results.events() if e.device_type().name == "CUDA"]
         calls: list[list[Any]] = []
         others = []
         inside = False
