@@ -113,6 +113,35 @@ def test_processes_find_what_one_does_and_leave_it_when_they_are_cancelled(cli, 
     assert report.unfinished[0] == "The run was interrupted."
 
 
+@pytest.mark.slow
+def test_processes_that_take_ops_as_they_are_free_search_each_once(cli, pair, tmp_path):
+    calls = tmp_path / "calls"
+    noted = {name: f"open({str(calls)!r}, 'a').write({name!r}); return x + x" for name in "abdef"}
+    flags = [*pair("abcdef", c=STRIDED, **noted), "--only", "numerics", "--no-causes", "--full"]
+    seen = []
+    for jobs in (1, 3):
+        calls.write_text("")
+        done = cli("gate", *flags, "--jobs", jobs)
+        seen.append(
+            ([(each["id"], each["status"]) for each in done.report["findings"]], sorted(calls.read_text()))
+        )
+        assert done.status == 1
+    assert seen[0] == seen[1]
+
+
+@pytest.mark.slow
+def test_the_ops_that_no_process_began_are_reported_as_not_run(pair, tmp_path):
+    slow = dict.fromkeys("bcdefg", "time.sleep(0.2); return x + x")
+    flags = [*pair("abcdefg", a=STRIDED, **slow), "--only", "numerics", "--jobs", "3"]
+    command = [sys.executable, "-m", "harness", "gate", *flags, "--out", tmp_path / "out"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        assert any(line.startswith("found: a regressed") for line in run.stderr)
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 1
+    findings = store.load(tmp_path / "out/report.json").findings
+    assert [each.summary for each in findings if each.op == "g"] == ["not run: the run ended first"]
+
+
 def searching_processes(parent):
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):  # It has ended since.

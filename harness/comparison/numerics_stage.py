@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -89,15 +90,18 @@ def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
         saved=[Packed(case) for case in _saved_cases(plan, results)],
         only=[Packed(case) for case in request.only_cases],
     )
-    return [replace(whole, ops=ops[index::count], gpus=gpus[index::count]) for index in range(count)]
+    if count == 1 or request.budget:  # A budget is shared between all ops from the start.
+        return [replace(whole, ops=ops[index::count], gpus=gpus[index::count]) for index in range(count)]
+    # Some ops take ten times as long as others, so a process takes the next one when it is free.
+    claims = context.pool.enter_context(tempfile.TemporaryDirectory())
+    return [replace(whole, gpus=gpus[index::count], claims=claims) for index in range(count)]
 
 
 def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
     def watch(tally: Tally) -> None:
-        if tally.planned:
-            context.progress(
-                f"numerics: {tally.visited} of {tally.planned} input classes, {tally.cases} cases"
-            )
+        if tally.steps:
+            cases, visited, planned = map(sum, zip(*tally.steps.values(), strict=True))
+            context.progress(f"numerics: {visited} of {planned} input classes, {cases} cases")
         for result in tally.regressed:
             first = next(finding for finding in result.findings if finding.status is Status.REGRESSED)
             words = f"{first.aspect}, {first.input_class}: {first.summary}"

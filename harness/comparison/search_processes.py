@@ -22,7 +22,7 @@ import msgspec
 import torch
 
 from harness.checks.changed_lines import ChangedLines
-from harness.checks.numerics.run import OpResult, Tally
+from harness.checks.numerics.run import OpResult, Steps, Tally
 from harness.comparison.searching import Searched, Share, search_share
 from harness.errors import HarnessError, UsageError
 from harness.recording import file
@@ -61,7 +61,8 @@ class _News:
 
 def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> Searched:
     running: list[socket.socket] = []
-    tallies: dict[socket.socket, Tally] = {}
+    have_begun: set[socket.socket] = set()
+    steps: dict[str, Steps] = {}
     results: dict[str, OpResult] = {}
     reused: list[int] = []
 
@@ -74,13 +75,11 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
                 reused.append(news.searched.reused)
             elif news.tally:
                 running.append(channel)
-                tallies[channel] = news.tally
+                have_begun.add(channel)
                 # A regression that has been printed stays, even if its process says no more.
                 results.update((each.op, each) for each in news.tally.regressed)
-                visited = sum(tally.visited for tally in tallies.values())
-                planned = sum(tally.planned for tally in tallies.values())
-                cases = sum(tally.cases for tally in tallies.values())
-                watch(Tally(visited, planned, cases, news.tally.regressed))
+                steps.update((op, max(now, steps.get(op, now))) for op, now in news.tally.steps.items())
+                watch(Tally(steps, news.tally.regressed))
 
     interrupted = False
     with contextlib.ExitStack() as stack:
@@ -92,7 +91,7 @@ def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> 
                 listen()
         except KeyboardInterrupt:
             interrupted = True
-            running[:] = [channel for channel in running if channel in tallies]
+            running[:] = [channel for channel in running if channel in have_begun]
             for channel in running:
                 with contextlib.suppress(OSError):
                     channel.shutdown(socket.SHUT_WR)

@@ -1,8 +1,10 @@
 """Searches some of a comparison's ops in this process: which workers take which op."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.checks.changed_lines import ChangedLines
 from harness.checks.impact_analysis import analyse_impact
@@ -10,7 +12,7 @@ from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.outcome_cache import OutcomeCache, cache_for
 from harness.checks.numerics.recorded.variants import Variants
-from harness.checks.numerics.run import OpResult, Tally, search_all, summarise
+from harness.checks.numerics.run import Claim, OpResult, Tally, search_all, summarise
 from harness.checks.numerics.search import OpSearch
 from harness.checks.steering import Steering
 from harness.recording.ops import RecordedOp
@@ -39,6 +41,8 @@ class Share:
     """Cases to try first."""
     only: list[Packed]
     """Cases to run in place of the search."""
+    claims: str = ""
+    """A folder, if other processes have the same ops. Each op goes to the first that marks it there."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +81,14 @@ def search_share(
         searches.append(OpSearch(source, group, ["", *dict.fromkeys(others)], share.modes, impact, steering))
         lanes.setdefault(group, []).append(searches[-1])
 
+    claim = _claiming(Path(share.claims), share.ops) if share.claims else None
     interrupted = False
     try:
         if share.only:
             for search in searches:
                 search.run_only([each.case() for each in share.only if each.case().op == search.op.name])
         else:
-            search_all(lanes, [each.case() for each in share.saved], share.deadline, watch)
+            search_all(lanes, [each.case() for each in share.saved], share.deadline, watch, claim)
         for search in searches if share.goes_deep else ():
             search.go_deep()
     except KeyboardInterrupt:
@@ -93,4 +98,18 @@ def search_share(
             for worker in group.workers:
                 worker.stop()
     reused = sum(cache.reused for cache in caches if cache)
-    return Searched(tuple(map(summarise, searches)), reused, interrupted)
+    # After an interruption this also takes the ops that nobody began, to report them as not run.
+    own = [search for search in searches if not claim or claim(search.op.name)]
+    return Searched(tuple(map(summarise, own)), reused, interrupted)
+
+
+def _claiming(folder: Path, ops: Sequence[str]) -> Claim:
+    @functools.cache
+    def claim(op: str) -> bool:
+        try:
+            (folder / str(ops.index(op))).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    return claim

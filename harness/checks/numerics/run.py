@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from queue import SimpleQueue
+from typing import NamedTuple
 
 from harness.cases.case import ORDINARY, Case
 from harness.checks.numerics.execute import WorkerGroup
@@ -54,16 +55,26 @@ class OpResult:
     lines: frozenset[tuple[str, int]]
 
 
-@dataclass(frozen=True)
-class Tally:
-    """How far some searches have come."""
+class Steps(NamedTuple):
+    """How far the search of one op has come. More is further."""
 
-    visited: int
-    planned: int
     cases: int
     """It still grows while an op's cases go beyond its classes, which can take minutes."""
+    visited: int
+    planned: int
+    """An op that leaves its short pass adds to it."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    steps: dict[str, Steps]
+    """By op."""
     regressed: tuple[OpResult, ...]
     """The ops that showed their first regression since the last tally, as they stood then."""
+
+
+Claim = Callable[[str], bool]
+"""Takes an op for this process. False if another has taken it."""
 
 
 def search_all(
@@ -71,24 +82,33 @@ def search_all(
     saved: Sequence[Case],
     deadline: float,
     watch: Callable[[Tally], None],
+    claim: Claim | None = None,
 ) -> None:
-    """Searches that share workers take turns on one thread; those with workers of their own run at once."""
+    """Searches that share workers take turns on one thread; those with workers of their own run at once.
+
+    With `claim`, a thread finishes one op before it takes the next.
+    """
     searches = [search for lane in lanes.values() for search in lane]
     regressed: SimpleQueue[OpResult] = SimpleQueue()
+
+    def work_through(lane: list[OpSearch]) -> None:
+        for batch in ([each] for each in lane if claim(each.op.name)) if claim else [lane]:
+            _take_turns(batch, saved, deadline, regressed)
+
     threads = ThreadPoolExecutor(max(len(lanes), 1))
     running: set[Future[None]] = set()
     try:
         for lane in lanes.values():
-            running.add(threads.submit(_take_turns, lane, saved, deadline, regressed))
+            running.add(threads.submit(work_through, lane))
         while running:
             done, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
             for future in done:
                 future.result()
-            # An op that leaves its short pass adds to what is planned.
-            planned = sum(search.planned for search in searches)
-            visited = planned - sum(len(search.unvisited) for search in searches)
-            cases = sum(search.cases_run for search in searches)
-            watch(Tally(visited, planned, cases, tuple(regressed.get() for _ in range(regressed.qsize()))))
+            steps = {
+                each.op.name: Steps(each.cases_run, each.planned - len(each.unvisited), each.planned)
+                for each in searches
+            }
+            watch(Tally(steps, tuple(regressed.get() for _ in range(regressed.qsize()))))
     except BaseException:
         for group in lanes:
             group.cancel()
