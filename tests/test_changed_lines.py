@@ -262,3 +262,36 @@ def test_an_old_masked_load_does_not_hide_a_new_stray_write(cli, write, tmp_path
     flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
     done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
     assert "writes out of bounds" in {f["new"]["fault"] for f in done.found(status="regressed")}
+
+
+COLUMNS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, out, row_stride, column_stride, width, BLOCK: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    column = tl.arange(0, BLOCK){cast}
+    tl.store(out + row, tl.sum(tl.load(x + row * row_stride + column * column_stride, column < width, 0.0)))
+
+def row_sums(x):
+    out = x.new_empty(len(x))
+    kernel[(len(x),)](x, out, *x.stride(), x.shape[1], triton.next_power_of_2(x.shape[1]))
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_32_bit_column_is_found_where_its_stride_is_long(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    files = {
+        "old/toy/__init__.py": COLUMNS.format(cast=".to(tl.int64)"),
+        "new/toy/__init__.py": COLUMNS.format(cast=""),
+        "use.py": "import torch, toy\ntoy.row_sums(torch.randn(4, 8, device='cuda'))",
+    }
+    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    (finding,) = done.found(status="regressed")
+    assert (finding["input_class"], finding["cause"][0]["proven"]) == (
+        "input transposed, addresses past 2^31 elements",
+        True,
+    )

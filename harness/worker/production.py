@@ -14,10 +14,11 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from harness.cases.case import Case, specs, substitute
+from harness.cases.layouts import INPUT_LAYOUTS
 from harness.cases.meta import without_importing_dynamo
 from harness.cases.tensors import Tensors, input_values, named_outputs
 from harness.report.model import State
-from harness.suite.tensors import TensorSpec
+from harness.suite.tensors import Floats, TensorSpec
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import input_gradients, note_trace, record_error, with_autograd
 from harness.worker.deep import copies_past_the_limit
@@ -27,6 +28,8 @@ from harness.worker.session import Session
 
 _LARGE = 2**22
 _MOST_WORK = 1e10
+_MOST_WORK_IF_STRIDED = 2e9
+"""Those cases have one long sample, through which a reduction would loop for minutes."""
 _MAP_NORESERVE = 0x4000  # Linux's, where the device runs. Python names it from 3.13.
 
 
@@ -85,11 +88,13 @@ def _inputs(session: Session, case: Case) -> Tensors:
 
     inputs = input_values(dataclasses.replace(case, args=substitute(case.args, unless_large)))
     for path, spec in large.items():
-        inputs[path] = _untouched(
-            torch.empty(
-                tuple(spec.shape or ()), dtype=getattr(torch, spec.dtype or case.dtype), device="meta"
-            )
+        like = torch.empty(
+            tuple(spec.shape or ()), dtype=getattr(torch, spec.dtype or case.dtype), device="meta"
         )
+        if case.input_class.inputs and isinstance(spec, Floats) and spec.strided and like.dim() > 1:
+            with without_importing_dynamo():
+                like = INPUT_LAYOUTS[case.input_class.inputs](like, 0)
+        inputs[path] = _untouched(like)
     return inputs
 
 
@@ -110,7 +115,7 @@ def _stacked(session: Session, case: Case, names: Sequence[str]) -> Tensors:
 def run_at_production_size(session: Session, case: Case) -> Outcome:
     outcome = Outcome()
     TRACE.reset(case.config)
-    TRACE.work_left = _MOST_WORK
+    TRACE.work_left = _MOST_WORK_IF_STRIDED if case.input_class.inputs else _MOST_WORK
     TRACE.runs_corners_only = True
     result = outcome.forward
     try:

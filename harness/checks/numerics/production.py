@@ -24,16 +24,41 @@ _ON_DATA = "its addresses may depend on its integer inputs, which were all 0 at 
 
 def scaled_up(args: Args) -> Iterator[Args]:
     """With so many rows, or so long a sequence, that the largest tensor is well past 2^31 elements."""
+    rank = len(_largest_shape(args))
+    for axis in range(min(max(rank - 1, 1), 2, rank)):
+        yield from _grown(args, axis, ones=0)
+
+
+def with_long_inner_strides(args: Args) -> Iterator[tuple[str, Args]]:
+    """Each with its layout. An inner index times its stride passes 2^31 only if one sample is that large."""
+    rank = len(_largest_shape(args))
+    ways = [("", 1, 1)] if rank > 2 else []
+    if rank > 1:
+        ways.append(("transposed", rank - 2, rank - 2))
+    if rank > 3:
+        ways.append(("channels-last", 2, 1))
+    for layout, axis, ones in ways:
+        yield from ((layout, each) for each in _grown(args, axis, ones))
+
+
+def _largest_shape(args: Args) -> tuple[int, ...]:
     shapes = [tuple(spec.shape) for spec in specs(args).values() if isinstance(spec, Floats)]
-    shape = max(shapes, key=lambda each: (math.prod(each), len(each)), default=())
+    return max(shapes, key=lambda each: (math.prod(each), len(each)), default=())
+
+
+def _grown(args: Args, axis: int, ones: int) -> Iterator[Args]:
+    """Along this dimension of the largest tensor, if it can move. The first `ones` sizes become 1."""
+    shape = _largest_shape(args)
     movable = sizes.movable(args)
-    for size in dict.fromkeys(shape[: min(max(len(shape) - 1, 1), 2)]):
-        if size not in movable or shape.count(size) > 1 or 0 in shape:
-            continue
-        # Rows of a model's width. With more dimensions the last is a head's, or an image's.
-        new = {shape[-1]: _WIDTH} if 1 < len(shape) < 4 and shape[-1] in movable else {}
-        rest = math.prod(new.get(each, each) for each in shape) // size
-        yield sizes.resized(args, new | {size: _ELEMENTS // rest + 2}, Sizes.VARIED)
+    size = shape[axis]
+    if size not in movable or shape.count(size) > 1 or 0 in shape:
+        return
+    new = {each: 1 for each in shape[:ones] if each in movable}
+    # Rows of a model's width. With more dimensions the last is a head's, or an image's.
+    if 1 < len(shape) < 4 and shape[-1] in movable:
+        new[shape[-1]] = _WIDTH
+    rest = math.prod(new.get(each, each) for each in shape) // size
+    yield sizes.resized(args, new | {size: _ELEMENTS // rest + 2}, Sizes.VARIED)
 
 
 def judge(case: Case, outcomes: Sequence[Outcome]) -> Results:

@@ -133,8 +133,12 @@ class Reach:
                 )
 
     def at_production_size(self) -> Iterator[Case]:
+        at_size = InputClass(mode=modes.PRODUCTION, form=self.form)
         scaled = [args for base in self._resized for args in production.scaled_up(base)]
         if self.source.op.deep and not scaled:
             scaled = [self.source.op.deep.args]
         for args in scaled:
-            yield self.source.case(InputClass(mode=modes.PRODUCTION, form=self.form), args)
+            yield self.source.case(at_size, args)
+        for base in self._resized if self.steering.is_changed(self.ran) else ():
+            for layout, args in production.with_long_inner_strides(base):
+                yield self.source.case(dataclasses.replace(at_size, inputs=layout), args)
