@@ -132,3 +132,41 @@ def test_the_reproducer_tells_the_releases_apart(compared, folder, name):
     )  # fmt: skip
     assert (old.stdout, new.returncode) == ("passed\n", 1), old.stderr
     assert "AssertionError" in new.stderr
+
+
+MANY = """
+    from hypothesis import strategies as st
+    from harness import Binding, Floats, Op, lookup
+
+    def program(count):
+        tensors = [Floats((2, 3), grad=False)] * count
+        return {"params": tensors, "steps": [tensors] * 3}
+
+    def oracle(params, steps):
+        return [params := [p - g for p, g in zip(params, step, strict=True)] for step in steps]
+
+    descend = Op("descend", st.integers(1, 2).map(program), oracle, dtypes=["float32"], program="steps")
+    binding = Binding("toy")
+    binding.op("descend")(lambda params, steps: lookup("toy.descend")(params, steps))
+"""
+DESCEND = """
+def descend(params, steps):
+    results = []
+    for step in steps:
+        params = [p - g if {condition} else p.clone() for n, (p, g) in enumerate(zip(params, step))]
+        results.append(params)
+    return results
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("condition", ["n < 64", "p.shape[1] <= 4096"])
+def test_a_cap_on_the_tensors_or_on_their_size_is_passed(cli, write, tmp_path, condition):
+    files = {
+        "old/toy/__init__.py": DESCEND.format(condition=True),
+        "new/toy/__init__.py": DESCEND.format(condition=condition),
+        "suite.py": MANY,
+    }
+    flags = ["--suite=suite.py", "--only=numerics", "--cases=1", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert [each["input_class"] for each in done.found(status="regressed")] == ["sizes at a threshold"]

@@ -23,6 +23,8 @@ from harness.worker.wire import Packed
 # A hang is a wait of this many times the slowest call so far. A GPU's first call also compiles.
 _PATIENCE = 30
 _LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
+_TENSORS_IN_LEAST_WAIT = 500
+"""Thousands of tensors take seconds, however small they are."""
 _FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
 _LAST_LOOK = 0.5
 """Enough to read an answer that is there already."""
@@ -124,22 +126,25 @@ class WorkerGroup:
         for worker in workers:
             worker.send(request)
         started = time.monotonic()
-        outcomes = [self._outcome(workers[0], case.op, 0.0)]
+        outcomes = [self._outcome(workers[0], self._wait(case.op, request), 0.0)]
         first_took = time.monotonic() - started
         if not outcomes[0].died:  # Only the first is timed: the second one's time includes the wait for it.
             self._slowest[case.op] = max(self._slowest.get(case.op, 0.0), first_took)
         # While the first one hung, the other had the same time.
         waited = first_took if outcomes[0].hung else 0.0
-        outcomes += [self._outcome(worker, case.op, waited) for worker in workers[1:]]
+        outcomes += [self._outcome(worker, self._wait(case.op, request), waited) for worker in workers[1:]]
         if self._cancelled:
             raise CancelledError
         self._hangs[case.op] += any(outcome.hung for outcome in outcomes)
         return outcomes
 
-    def _outcome(self, worker: Worker, op: str, waited: float) -> Outcome:
-        wait = _FIRST_WAIT[self.device]
-        if op in self._slowest:
-            wait = max(_LEAST_WAIT[self.device], _PATIENCE * self._slowest[op])
+    def _wait(self, op: str, request: RunRequest) -> float:
+        if op not in self._slowest:
+            return _FIRST_WAIT[self.device]
+        least = _LEAST_WAIT[self.device] * max(len(request.inputs) / _TENSORS_IN_LEAST_WAIT, 1)
+        return max(least, _PATIENCE * self._slowest[op])
+
+    def _outcome(self, worker: Worker, wait: float, waited: float) -> Outcome:
         wait = max(wait - waited, _LAST_LOOK)
         forward = None
         try:

@@ -14,6 +14,7 @@ from harness.checks.numerics import production, thresholds
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.prepare import applies, is_complete
 from harness.checks.numerics.recorded.variants import OTHER_OPTIONS
+from harness.checks.numerics.sources import Oracle
 from harness.checks.steering import Steering
 from harness.recording import sizes
 from harness.suite.op import Args
@@ -45,7 +46,6 @@ class Reach:
         return self._at_thresholds(self._further_bases())
 
     def _at_thresholds(self, bases: Iterator[Base]) -> Iterator[Case]:
-        op = self.source.op
         targets = thresholds.sizes_to_try(
             *self.steering.thresholds(self.ran), sorted(self.tiles, reverse=True)[:1]
         )
@@ -54,12 +54,16 @@ class Reach:
         for base, movable in bases:
             self._resized.append(base)
             for input_class, lengths in ((plain, targets), (slow, thresholds.OF_A_RECURRENCE)):
-                for args in thresholds.at_sizes(base, movable, lengths):
-                    case = self.source.case(input_class, args)
-                    if sizes.largest(args) > sizes.AFFORDABLE or not applies(op, case):
-                        continue
-                    if not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case)):
-                        yield case
+                resized = thresholds.at_sizes(base, movable, lengths)
+                yield from filter(
+                    self._is_affordable, (self.source.case(input_class, each) for each in resized)
+                )
+
+    def _is_affordable(self, case: Case) -> bool:
+        op = self.source.op
+        if sizes.largest(case.args) > sizes.AFFORDABLE or not applies(op, case):
+            return False
+        return not op.oracle or (is_complete(op, case) and thresholds.suits_the_oracle(op, case))
 
     def _usual_bases(self) -> Iterator[Base]:
         moved: set[frozenset[sizes.Axis]] = set()
@@ -97,6 +101,30 @@ class Reach:
         case = self.source.case(InputClass(mode=modes.STACKED, form=self.form), op.deep.args)
         for copies in thresholds.copies_to_try(op.deep, changed):
             yield dataclasses.replace(case, copies=copies)
+
+    def steps_past_thresholds(self) -> Iterator[Case]:
+        """A stateful op's cases are slow, so it gets its first steps, and only for numbers that changed."""
+        op = self.source.op
+        changed, _ = self.steering.thresholds(self.ran)
+        if not op.program or not changed:
+            return
+        plain = InputClass(kind=THRESHOLD, form=self.form)
+        for case in itertools.islice(self.source.candidates(InputClass(form=self.form), 1), 1):
+            base = thresholds.first_steps(op, case.args)
+            resized = thresholds.at_sizes(base, sizes.movable(base), [number + 1 for number in changed[:2]])
+            yield from filter(self._is_affordable, (self.source.case(plain, args) for args in resized))
+
+    def lists_past_thresholds(self) -> Iterator[Case]:
+        """For an op that takes many tensors at once, as an optimizer does."""
+        op = self.source.op
+        changed, _ = self.steering.thresholds(self.ran)
+        if not changed or not op.oracle:
+            return
+        args = thresholds.with_longer_lists(op, self.source.pool(InputClass()), changed[0])
+        if args:
+            case = self.source.case(InputClass(kind=THRESHOLD, form=self.form), args)
+            if is_complete(op, case) and thresholds.oracle_takes(Oracle(op, self.source.suites), case):
+                yield case
 
     def with_other_options(self) -> Iterator[Case]:
         words = self.steering.words(self.ran)

@@ -104,6 +104,10 @@ class Reference:
         )
 
     @functools.cached_property
+    def input_shapes(self) -> set[torch.Size]:
+        return {tensor.shape for tensor in self.inputs.values()}
+
+    @functools.cached_property
     def comparators(self) -> dict[OutputKey, Comparator]:
         return {key: _by_contract(self, key) for key in self.outputs}
 
@@ -311,8 +315,8 @@ def _expected(reference: Reference, aspect: str, name: str) -> Expected:
 def _rounded(reference: Reference, aspect: str, name: str) -> tolerance.Tolerance:
     output = reference.outputs[aspect, name]
     lengths = [1]
-    for tensor in reference.inputs.values():
-        lengths += [*tensor.shape, tensor.numel() // max(output.truth.size, 1)]
+    for shape in reference.input_shapes:
+        lengths += [*shape, shape.numel() // max(output.truth.size, 1)]
     precision = dataclasses.replace(reference.precision, terms=max(lengths))
     if aspect == "forward":
         limit = tolerance.rounded(output, precision, None)

@@ -112,6 +112,8 @@ class OpSearch:
         cases = [
             reach.at_thresholds(),
             reach.stacked_past_thresholds(),
+            reach.steps_past_thresholds(),
+            reach.lists_past_thresholds(),
             reach.with_other_options(),
             reach.at_thresholds_with_options(),
         ]

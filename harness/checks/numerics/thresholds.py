@@ -10,9 +10,12 @@ from torch.utils._pytree import tree_leaves
 
 from harness.cases.case import Case, specs, substitute
 from harness.cases.meta import without_importing_dynamo
-from harness.checks.numerics.sources import TORCH_LOCK
+from harness.cases.tensors import input_values
+from harness.checks.numerics.sources import TORCH_LOCK, Oracle, widened
+from harness.errors import UsageError
 from harness.recording import sizes
 from harness.suite.op import Args, Deep, Op
+from harness.suite.tensors import Floats
 
 _ALWAYS = (2049, 4097)
 """Past the programs that a card holds at once, and past the tiles that most kernels cap theirs at."""
@@ -24,6 +27,9 @@ _MOST_ORACLE_ELEMENTS = 2**20
 _MOST_ORACLE_OPERATORS = 20_000
 """An oracle that loops over a size has small tensors, and would still take minutes."""
 _MOST_STACKED_ELEMENTS = 10**7
+_MOST_TENSORS = 2048
+_FIRST_STEPS = 2
+"""The second reads what the first one kept."""
 
 
 def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequence[int]) -> list[int]:
@@ -38,6 +44,35 @@ def at_sizes(args: Args, movable: Sequence[int], targets: Sequence[int]) -> Iter
     for target in targets:
         for size in sorted(movable, reverse=True)[:_MOST_DIMENSIONS]:
             yield sizes.with_size(args, size, target)
+
+
+def first_steps(op: Op, args: Args) -> Args:
+    return args | {op.program: args[op.program][:_FIRST_STEPS]} if op.program else args
+
+
+def with_longer_lists(op: Op, drawn: Sequence[Args], number: int) -> Args | None:
+    """The first of these draws, with more tensors than that in each list whose length they vary."""
+
+    def is_of_tensors(value: object) -> bool:
+        return isinstance(value, list) and bool(value) and all(isinstance(each, Floats) for each in value)
+
+    args = first_steps(op, drawn[0])
+    names = [name for name in args if all(is_of_tensors(each.get(name)) for each in drawn)]
+    lists = {name: args[name] for name in names if len({len(each[name]) for each in drawn}) > 1}
+    steps = args[op.program] if op.program and op.program not in lists else []
+    if not lists or number > _MOST_TENSORS or not all(map(is_of_tensors, steps)):
+        return None
+    longer = {name: tensors[:1] * (number + 1) for name, tensors in lists.items() if name != op.program}
+    if op.program and steps:  # A step has an entry for each tensor.
+        longer[op.program] = [step[:1] * (number + 1) for step in steps]
+    return args | longer if longer else None
+
+
+def oracle_takes(oracle: Oracle, case: Case) -> bool:
+    try:
+        return oracle.evaluate(case, widened(input_values(case), oracle), {}) is not None
+    except UsageError:  # No strategy drew these arguments, so that is no mistake in the suite.
+        return False
 
 
 def copies_to_try(deep: Deep, changed: Sequence[int]) -> list[int]:
