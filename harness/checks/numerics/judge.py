@@ -147,6 +147,8 @@ def _values(op: Op, aspect: str, observed: Observations) -> Result:
 
 def _held_strictly(judgement: Judgement) -> Judgement:
     """The other release has shown that plain torch's inaccuracy is no excuse."""
+    if judgement.state is not State.RIGHT:
+        return judgement
     return judgement.if_held_strictly or dataclasses.replace(judgement, excess=0.0)
 
 

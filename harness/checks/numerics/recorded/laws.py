@@ -112,7 +112,7 @@ class Laws:
                     continue
                 if new.state is State.WRONG:
                     ruling = self._ruling((aspect, new.output), new.wrong_where)
-                elif self._lost_its_nan((aspect, new.output)):
+                elif self._became_finite((aspect, new.output)):
                     ruling = Ruling(Law.FINITE, (OLD,))
                 else:
                     continue
@@ -153,16 +153,20 @@ class Laws:
     def _values(self, key: OutputKey) -> list[Array]:
         return [as_array(side.outcome.of(key[0]).tensors[key[1]]) for side in self.observed.sides]
 
-    def _lost_its_nan(self, key: OutputKey) -> bool:
-        """The judge takes a NaN in the reference for "unspecified", and so sees no difference."""
+    def _became_finite(self, key: OutputKey) -> bool:
+        """The judge takes a NaN or an overflow in the reference for "unspecified", and sees no difference."""
         old, new = self._values(key)
-        return bool(np.isnan(old).any() and np.isfinite(new[np.isnan(old)]).all())
+        where = self._is_not_finite(old)
+        return bool(where.any() and np.isfinite(new[where]).all())
 
     def _not_finite(self, key: OutputKey, where: Array) -> tuple[int, ...]:
+        sides = enumerate(self._values(key))
+        return tuple(index for index, values in sides if self._is_not_finite(values[where]).any())
+
+    def _is_not_finite(self, values: Array) -> Array:
         """An infinity that the recorded call returned may be meant, as in a mask."""
         is_variant = bool(self.case.input_class.factors.keys() & {"kind", "dtype", "values"})
-        is_bad = (lambda values: ~np.isfinite(values)) if is_variant else np.isnan
-        return tuple(index for index, values in enumerate(self._values(key)) if is_bad(values[where]).any())
+        return ~np.isfinite(values) if is_variant else np.isnan(values)
 
     def _by_second_opinion(
         self, key: OutputKey, where: Array, opinions: Sequence[Array | None]
