@@ -1,10 +1,12 @@
 """One-line edits whose effect only a GPU's rules show. The gate must judge them as a GPU does."""
 
 import pytest
+import torch
 
 pytest.importorskip("triton")
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("GPU faults")]
 
+HOST_ARGUMENT = "at 1" if torch.cuda.is_available() else "`target`"  # Triton itself gives only its place.
 HEAD = (
     "import torch\nimport triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
 )
@@ -76,7 +78,7 @@ FAULTS = {
     "tf32": (SQUARE_MATRIX, ', input_precision="ieee"', "", "relative error 0.00"),
     "count_of_one": (TANH, "< count, 0", "< count.to(tl.int64), 0", "'int' object has no attribute 'to'"),
     "float_grid": (TANH, "// meta", "/ meta", "cannot be interpreted as an integer"),
-    "host_output": (TANH, "device=x.device, ", "", "`target`) cannot be accessed"),
+    "host_output": (TANH, "device=x.device, ", "", f"{HOST_ARGUMENT}) cannot be accessed"),
     "half_libdevice": (TANH, ".to(tl.float32)", "", "CompilationError"),
     "option_twice": (TANH, "y, x.numel())", "y, x.numel(), num_warps=2)", "multiple values"),
 }
