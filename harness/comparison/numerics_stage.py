@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from harness.cases import modes
-from harness.cases.case import Case
+from harness.cases.case import Case, specs
 from harness.checks.api.diff import uncovered
 from harness.checks.api.surface import read_surface
+from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.run import OpResult, Tally
 from harness.comparison.plan import Plan
 from harness.comparison.search_processes import Job, search_in_processes
@@ -25,6 +26,7 @@ from harness.report import store
 from harness.report.model import Status
 from harness.request import default_jobs, usable_gpus
 from harness.suite.sources import files_of
+from harness.suite.tensors import Data, Floats
 from harness.worker.wire import Packed
 
 # Of what is left of a budget. The later stages get the rest.
@@ -93,8 +95,17 @@ def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
     if count == 1 or request.budget:  # A budget is shared between all ops from the start.
         return [replace(whole, ops=ops[index::count], gpus=gpus[index::count]) for index in range(count)]
     # Some ops take ten times as long as others, so a process takes the next one when it is free.
+    ops = sorted(ops, key=lambda name: _likely_work(plan, name), reverse=True)
     claims = context.pool.enter_context(tempfile.TemporaryDirectory())
-    return [replace(whole, gpus=gpus[index::count], claims=claims) for index in range(count)]
+    return [replace(whole, ops=ops, gpus=gpus[index::count], claims=claims) for index in range(count)]
+
+
+def _likely_work(plan: Plan, name: str) -> tuple[bool, int]:
+    """The longest ops must start first. A backward pass and each tensor's layouts add kernels to compile."""
+    op = plan.suites.ops[name]
+    args = op.calls[0] if isinstance(op, RecordedOp) else CaseSource(plan.suites, op, 0, 1).example()
+    tensors = [spec for spec in specs(args).values() if not isinstance(spec, Data)]
+    return any(isinstance(spec, Floats) and spec.grad for spec in tensors), len(tensors)
 
 
 def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:

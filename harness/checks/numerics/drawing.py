@@ -48,6 +48,9 @@ class CaseSource:
     def with_args(self, case: Case, args: Args) -> Case:
         return dataclasses.replace(case, args=args)
 
+    def example(self) -> Args:
+        return self._draw(self.op.cases, "example", 1)[0]
+
     def input_classes(self, form: str, extra_modes: Sequence[str]) -> list[InputClass]:
         return classes.input_classes(self.op, form, extra_modes)
 
