@@ -14,9 +14,16 @@ _NO_EFFECT = Path(__file__).with_name("no_effect.toml")
 def score(found: Sequence[Result]) -> bool:
     """Whether it meets the goal."""
     labels = tomllib.loads(_NO_EFFECT.read_text())
+    other_order = labels.pop("another_order_of_additions")
     planted = [each for each in found if each.is_fault]
-    # A label names no line, so it may be meant for a like edit in the same function.
-    faults = [each for each in planted if each.differs or each.label_key not in labels]
+
+    def has_no_effect(result: Result) -> bool:
+        # A label names no line, so it may be meant for a like edit in the same function.
+        if result.label_key in other_order:
+            return not result.regressed
+        return result.label_key in labels and not result.differs
+
+    faults = [each for each in planted if not has_no_effect(each)]
     print(f"{'':26}planted  with an effect  reported  right cause")
     for group in (*edits.FAULTS, *dict.fromkeys(each.release for each in found), "all"):
         print(f"{group:26}{len(_among(planted, group)):7}{_counts(_among(faults, group))}")
