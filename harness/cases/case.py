@@ -19,6 +19,8 @@ THRESHOLD = "sizes at a threshold"
 """In place of one of an op's own classes."""
 AS_RECORDED = "as recorded"
 """In place of a layout of the upstream gradients: the ones that the recorded program sent."""
+FILLED = "filled with "
+"""Followed by a number, in place of a layout of the upstream gradients: every element is that number."""
 _AS_THEY_ARE = {bool, int, str}
 _SPECS = {
     "floats": Floats,
@@ -54,6 +56,15 @@ class InputClass:
     def is_ordinary(self) -> bool:
         """On whichever code path."""
         return self.factors.keys() <= {"form"}
+
+    @property
+    def gradient_fill(self) -> float | None:
+        return float(self.gradient.removeprefix(FILLED)) if self.gradient.startswith(FILLED) else None
+
+    @property
+    def gradient_layout(self) -> str:
+        """Empty where `gradient` chooses the values instead."""
+        return "" if self.gradient == AS_RECORDED or self.gradient_fill is not None else self.gradient
 
     @property
     def name(self) -> str:

@@ -118,7 +118,9 @@ def gradient_values(case: Case, name: str, output: torch.Tensor) -> torch.Tensor
         return samples.repeated(sent, output.shape)
     generator = torch.Generator().manual_seed(seed_for(case.seed, f"gradient of {name}"))
     drawn = torch.randn(output.shape, generator=generator, dtype=torch.float64)
-    if case.input_class.values == TINY_GRADIENTS:
+    if case.input_class.gradient_fill is not None:
+        drawn.fill_(case.input_class.gradient_fill)
+    elif case.input_class.values == TINY_GRADIENTS:
         drawn *= TINY_GRADIENT_SCALE
     elif case.input_class.values == MIXED_SIZES:
         drawn = mixed_sizes(drawn)

@@ -16,6 +16,8 @@ _MOST_THRESHOLD = 2**17
 _ASKS_FOR_THE_CARD = re.compile(
     r"capability|shared_mem|device_properties|device_name|ampere|hopper|blackwell", re.IGNORECASE
 )
+_TESTS_OF_EQUALITY = ("equal", "eq", "ne", "isclose", "allclose")
+_MOST_TESTED_VALUE = 1024
 _OPERATORS: dict[type, Any] = {ast.Mult: operator.mul, ast.Pow: operator.pow, ast.LShift: operator.lshift}
 
 
@@ -87,6 +89,18 @@ class Steering:
         texts = (each.value for each in (*compared, *listed) if isinstance(each, ast.Constant))
         return list(dict.fromkeys(each for each in texts if isinstance(each, str)))
 
+    def tested_values(self, ran: Collection[str]) -> list[float]:
+        """The floats that the code in changed files tests something for, as in `if gradient == 1.0`."""
+        nodes = (
+            each
+            for file, function in self._in_changed_files(ran)
+            for node in ast.walk(function)
+            for operand in _tested_for_equality(node)
+            for each in self._with_constants(file, operand)
+        )
+        found = (each.value for each in nodes if isinstance(each, ast.Constant))
+        return list(dict.fromkeys(v for v in found if isinstance(v, float) and v <= _MOST_TESTED_VALUE))
+
     def asks_for_the_card(self, ran: Collection[str]) -> bool:
         return any(_ASKS_FOR_THE_CARD.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))
 
@@ -121,6 +135,14 @@ class Steering:
                 if getattr(target, "id", "") in names:
                     constants.append(each.value)
         return [inner for root in (node, *constants) for inner in ast.walk(root)]
+
+
+def _tested_for_equality(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+        return [node.left, *node.comparators]
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _TESTS_OF_EQUALITY:
+        return node.args
+    return []
 
 
 def _value(node: ast.AST) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from harness.cases import modes
-from harness.cases.case import AS_RECORDED, CALL, Case
+from harness.cases.case import CALL, Case
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.tensors import input_values
 from harness.checks.numerics.execute import WorkerGroup
@@ -30,8 +30,8 @@ _PREFIXES = {Status.REGRESSED: "wrong: ", Status.NOT_CHECKED: "not checked: "}
 def _case_from(saved: dict[str, Any], recording: Recording | None) -> Case:
     """Whatever is wrong with it shows here, and not later as a suite's mistake or a release's."""
     case = Case.from_json(saved)
-    layouts = {case.input_class.inputs, case.input_class.gradient}
-    if case.dtype not in DTYPES or not layouts <= {"", AS_RECORDED, *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
+    layouts = {case.input_class.inputs, case.input_class.gradient_layout}
+    if case.dtype not in DTYPES or not layouts <= {"", *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
         raise ValueError(case)
     if recording:
         file.check_arguments(case.args, {sample.digest: sample for sample in recording.samples})

@@ -48,7 +48,9 @@ class Tensors:
     def upstream(self, name: str, shape: list[int]) -> str:
         seed = seed_for(self.case.seed, f"gradient of {name}")
         code = f"{self.inliner.add(standalone.normal)}({shape}, seed={seed})"
-        if self.case.input_class.values == TINY_GRADIENTS:
+        if self.case.input_class.gradient_fill is not None:
+            code = f"torch.full({shape}, {self.case.input_class.gradient_fill}, dtype=torch.float64)"
+        elif self.case.input_class.values == TINY_GRADIENTS:
             code += f".mul({TINY_GRADIENT_SCALE})"
         code += f".to(torch.{self.case.dtype}){self.convert}"
         layout = GRADIENT_LAYOUTS.get(self.case.input_class.gradient)

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from harness.cases import magnitudes, modes, properties, values
-from harness.cases.case import AS_RECORDED, THRESHOLD, Case, specs
+from harness.cases.case import THRESHOLD, Case, specs
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics.reference import Reference, from_oracle
 from harness.checks.numerics.sources import Oracle
@@ -58,7 +58,7 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
     if is_invalid or case.input_class.mode == modes.GRAPHED or not magnitudes.has_gradients(case):
         aspects = ("forward",)
         upstream = {}
-    elif case.input_class.gradient == AS_RECORDED or case.input_class.values == values.TINY_GRADIENTS:
+    elif _has_other_gradients(case):
         aspects = ("backward",)
     elif case.input_class.gradient and not input_layouts(op, case):
         # Without an oracle the outputs' shapes are unknown, and are taken to be like the inputs'.
@@ -72,6 +72,12 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
         most_work = _MOST_WORK_WHEN_STACKED
     request = RunRequest(Packed(case), inputs, upstream, most_work=most_work)
     return Prepared(op, case, request, aspects, oracle, reference)
+
+
+def _has_other_gradients(case: Case) -> bool:
+    """Whether its class chooses the values of the upstream gradients."""
+    chosen = case.input_class
+    return chosen.gradient != chosen.gradient_layout or chosen.values == values.TINY_GRADIENTS
 
 
 def applies(op: Op, case: Case) -> bool:

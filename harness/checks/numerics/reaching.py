@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from harness.cases import modes, values
-from harness.cases.case import THRESHOLD, Case, InputClass
+from harness.cases.case import FILLED, THRESHOLD, Case, InputClass
 from harness.checks.changed_lines import Lines
 from harness.checks.numerics import production, thresholds
 from harness.checks.numerics.drawing import CaseSource
@@ -22,6 +22,7 @@ from harness.suite.op import Args
 _OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
 _MOST_FURTHER_BASES = 2
 _MOST_FOLLOWED = 3
+_MOST_TESTED_VALUES = 3
 
 Base = tuple[Args, list[int]]
 """Arguments, and which of their sizes to move."""
@@ -149,6 +150,13 @@ class Reach:
         # The list grows where a line takes two options.
         for case in itertools.islice(first_to_run, _MOST_FOLLOWED):
             yield from watched(self.source.further_with(case, words, lambda _: missing() > 0))
+
+    def with_tested_gradients(self) -> Iterator[Case]:
+        """`loss.backward()` sends exactly 1, which has a path of its own in many losses. No draw hits it."""
+        for value in self.steering.tested_values(self.ran)[:_MOST_TESTED_VALUES]:
+            filled = InputClass(gradient=f"{FILLED}{value}", form=self.form)
+            cases = (case for case in self.source.candidates(filled, 1) if applies(self.source.op, case))
+            yield from itertools.islice(cases, 1)
 
     def on_other_cards(self, usual: str) -> Iterator[Case]:
         if not self.steering.asks_for_the_card(self.ran):

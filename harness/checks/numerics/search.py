@@ -114,6 +114,7 @@ class OpSearch:
             reach.stacked_past_thresholds(),
             reach.steps_past_thresholds(),
             reach.lists_past_thresholds(),
+            reach.with_tested_gradients(),
             reach.with_other_options(),
             reach.at_thresholds_with_options(),
         ]
@@ -130,6 +131,8 @@ class OpSearch:
             elif case.input_class.kind == THRESHOLD or case.input_class.mode:
                 counted_as = InputClass(case.input_class.kind, mode=case.input_class.mode, form=reach.form)
                 self._record_novel(_as_far_as_valid(trial), counted_as)
+            elif case.input_class.gradient_fill is not None:
+                self._record_novel(trial, case.input_class)
             else:
                 kind = case.input_class.kind if CALL in case.args else MIXED
                 self._record_novel(trial, InputClass(kind, form=reach.form))

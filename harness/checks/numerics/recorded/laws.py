@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from harness.cases.case import AS_RECORDED, Case, substitute
+from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, all_layouts, arranged, gradient_layouts
 from harness.checks.numerics.arrays import Array, as_array, distances
 from harness.checks.numerics.execute import Executor, ReleaseSource
@@ -29,7 +29,7 @@ NEW = 1
 
 
 def is_strided(case: Case) -> bool:
-    return bool(case.input_class.inputs) or case.input_class.gradient not in ("", AS_RECORDED)
+    return bool(case.input_class.inputs or case.input_class.gradient_layout)
 
 
 class Laws:
@@ -82,7 +82,7 @@ class Laws:
             return dataclasses.replace(spec, strides=None, offset=0)  # type: ignore[call-arg]
 
         input_class = self.case.input_class.without("inputs")
-        if input_class.gradient != AS_RECORDED:
+        if input_class.gradient_layout:
             input_class = input_class.without("gradient")
         case = dataclasses.replace(
             self.case, input_class=input_class, args=substitute(self.case.args, contiguous)
