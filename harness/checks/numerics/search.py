@@ -192,7 +192,7 @@ class OpSearch:
         self._tiles |= trial.tiles
         self.returned_nothing &= trial.returned_nothing or not trial.results
         self.lines |= trial.lines
-        if trial.lines and not self.has_had_its_due and case.input_class.factors.keys() <= {"kind", "form"}:
+        if not self.has_had_its_due and _steers_later_cases(trial):
             self._runs.append((case, trial.lines))
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
@@ -356,6 +356,14 @@ class OpSearch:
         example = Example(trial, topic)
         cell.offer(example)
         return cell.is_plain(example)
+
+
+def _steers_later_cases(trial: Trial) -> bool:
+    """Not one that regressed at a usual size: it would at a threshold too, which would get the blame."""
+    found = trial.case.input_class
+    regressed = any(result.status is Status.REGRESSED for result in trial.results.values())
+    is_plain = found.factors.keys() <= {"kind", "form"}
+    return bool(trial.lines) and is_plain and (found.kind == THRESHOLD or not regressed)
 
 
 def _without(trial: Trial, statuses: Sequence[Status]) -> Trial:
