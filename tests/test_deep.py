@@ -15,6 +15,7 @@ from harness.checks.numerics.observations import Side
 from harness.checks.numerics.reference import from_oracle
 from harness.checks.numerics.sources import Oracle
 from harness.checks.numerics.status import worst
+from harness.checks.numerics.thresholds import copies_to_try
 from harness.suite.loading import load_suites
 from harness.worker import deep
 from harness.worker.direct_call import describe_call
@@ -89,6 +90,11 @@ def test_an_op_with_a_literal_tensor_is_stacked_without_a_gpu(
     flags = ["--package", "toy", "--suite", "suite.py", "--only", "numerics", "--device", "cpu", "--cases", 1]
     done = cli(*command, *flags, cwd=tmp_path)
     assert (done.status, done.classes(status="regressed")) == (1, {input_class})
+
+
+def test_stacking_takes_both_the_blocks_and_the_batches_past_a_number():
+    # One batch of three blocks.
+    assert copies_to_try(load_suites().ops["build_sparsity_layout"].deep, [2048]) == [2048 // 3 + 2, 2048 + 2]
 
 
 def test_a_reproducer_never_runs_a_case_of_production_size():

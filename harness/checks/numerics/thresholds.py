@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -15,7 +16,7 @@ from harness.checks.numerics.sources import TORCH_LOCK, Oracle, widened
 from harness.errors import UsageError
 from harness.recording import sizes
 from harness.suite.op import Args, Deep, Op
-from harness.suite.tensors import Floats
+from harness.suite.tensors import Data, Floats
 
 _ALWAYS = (2049, 4097)
 """Past the programs that a card holds at once, and past the tiles that most kernels cap theirs at."""
@@ -26,7 +27,7 @@ _MOST_DIMENSIONS = 3
 _MOST_ORACLE_ELEMENTS = 2**20
 _MOST_ORACLE_OPERATORS = 20_000
 """An oracle that loops over a size has small tensors, and would still take minutes."""
-_MOST_STACKED_ELEMENTS = 10**7
+_MOST_STACKED_ELEMENTS = 2**25
 _MOST_TENSORS = 2048
 _FIRST_STEPS = 2
 """The second reads what the first one kept."""
@@ -76,12 +77,18 @@ def oracle_takes(oracle: Oracle, case: Case) -> bool:
 
 
 def copies_to_try(deep: Deep, changed: Sequence[int]) -> list[int]:
-    """For each number in changed code, as many copies as take the longest stacked dimension past it."""
-    shapes = [spec.shape for path, spec in specs(deep.args).items() if path in deep.stacked and spec.shape]
-    length = max((shape[0] for shape in shapes), default=1)
+    """For each number in changed code, the copies that take the longest stacked dimension past it.
+
+    Then those for the shortest: a grid may count the batches, where the largest tensor counts blocks.
+    """
+    stacked = [spec for path, spec in specs(deep.args).items() if path in deep.stacked]
+    shapes = [
+        (spec.shape or np.shape(spec.values)) if isinstance(spec, Data) else spec.shape for spec in stacked
+    ]
+    lengths = [shape[0] for shape in shapes if shape and shape[0]] or [1]
     elements = max((math.prod(shape) for shape in shapes), default=1)
-    wanted = (number // length + 2 for number in changed[:2])
-    return [copies for copies in wanted if copies * elements <= _MOST_STACKED_ELEMENTS]
+    wanted = (number // length + 2 for length in (max(lengths), min(lengths)) for number in changed[:2])
+    return [copies for copies in dict.fromkeys(wanted) if copies * elements <= _MOST_STACKED_ELEMENTS]
 
 
 class _Largest(TorchDispatchMode):
