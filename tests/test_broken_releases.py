@@ -237,6 +237,33 @@ def test_an_old_bug_in_most_of_a_class_does_not_hide_a_new_one_in_the_rest(cli, 
         assert "input offset" in done.classes(status="regressed")
 
 
+@pytest.mark.parametrize(
+    ("result", "classes"),
+    [
+        ("x * 2", set()),
+        ("2 * x if x.is_contiguous() else x", {"one row, input sliced"}),
+        ("2 * x.clamp(max=1e12)", {"one row, any larger scale"}),
+    ],
+)
+def test_an_old_bug_in_every_ordinary_case_does_not_hide_a_new_one(cli, pair, result, classes):
+    suite = """
+        from hypothesis import strategies as st
+        from harness import Binding, Floats, Op, lookup
+
+        def sized(*shape):
+            return st.just({"x": Floats(shape, grad=False)})
+
+        named = {"five rows": sized(5, 8), "one row": sized(8)}
+        double = Op("double", sized(4, 8), lambda x: 2 * x, classes=named, dtypes=["float32"])
+        binding = Binding("toy")
+        binding.op("double")(lambda x: lookup("toy.double")(x))
+    """
+    source = "def double(x):\n    if x.dim() > 1:\n        return 3 * x\n    return {}\n"
+    done = cli("gate", *pair(source.format("x + x"), source.format(result), suite), "--cases=1")
+    assert done.status == bool(classes)
+    assert classes <= done.classes(status="regressed")
+
+
 def test_an_installed_suite_is_listed(cli, write, tmp_path, monkeypatch):
     files = {
         "toy_suite.py": SUITE,

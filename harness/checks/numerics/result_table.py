@@ -136,6 +136,21 @@ class ResultTable:
             for (simpler, seen), cell in self.cells.items()
         )
 
+    def class_without_the_old_bug(self, form: str) -> str | None:
+        """If both releases fail a pass of every ordinary case: the first named class that passes in both."""
+
+        def statuses(kind: str, aspect: str) -> set[Status]:
+            cell = self.cells.get((InputClass(kind, form=form), values_of(aspect)))
+            return set(cell.statuses) if cell else set()
+
+        def is_right(kind: str, aspect: str) -> bool:
+            seen = statuses(kind, aspect)
+            return bool(seen) and seen <= {Status.SAME, Status.CHANGED}
+
+        broken = [aspect for aspect in ASPECTS if statuses("", aspect) == {Status.PRE_EXISTING}]
+        spared = (kind for kind in self.op.classes if all(is_right(kind, aspect) for aspect in broken))
+        return next(spared, None) if broken else None
+
     @property
     def has_regressed(self) -> bool:
         return any(cell.statuses[Status.REGRESSED] for cell in self.cells.values())

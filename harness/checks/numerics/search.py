@@ -105,8 +105,25 @@ class OpSearch:
                     reach = Reach(
                         self.source, self.steering, form, self.ran, self.lines, self._tiles, self._runs
                     )
+                    yield from self._beside_an_old_bug(form)
                     yield from self._reach(reach)
             self.has_had_its_due = True
+
+    def _beside_an_old_bug(self, form: str) -> Iterator[None]:
+        """Dtypes, values and layouts vary ordinary cases, so an old bug in all of those hides any new one."""
+        kind = self.table.class_without_the_old_bug(form)
+        if kind is None or self.op.oracle is None:
+            return
+        counted_as = InputClass(kind=MIXED, form=form)
+        for usual in self._classes:
+            if usual.form != form or usual.is_ordinary or usual.kind or usual.mode:
+                continue
+            moved = dataclasses.replace(usual, kind=kind)
+            if moved.values in values.DRAWN:
+                self._visit_magnitudes(moved, counted_as)
+            else:
+                self._record_the_first_to_apply(self.source.candidates(moved, 1), counted_as)
+            yield
 
     def _reach(self, reach: Reach) -> Iterator[None]:
         cases = [
@@ -230,7 +247,7 @@ class OpSearch:
 
     def _visit(self, input_class: InputClass) -> None:
         if input_class.values in values.DRAWN:
-            self._visit_magnitudes(input_class)
+            self._visit_magnitudes(input_class, input_class)
             return
         wanted = self.source.wanted(input_class)
         seen: set[str] = set()
@@ -259,12 +276,15 @@ class OpSearch:
             for topic, result in trial.results.items()
         )
 
-    def _visit_magnitudes(self, input_class: InputClass) -> None:
+    def _visit_magnitudes(self, input_class: InputClass, counted_as: InputClass) -> None:
         for drawn in self.source.across_magnitudes(input_class):
-            trials = (self._run(case) for case in _with_fallbacks(drawn) if not self.gave_up)
-            trial = next((each for each in trials if each.results), None)
-            if trial:
-                self._record_novel(trial, input_class)
+            self._record_the_first_to_apply(_with_fallbacks(drawn), counted_as)
+
+    def _record_the_first_to_apply(self, cases: Iterator[Case], counted_as: InputClass) -> None:
+        trials = (self._run(case) for case in cases if not self.gave_up)
+        trial = next((each for each in trials if each.results), None)
+        if trial:
+            self._record_novel(trial, counted_as)
 
     def _visit_configurations(self, trial: Trial) -> None:
         """The first case to reach each number of autotune configurations runs with all of them."""
