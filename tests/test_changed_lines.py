@@ -295,3 +295,23 @@ def test_a_32_bit_column_is_found_where_its_stride_is_long(cli, write, tmp_path)
         "input transposed, addresses past 2^31 elements",
         True,
     )
+
+
+FOUR_SIZES = """
+from hypothesis import strategies as st
+from harness import Binding, Floats, Op, lookup
+
+double = Op("double", st.just({"x": Floats((3, 2, 5, 8))}), lambda x: 2 * x, dtypes=["float32"])
+binding = Binding("toy")
+binding.op("double")(lambda x: lookup("toy.double")(x))
+"""
+
+
+@pytest.mark.slow
+def test_a_cap_on_the_smallest_of_four_sizes_is_found(cli, write, tmp_path):
+    source = "def double(x):\n    out = x + x\n{}    return out\n"
+    files = {"old/toy.py": source.format(""), "new/toy.py": source.format("    out[:, 100:] = 0\n")}
+    write(tmp_path, files | {"suite.py": FOUR_SIZES})
+    flags = ["--package=toy", "--suite=suite.py", "--only=numerics", "--cases=1", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=tmp_path)
+    assert done.classes(status="regressed") == {"sizes at a threshold"}

@@ -47,15 +47,17 @@ class Reach:
         return self._at_thresholds(self._further_bases())
 
     def _at_thresholds(self, bases: Iterator[Base]) -> Iterator[Case]:
-        targets = thresholds.sizes_to_try(
-            *self.steering.thresholds(self.ran), sorted(self.tiles, reverse=True)[:1]
-        )
+        changed, others = self.steering.thresholds(self.ran)
+        targets = thresholds.sizes_to_try(changed, others, sorted(self.tiles, reverse=True)[:1])
         plain = InputClass(kind=THRESHOLD, form=self.form)
         slow = dataclasses.replace(plain, values=values.SLOW_DECAY)
         for base, movable in bases:
             self._resized.append(base)
-            for input_class, lengths in ((plain, targets), (slow, thresholds.OF_A_RECURRENCE)):
-                resized = thresholds.at_sizes(base, movable, lengths)
+            for input_class, resized in (
+                (plain, thresholds.at_sizes(base, movable, targets)),
+                (plain, thresholds.in_the_other_dimensions(base, movable, changed)),
+                (slow, thresholds.at_sizes(base, movable, thresholds.OF_A_RECURRENCE)),
+            ):
                 yield from filter(
                     self._is_affordable, (self.source.case(input_class, each) for each in resized)
                 )

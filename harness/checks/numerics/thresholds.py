@@ -47,6 +47,13 @@ def at_sizes(args: Args, movable: Sequence[int], targets: Sequence[int]) -> Iter
             yield sizes.with_size(args, size, target)
 
 
+def in_the_other_dimensions(args: Args, movable: Sequence[int], changed: Sequence[int]) -> Iterator[Args]:
+    """The sizes that `at_sizes` leaves out, such as the heads, each just past a number in changed code."""
+    for number in changed[:2]:
+        for size in sorted(movable, reverse=True)[_MOST_DIMENSIONS:]:
+            yield sizes.with_size(args, size, number + 1)
+
+
 def first_steps(op: Op, args: Args) -> Args:
     return args | {op.program: args[op.program][:_FIRST_STEPS]} if op.program else args
 
