@@ -60,6 +60,8 @@ def work(size, planted):
 """
 PEER_TEST = "import planted\n\ndef test_work(benchmark):\n    benchmark(planted.work, {size}, True)\n"
 CPU_SIZE = 20_000
+RUNS_OF_ONE_PARENT = 10
+"""Workers share the luck of the process that they are forked from, so one parent would be one sample."""
 LEAST_CAUGHT = 0.95
 MOST_FALSE_ALARMS = {"cpu": 0.01, "cuda": 0.0}
 
@@ -99,6 +101,8 @@ def ours(suite: Path, device: str, old: Release, new: Release, runs: list[list[t
     score = Score()
     with Pool([suite], device) as pool:
         for seed, comparisons in enumerate(runs):
+            if seed and seed % RUNS_OF_ONE_PARENT == 0:
+                pool.launcher(old).restart()
             cases = [
                 Case("work", {"size": size, "planted": on}, InputClass(), "float32", 0)
                 for size, on in comparisons

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import random
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,8 @@ from harness.worker.calls import input_gradients, with_autograd
 from harness.worker.counters import Counter
 from harness.worker.messages import Profile, TimeWall
 from harness.worker.session import Session
+
+_CHANCE = random.SystemRandom()  # A seeded one would be alike in all forked workers.
 
 
 class LoadedWorkload:
@@ -88,6 +91,7 @@ class LoadedWorkload:
         call = self.call
         loops = request.loops
         on_device = request.on_device
+        _held = [] if on_device else _fill_the_allocators_gaps()
         if request.warm_up:
             call()
         if on_device:
@@ -103,6 +107,15 @@ class LoadedWorkload:
             return (time.perf_counter() - started) / loops
         finally:
             gc.enable()
+
+
+def _fill_the_allocators_gaps() -> list[float]:
+    """Numbers to hold during a sample, so that those which the call makes come from a pool with room.
+
+    Python takes them from the pool that last had one freed. Where that pool is nearly full, a loop of
+    arithmetic is some 4% slower, and a process would have the same luck in every sample.
+    """
+    return [float(number) for number in range(_CHANCE.randrange(2048, 4096))]
 
 
 def _forward(session: Session, case: Case, inputs: Tensors) -> tuple[Callable[[], Any], list[torch.Tensor]]:

@@ -144,8 +144,9 @@ class Sampler:
             for launcher in launchers:
                 launcher.restart()
         try:
-            for worker in self._workers:
-                worker.start()
+            # A process inherits its parent's heap as it is at that moment, so no side may always come first.
+            for side in self._order():
+                self._workers[side].start()
             for worker in self._workers:
                 worker.ready()
             yield
