@@ -25,8 +25,6 @@ from harness.worker.session import Session
 _SLOW_IMPORTS = ("torch._dynamo",)
 _SLOW_IMPORTS_OF_COMPILE = ("torch._dynamo.debug_utils", "torch._inductor.compile_fx")
 """Decorating a function with `torch.compile` loads these. They may start CUDA, which no fork survives."""
-_HELD_BLOCKS: list[bytes] = []
-"""Kept for the life of the process: were they freed, the heap would be as it was."""
 
 
 def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
@@ -103,11 +101,11 @@ def _apply_shims(shims: list[Shim], suites: Suites) -> None:
 
 
 @functools.cache  # Keeps the blocks alive.
-def _scatter_heap(seed: int) -> None:
+def _scatter_heap(seed: int) -> list[bytes]:
     """Forked workers would lay out their objects alike, and repeat the same luck in every round."""
     chance = random.Random(seed)
     blocks = []
     for _ in range(chance.randrange(200, 600)):
         most = 2 ** chance.randrange(4, 16)
         blocks.append(bytes(chance.randrange(most)))
-    _HELD_BLOCKS.extend(chance.sample(blocks, len(blocks) // 2))
+    return chance.sample(blocks, len(blocks) // 2)
