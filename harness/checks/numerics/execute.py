@@ -36,6 +36,10 @@ class KeepsHanging(Exception):
     """The op has used up its waits, and is not run again."""
 
 
+class OutOfTime(Exception):
+    """The run's budget is spent."""
+
+
 class Executor(Protocol):
     """Runs cases on the old and the new release, which are sides 0 and 1, or on one release alone."""
 

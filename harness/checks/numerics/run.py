@@ -12,9 +12,9 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from harness.cases.case import ORDINARY, Case
-from harness.checks.numerics.execute import WorkerGroup
+from harness.checks.numerics.execute import OutOfTime, WorkerGroup
 from harness.checks.numerics.judgement import Topic
-from harness.checks.numerics.search import OpSearch, OutOfTime
+from harness.checks.numerics.search import OpSearch
 from harness.report.model import NOT_REPLAYED, Finding, Kind, State, Status, finding_id
 from harness.worker.wire import Packed
 

@@ -1,4 +1,4 @@
-"""Visits every input class of one op, then mixes them, and shrinks what it finds."""
+"""Visits every input class of one op, then mixes them, and goes on to the code that they leave out."""
 
 import contextlib
 import dataclasses
@@ -11,20 +11,15 @@ from harness.cases import magnitudes, modes, values
 from harness.cases.case import CALL, THRESHOLD, Case, InputClass
 from harness.checks.changed_lines import Lines
 from harness.checks.impact_analysis import Impact
-from harness.checks.numerics import programs
 from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
-from harness.checks.numerics.execute import MOST_HANGS, Executor, KeepsHanging
+from harness.checks.numerics.execute import MOST_HANGS, Executor, KeepsHanging, OutOfTime
 from harness.checks.numerics.judgement import Topic
 from harness.checks.numerics.reaching import Reach
-from harness.checks.numerics.result_table import BUGS, Cell, Example, ResultTable, size
+from harness.checks.numerics.result_table import BUGS, ResultTable, size
+from harness.checks.numerics.shrinking import Shrinker
 from harness.checks.numerics.trial import Trial, run_trial
 from harness.checks.steering import Steering
 from harness.report.model import MIXED, State, Status
-from harness.suite.op import Args
-
-
-class OutOfTime(Exception):
-    pass
 
 
 class OpSearch:
@@ -63,7 +58,7 @@ class OpSearch:
         """The largest ordinary case that launched a kernel without a GPU."""
         self._trials: dict[str, Trial] = {}
         self._tuned: set[tuple[str, int]] = set()
-        self._shrunk: set[tuple[Topic, Status]] = set()
+        self._shrinker = Shrinker(source, self._trials, self._run, lambda: self.gave_up)
 
     @property
     def gave_up(self) -> bool:
@@ -266,7 +261,7 @@ class OpSearch:
                 wanted = max(wanted, self.source.cases * ORDINARY_SHARE)
             if len(seen) == wanted or trial.hung:
                 break
-        self._shrink(input_class)
+        self._shrinker.shrink(self.table, input_class)
 
     def _may_hide_a_bug(self, trial: Trial) -> bool:
         """A case that both get wrong shows no regression, so a class with an old bug gets more cases."""
@@ -314,7 +309,7 @@ class OpSearch:
             elif not self.table.explained(trial.case.input_class, topic, result.status):
                 reduced = trial if trial.hung else self._fewest_factors(trial, topic)
                 self.table.file(reduced.case.input_class, topic, reduced)
-                self._shrink(reduced.case.input_class)
+                self._shrinker.shrink(self.table, reduced.case.input_class)
 
     def _fewest_factors(self, trial: Trial, topic: Topic) -> Trial:
         for factor in [name for name in trial.case.input_class.factors if name not in ("kind", "form")]:
@@ -326,56 +321,6 @@ class OpSearch:
             if simpler.status(topic) is trial.status(topic):
                 trial = simpler
         return trial
-
-    def _shrink(self, input_class: InputClass) -> None:
-        for (seen, topic), cell in list(self.table.cells.items()):
-            for status in BUGS:
-                if seen == input_class and status in cell.shown and not cell.shown[status].trial.hung:
-                    with contextlib.suppress(OutOfTime):
-                        self._shrink_one(cell, topic, status)
-
-    def _shrink_one(self, cell: Cell, topic: Topic, status: Status) -> None:
-        """A smaller case must have the same status, so that a new bug cannot shrink into an old one."""
-        start = cell.shown[status].trial.case
-        if start.input_class.mode == modes.STACKED:
-            return  # No strategy drew it.
-        allowance = self.source.shrink_trials(is_first=(topic, status) not in self._shrunk)
-        self._shrunk.add((topic, status))
-        most_trials = len(self._trials) + allowance
-        # Hypothesis replays its last example, and must get the same answer even if time has run out.
-        answers: dict[str, bool] = {}
-
-        def fails(args: Args) -> bool:
-            if repr(args) not in answers:
-                affordable = len(self._trials) < most_trials and not self.gave_up
-                answers[repr(args)] = self._shows(
-                    self.source.with_args(start, args), cell, topic, status, affordable
-                )
-            return answers[repr(args)]
-
-        ordinary = InputClass(form=start.input_class.form)
-        if start.input_class != ordinary and self.table.explained(ordinary, topic, status):
-            # The ordinary class's case speaks for a bug that every class has.
-            if not start.input_class.kind:
-                fails(self.table.cells[ordinary, topic].shown[status].trial.case.args)
-        else:
-            self.source.shrink(start, fails)
-        if self.op.program:
-            most_trials = len(self._trials) + allowance
-            answers.clear()
-            programs.shorten(cell.shown[status].trial.case.args, self.op.program, fails)
-
-    def _shows(self, case: Case, cell: Cell, topic: Topic, status: Status, affordable: bool) -> bool:
-        """Whether this case shows the cell's bug plainly. If so, the cell may take it for its example."""
-        trial = self._trials.get(case.key)
-        if trial is None and affordable:
-            with contextlib.suppress(OutOfTime):
-                trial = self._run(case)
-        if trial is None or trial.status(topic) is not status:
-            return False
-        example = Example(trial, topic)
-        cell.offer(example)
-        return cell.is_plain(example)
 
 
 def _steers_later_cases(trial: Trial) -> bool:
