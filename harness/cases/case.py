@@ -47,6 +47,8 @@ class InputClass:
     """The execution mode."""
     form: str = ""
     """One of the binding's other code paths."""
+    option: str = ""
+    """What the binding's call into the package gets in place of its own, such as `split(dim=1)`."""
 
     @property
     def factors(self) -> dict[str, str]:
@@ -68,7 +70,7 @@ class InputClass:
 
     @property
     def name(self) -> str:
-        prefixes = {"inputs": "input ", "gradient": "gradient "}
+        prefixes = {"inputs": "input ", "gradient": "gradient ", "option": "with "}
         return ", ".join(prefixes.get(name, "") + value for name, value in self.factors.items()) or ORDINARY
 
     def without(self, factor: str) -> "InputClass":

@@ -2,6 +2,7 @@
 
 from harness.cases.case import Case
 from harness.cases.tensors import differentiable, may_overwrite
+from harness.checks.numerics.prepare import is_invalid
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, SEEN_BY_THE_DEVICE, Tensors, element_check, function
 from harness.report.model import Evidence, Fault, State
@@ -55,7 +56,7 @@ def _returned(case: Case, aspect: str, side: Evidence, call: DirectCall) -> str:
 
 
 def _check(op: Op, case: Case, aspect: str, side: Evidence, returned: str) -> list[str] | None:
-    if case.input_class.kind in op.refuses:
+    if is_invalid(op, case.input_class):
         return [line.format(call="run()") for line in REFUSAL]
     if side.state is not State.WRONG or side.fault in SEEN_BY_THE_DEVICE:
         return ["run()"]

@@ -7,6 +7,7 @@ from harness.checks.numerics.sources import Oracle
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, SEEN_BY_THE_DEVICE, Tensors, function
+from harness.recording.ops import op_of
 from harness.report.model import Evidence, Fault, State
 from harness.suite.binding import Defaulted
 from harness.suite.loading import Package, Suites
@@ -35,7 +36,7 @@ def functions(
     suites: Suites, package: Package, case: Case, aspect: str, side: Evidence, inliner: Inliner
 ) -> list[str] | None:
     """None if a script cannot show the finding."""
-    op = suites.ops[case.op]
+    op = op_of(suites, case)
     if not op.oracle:
         return None
     defaults = decode(side.defaults)

@@ -15,9 +15,10 @@ from harness.cases.tensors import (
     gradient_values,
     input_values,
 )
+from harness.checks.numerics.prepare import is_invalid
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
-from harness.explain.script_parts import element_check, function
+from harness.explain.script_parts import REFUSAL, element_check, function
 from harness.recording import model
 from harness.recording.model import ATTRIBUTES, DETAILS, KIND, Node
 from harness.recording.source import Writer, inside
@@ -62,7 +63,9 @@ def functions(
         lines.append(f"torch.autograd.backward(outputs, [{', '.join(sources)}])")
 
     check: list[str] | None = ["run()"]
-    if side.fault is Fault.OVERWRITES:
+    if is_invalid(op, case.input_class):
+        check = [line.format(call="run()") for line in REFUSAL]
+    elif side.fault is Fault.OVERWRITES:
         lines.append(f"kept = given.keys() - {invocation.overwrites}")
         lines.append("return [name for name in kept if not given[name].equal(inputs[name])]")
         check = ['assert not run(), "it changed a tensor that it was given"']

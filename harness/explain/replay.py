@@ -8,6 +8,7 @@ import msgspec
 from harness.cases import modes
 from harness.cases.case import CALL, Case
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
+from harness.cases.options import Setting
 from harness.cases.tensors import input_values
 from harness.checks.numerics.execute import WorkerGroup
 from harness.checks.numerics.trial import run_trial
@@ -33,6 +34,8 @@ def _case_from(saved: dict[str, Any], recording: Recording | None) -> Case:
     layouts = {case.input_class.inputs, case.input_class.gradient_layout}
     if case.dtype not in DTYPES or not layouts <= {"", *INPUT_LAYOUTS, *GRADIENT_LAYOUTS}:
         raise ValueError(case)
+    if case.input_class.option:
+        Setting.parse(case.input_class.option)
     if recording:
         file.check_arguments(case.args, {sample.digest: sample for sample in recording.samples})
     if case.input_class.mode != modes.PRODUCTION:
@@ -52,6 +55,7 @@ def saved_case(finding: Finding, recording: Recording | None) -> Case:
         ArithmeticError,
         AttributeError,
         KeyError,
+        SyntaxError,
         TypeError,
         ValueError,
         RuntimeError,

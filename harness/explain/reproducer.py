@@ -41,7 +41,7 @@ def reproducer(suites: Suites, release: Release, finding: Finding, call: DirectC
             module = release.module
         else:
             functions = direct_script.functions(
-                suites.ops[case.op], case, finding.aspect, side, call, inliner
+                op_of(suites, case), case, finding.aspect, side, call, inliner
             )
             module = call.module
         if functions is None and case.op not in suites.recorded:

@@ -2,11 +2,10 @@
 
 import copy
 import inspect
-import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from harness.cases import samples
+from harness.cases import options, samples
 from harness.cases.case import CALL, specs
 from harness.recording.model import CONSTRUCTOR, DETAILS, Option, Sizes, with_invocation
 from harness.suite.op import Args
@@ -14,8 +13,6 @@ from harness.suite.tensors import RecordedInts
 
 _MARKERS = range(-(2**31), -8)
 """Integers like the -100 of a label that is to be ignored. One nearer to 0 is more likely a dimension."""
-_LEAST_VISIBLE = 1e-3
-"""A smaller number, such as an epsilon, hardly shows in a result."""
 
 
 def left_out(function: Callable[..., Any], given: Collection[str]) -> dict[str, Option]:
@@ -35,13 +32,19 @@ def _can_be_varied(parameter: inspect.Parameter) -> bool:
     if default is None:
         annotation = str(parameter.annotation).removeprefix("typing.")
         return annotation in ("float | None", "Optional[float]", "float", str(float))
-    if type(default) is int:
-        return default in _MARKERS
-    return type(default) in (bool, str) or (type(default) is float and math.isfinite(default))
+    return (type(default) is int and default in _MARKERS) or options.can_be_varied(parameter.name, default)
 
 
 def varied(args: Args, words: Sequence[str]) -> Iterator[tuple[str, Args]]:
     """Each with the option's name: those that it passes, and those that it leaves at their defaults."""
+    return _with_each(args, lambda name, value: _others(name, value, args, words))
+
+
+def invalid(args: Args) -> Iterator[tuple[str, Args]]:
+    return _with_each(args, options.invalid_values)
+
+
+def _with_each(args: Args, others: Callable[[str, object], Sequence[Option]]) -> Iterator[tuple[str, Args]]:
     made = args.get("self")
     has_constructor = isinstance(made, dict) and CONSTRUCTOR in made
     settings = []
@@ -51,7 +54,7 @@ def varied(args: Args, words: Sequence[str]) -> Iterator[tuple[str, Args]]:
         # Only the signature tells a number that is None from a tensor that is.
         passed = {name: value for name, value in given.items() if value is not None}
         for name, value in (details.get("defaults", {}) | passed).items():
-            settings += [(in_constructor, name, other) for other in _others(value, args, words)]
+            settings += [(in_constructor, name, other) for other in others(name, value)]
     # Named modes come last, since most words are none of theirs.
     for in_constructor, name, other in sorted(settings, key=lambda each: isinstance(each[2], str)):
         changed = copy.deepcopy(args)
@@ -59,16 +62,10 @@ def varied(args: Args, words: Sequence[str]) -> Iterator[tuple[str, Args]]:
         yield name, with_invocation(changed, sizes=Sizes.GUESSED)
 
 
-def _others(value: object, args: Args, words: Sequence[str]) -> Sequence[Option]:
-    if type(value) is bool:
-        return [not value]
-    if type(value) is str:
-        return [word for word in words if word != value]
+def _others(name: str, value: object, args: Args, words: Sequence[str]) -> Sequence[Option]:
     if value is None:
         return [0.5]
-    if type(value) is float and math.isfinite(value):
-        return [0.1 if abs(value) < _LEAST_VISIBLE else value / 2]
     if type(value) is int and value in _MARKERS:
         labels = (spec for spec in specs(args).values() if isinstance(spec, RecordedInts))
         return [int(first) for spec in labels for first in samples.values_of(spec.sample).flatten()[:1]][:1]
-    return []
+    return options.other_values(name, value, words)

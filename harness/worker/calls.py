@@ -33,6 +33,7 @@ from harness.worker.failures import classify
 from harness.worker.guards import Guards, storage_bytes
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import RunRequest
+from harness.worker.options import OptionWatch
 from harness.worker.outcome import Failure, Outcome, PassResult
 from harness.worker.session import Session
 from harness.worker.wire import Packed
@@ -65,8 +66,9 @@ def run_case(
     passed, leaves = with_autograd(session, case, inputs)
     outputs: Tensors = {}
     generators = _generator_states(session)
+    options = OptionWatch(session.owns, case.input_class.option)
     with _observed(session, outcome.forward, guards, given), session.form(case):
-        result = _forward(session, case, passed, request.inputs, guards)
+        result = _forward(session, case, passed, request.inputs, guards, options)
         if isinstance(result, Defaulted):
             left_out = {name: value for name, value in result.defaults.items() if name not in case.args}
             outcome.packed_defaults = Packed(left_out)
@@ -79,6 +81,7 @@ def run_case(
         outcome.forward.aliases = _shared(outputs, inputs)
         outcome.drew_random = _generator_states(session) != generators
     note_trace(session, outcome)
+    outcome.options = [str(each) for each in dict.fromkeys(options.seen)]
     if op.racy:
         outcome.forward.faults.pop(Fault.RACE, None)
 
@@ -115,17 +118,20 @@ def _place(values: Tensors, layouts: Mapping[str, Layout], guards: Guards, name:
     return {key: guards.protect(name.format(key), tensor) for key, tensor in laid_out.items()}
 
 
-def _forward(session: Session, case: Case, passed: Tensors, values: Tensors, guards: Guards) -> Any:
+def _forward(
+    session: Session, case: Case, passed: Tensors, values: Tensors, guards: Guards, options: OptionWatch
+) -> Any:
     call_in_mode = execution_modes.CALLS.get(case.input_class.mode)
     if call_in_mode:
         # Without the hooks, under which torch.compile would do nothing and a capture would fail.
         with _as_the_mode_needs(session, case):
             return call_in_mode(lambda: session.prepare(case, passed), passed, session.device)
     others = _other_values(session, case, values) if case.input_class.mode == modes.INTERLEAVED else None
-    with guards.watching(), session.as_on_a_gpu(), session.tracing():
+    with guards.watching(), session.as_on_a_gpu(), session.tracing(options):
         result = session.prepare(case, passed)()
         if others is not None:  # A second call, before the first one's results and saved state are used.
             session.prepare(case, others)()
+    options.check()
     return result
 
 

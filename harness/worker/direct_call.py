@@ -13,6 +13,7 @@ from harness.cases.tensors import Tensors, arranged, input_layouts, input_values
 from harness.suite.binding import lookup
 from harness.worker.calls import with_autograd
 from harness.worker.messages import DirectCall
+from harness.worker.options import OptionWatch
 from harness.worker.session import Session
 
 _MOST_LITERAL_ELEMENTS = 64
@@ -29,7 +30,7 @@ def describe_call(session: Session, case: Case) -> DirectCall:
     op = session.suites.ops[case.op]
     laid_out = arranged(input_values(case), input_layouts(op, case))
     passed, _ = with_autograd(session, case, {path: t.to(session.device) for path, t in laid_out.items()})
-    watcher = _Watcher(session, passed)
+    watcher = _Watcher(session, passed, OptionWatch(session.owns, case.input_class.option))
     result = None
     sys.setprofile(watcher.note)
     try:
@@ -55,8 +56,9 @@ def describe_call(session: Session, case: Case) -> DirectCall:
 
 
 class _Watcher:
-    def __init__(self, session: Session, passed: Tensors) -> None:
+    def __init__(self, session: Session, passed: Tensors, options: OptionWatch) -> None:
         self.session = session
+        self.options = options
         self.passed = passed
         self.looked_up: dict[CodeType, tuple[str, str, Any]] = {}
         """The module to import, the name to call and the Python function, for what `lookup` has returned."""
@@ -74,7 +76,8 @@ class _Watcher:
         elif event == "call" and self.session.owns(frame.f_code.co_filename):
             self._outermost = frame
             if frame.f_code.co_name != "<module>":
-                self.calls.append(self._source(frame))
+                given = dict(frame.f_locals) | self.options.at_call(frame)
+                self.calls.append(self._source(frame.f_code, given))
 
     def _note_lookup(self, path: str, found: Any) -> None:
         # The innermost module, since a package need not import its submodules.
@@ -88,20 +91,20 @@ class _Watcher:
         if inspect.isfunction(function):
             self.looked_up[function.__code__] = (module, path, function)
 
-    def _source(self, frame: FrameType) -> tuple[str, str] | None:
-        if frame.f_code not in self.looked_up:
+    def _source(self, code: CodeType, given: dict[str, Any]) -> tuple[str, str] | None:
+        if code not in self.looked_up:
             return None
-        module, path, function = self.looked_up[frame.f_code]
+        module, path, function = self.looked_up[code]
         parameters = list(inspect.signature(function).parameters.values())
         by_position = path.endswith(".apply")
         if by_position and parameters and parameters[0].name == "ctx":
             del parameters[0]
-        while parameters and frame.f_locals[parameters[-1].name] is parameters[-1].default:
+        while parameters and given[parameters[-1].name] is parameters[-1].default:
             del parameters[-1]
         arguments = []
         try:
             for parameter in parameters:
-                value = frame.f_locals[parameter.name]
+                value = given[parameter.name]
                 if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                     return None
                 if by_position or (

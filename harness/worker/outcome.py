@@ -48,6 +48,8 @@ class Outcome(Struct):
     """The outputs that were given a gradient."""
     ran: list[str] = []
     """The release's functions and kernels that ran, as `file::name`."""
+    options: list[str] = []
+    """Those of the calls that the binding made into the release, each as a `Setting` is written."""
     configs: int = 1
     """The most autotune configurations that any launch had to choose from."""
     emulated: bool = False

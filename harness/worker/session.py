@@ -19,6 +19,7 @@ from harness.cases.tensors import Tensors
 from harness.suite.loading import Package, Suites
 from harness.worker.call_trace import TRACE
 from harness.worker.line_coverage import COVERAGE
+from harness.worker.options import OptionWatch
 from harness.worker.outcome import Gap
 
 
@@ -81,7 +82,7 @@ class Session:
         return os.path.join(self.root, self.module.split(".")[0])
 
     @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
+    def tracing(self, options: OptionWatch | None = None) -> Iterator[None]:
         """Record which of the release's functions run.
 
         What it gave to `torch.compile` runs eagerly. Dynamo would trace the harness's hooks as well, and
@@ -96,7 +97,10 @@ class Session:
                 elif code.co_name == "compile_wrapper" and "_dynamo" in code.co_filename:
                     TRACE.kept_eager = True
                     torch.compiler.set_stance("force_eager")
-                TRACE.ran.add((code.co_filename, code.co_qualname))
+                function = (code.co_filename, code.co_qualname)
+                if options and (function not in TRACE.ran or code.co_qualname == options.function):
+                    options.at_call(frame)
+                TRACE.ran.add(function)
             elif (
                 event == "return" and self.device == "cuda" and frame.f_code.co_qualname == "JITFunction.run"
             ):

@@ -43,6 +43,14 @@ def wide(x, tiled=False):
         x = x[:, :].neg()
     return x + 8
 
+def summed(x, dim=-1):
+    return x.cumsum(dim)
+
+def checked(x, mode="floor"):
+    if mode != "floor":
+        raise ValueError(mode)
+    return x.floor()
+
 def reworded(x, scale=1.0, shift=0.0, bias: torch.Tensor | None = None):
     return x * scale + shift + (0 if bias is None else bias)
 """
@@ -54,11 +62,13 @@ FAULTS = {
     "both": {"3 * x": "x * 3", "x - 4": "x + 4"},
     "in_half": {"x * 6": "x * (5 + (x.itemsize > 2))"},
     "wide": {"x[:, :].neg()": "torch.cat([x[:, :3000].neg(), x[:, 3000:]], 1)"},
+    "summed": {"cumsum(dim)": "cumsum(-1)"},
+    "checked": {'if mode != "floor"': "if mode is None"},
 }
 SCRIPT = """
 import torch, toy
 x = torch.randn(4, 8)
-for name in ("smoothed", "capped", "normalised", "both", "in_half", "wide", "reworded"):
+for name in ("smoothed", "capped", "normalised", "both", "in_half", "wide", "summed", "checked", "reworded"):
     getattr(toy, name)(x)
 toy.picked(x, torch.tensor([3, 1, 7, 0]))
 """
@@ -81,7 +91,9 @@ def compared(cli, write, tmp_path_factory):
 def test_the_fault_is_found(compared, op):
     found_in = {each["input_class"] for each in compared.found(op=f"toy.{op}", status="regressed")}
     assert found_in
-    assert all(name.startswith(("other options", "sizes at a threshold")) for name in found_in)
+    assert all(
+        name.startswith(("other options", "an invalid option", "sizes at a threshold")) for name in found_in
+    )
 
 
 def test_every_changed_line_ran(compared):

@@ -10,6 +10,7 @@ from hypothesis.strategies import SearchStrategy
 
 from harness.cases import magnitudes, search
 from harness.cases.case import THRESHOLD, Case, InputClass
+from harness.cases.options import INVALID_OPTION
 from harness.cases.tensors import seed_for
 from harness.checks.numerics import classes
 from harness.checks.numerics.prepare import applies
@@ -19,6 +20,8 @@ from harness.suite.op import Args, Op
 
 ORDINARY_SHARE = 4
 """The ordinary class and the mixtures each get this many times the cases of another class."""
+OPTIONS_SHARE = 12
+"""The same for the cases with another option."""
 _SHRINK_TRIALS = 30
 _FURTHER_BATCHES = 4
 _MISSES = 16
@@ -78,6 +81,10 @@ class CaseSource:
             if is_wanted(""):
                 drawn = self.mixtures(form, batch, self.cases * ORDINARY_SHARE)
                 yield from itertools.takewhile(lambda _: is_wanted(""), drawn)
+
+    def invalid_options(self, is_wanted: IsWanted) -> Iterator[Case]:
+        """A suite's own are among its classes."""
+        return iter(())
 
     def further_with(self, case: Case, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
         """More cases with the options of this one. A strategy cannot be asked for them."""
@@ -143,7 +150,7 @@ class CaseSource:
     def shrink(self, start: Case, fails: Callable[[Args], bool]) -> None:
         """Offer `fails` the pool's arguments until it accepts some, and then ever smaller ones."""
         input_class = start.input_class
-        if input_class.kind == THRESHOLD:
+        if input_class.kind in (THRESHOLD, INVALID_OPTION):
             return  # No strategy drew it.
         pool = self.pool(input_class)
         if fails(pool[0]):

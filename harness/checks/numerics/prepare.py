@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass
 
 from harness.cases import magnitudes, modes, properties, values
-from harness.cases.case import THRESHOLD, Case, specs
+from harness.cases.case import THRESHOLD, Case, InputClass, specs
+from harness.cases.options import INVALID_OPTION
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.checks.numerics.reference import Reference, from_oracle
 from harness.checks.numerics.sources import Oracle
@@ -34,8 +35,12 @@ class Prepared:
 
     @property
     def is_invalid(self) -> bool:
-        """Whether the right outcome is an error."""
-        return self.case.input_class.kind in self.op.refuses
+        return is_invalid(self.op, self.case.input_class)
+
+
+def is_invalid(op: Op, input_class: InputClass) -> bool:
+    """Whether the right outcome is an error."""
+    return input_class.kind in (*op.refuses, INVALID_OPTION)
 
 
 def prepare(suites: Suites, case: Case) -> Prepared | None:
@@ -47,15 +52,15 @@ def prepare(suites: Suites, case: Case) -> Prepared | None:
         inputs = input_values(case)
     except Exception as error:
         raise suite_mistake(error, suites.paths) from error
-    is_invalid = case.input_class.kind in op.refuses
+    must_fail = is_invalid(op, case.input_class)
     oracle = Oracle(op, suites) if op.oracle else None
     reference = None
-    if oracle and not is_invalid and is_complete(op, case):
+    if oracle and not must_fail and is_complete(op, case):
         reference = from_oracle(op, case, inputs, oracle)
 
     upstream: Tensors | None = reference.upstream if reference else None
     aspects: tuple[str, ...] = ASPECTS
-    if is_invalid or case.input_class.mode == modes.GRAPHED or not magnitudes.has_gradients(case):
+    if must_fail or case.input_class.mode == modes.GRAPHED or not magnitudes.has_gradients(case):
         aspects = ("forward",)
         upstream = {}
     elif _has_other_gradients(case):

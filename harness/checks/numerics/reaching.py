@@ -8,12 +8,13 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from harness.cases import modes, values
-from harness.cases.case import FILLED, THRESHOLD, Case, InputClass
+from harness.cases.case import CALL, FILLED, THRESHOLD, Case, InputClass
+from harness.cases.options import OTHER_OPTIONS
 from harness.checks.changed_lines import Lines
 from harness.checks.numerics import production, thresholds
+from harness.checks.numerics.binding_options import BindingOptions
 from harness.checks.numerics.drawing import CaseSource
 from harness.checks.numerics.prepare import applies, is_complete
-from harness.checks.numerics.recorded.variants import OTHER_OPTIONS
 from harness.checks.numerics.sources import Oracle
 from harness.checks.steering import Steering
 from harness.recording import sizes
@@ -37,7 +38,8 @@ class Reach:
     lines: Lines
     tiles: Collection[int]
     runs: Sequence[tuple[Case, Lines]]
-    """These four are the search's own, and grow as it runs the cases."""
+    options: BindingOptions
+    """These five are the search's own, and grow as it runs the cases."""
     _resized: list[Args] = dataclasses.field(default_factory=list)
 
     def at_thresholds(self) -> Iterator[Case]:
@@ -145,13 +147,19 @@ class Reach:
             for case in cases:
                 before = missing()
                 yield case
-                if missing() < before:
+                if missing() < before and (CALL in case.args or case.input_class.option):
                     first_to_run.append(case)
 
         yield from watched(self.source.other_options(self.form, words, is_wanted))
+        yield from watched(self.options.varied(self.form, words, is_wanted))
         # The list grows where a line takes two options.
         for case in itertools.islice(first_to_run, _MOST_FOLLOWED):
-            yield from watched(self.source.further_with(case, words, lambda _: missing() > 0))
+            if case.input_class.option:
+                yield from self.options.further_with(case)
+            else:
+                yield from watched(self.source.further_with(case, words, lambda _: missing() > 0))
+        yield from self.source.invalid_options(is_wanted)
+        yield from self.options.invalid(self.form, is_wanted)
 
     def with_tested_gradients(self) -> Iterator[Case]:
         """`loss.backward()` sends exactly 1, which has a path of its own in many losses. No draw hits it."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from harness.cases.case import CALL, Case, InputClass, specs
 from harness.checks.numerics import summaries
 from harness.checks.numerics.judgement import Result, Topic, values_of
+from harness.checks.numerics.prepare import is_invalid
 from harness.checks.numerics.trial import Trial
 from harness.recording.model import invocation_of
 from harness.recording.ops import RecordedOp
@@ -100,6 +101,13 @@ class ResultTable:
 
     def in_light_of_earlier(self, trial: Trial) -> Trial:
         """Once a simpler form of a call has shown one release wrong, that they differ is no news."""
+        if trial.case.input_class.option and self._has(Status.FIXED):
+            changed = {
+                topic: replace(result, status=Status.CHANGED, warning="")
+                for topic, result in trial.results.items()
+                if result.is_undecided
+            }
+            return replace(trial, results=trial.results | changed)
         if CALL not in trial.case.args:
             return trial
         results = {}
@@ -153,7 +161,10 @@ class ResultTable:
 
     @property
     def has_regressed(self) -> bool:
-        return any(cell.statuses[Status.REGRESSED] for cell in self.cells.values())
+        return self._has(Status.REGRESSED)
+
+    def _has(self, status: Status) -> bool:
+        return any(cell.statuses[status] for cell in self.cells.values())
 
     def unusable(self, form: str) -> bool:
         """Whether no release can run the op here at all; then no other class is worth trying."""
@@ -186,8 +197,8 @@ class ResultTable:
         if status in BUGS and worst.error > 4 * example.error:
             summary = f"{worst.result.summary}; in the smallest case, {summaries.describe(result.culprit)}"
         status = result.status
-        is_invalid = input_class.kind in self.op.refuses
-        if status is Status.SAME and not cell.cases and not is_invalid and not topic.detail:
+        must_fail = is_invalid(self.op, input_class)
+        if status is Status.SAME and not cell.cases and not must_fail and not topic.detail:
             summary += "; an all-zero result would pass too, so it counts as no coverage"
         was_right = result.old is not None and result.old.state is State.RIGHT
         if input_class == InputClass() and was_right and result.new.state is State.GAP:

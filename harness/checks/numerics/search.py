@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 
 from harness.cases import magnitudes, modes, values
 from harness.cases.case import CALL, THRESHOLD, Case, InputClass
+from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
 from harness.checks.changed_lines import Lines
 from harness.checks.impact_analysis import Impact
+from harness.checks.numerics.binding_options import BindingOptions
 from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
 from harness.checks.numerics.execute import MOST_HANGS, Executor, KeepsHanging, OutOfTime
 from harness.checks.numerics.judgement import Topic
@@ -52,6 +54,7 @@ class OpSearch:
         self.ran: set[str] = set()
         self.lines: set[tuple[str, int]] = set()
         self._runs: list[tuple[Case, Lines]] = []
+        self._options = BindingOptions(source)
         self.emulated = False
         self.kept_eager = False
         self.largest: Case | None = None
@@ -98,7 +101,14 @@ class OpSearch:
             if batch == 0 and self.steering and len(self.executor.sides) == 2:
                 for form in usable:
                     reach = Reach(
-                        self.source, self.steering, form, self.ran, self.lines, self._tiles, self._runs
+                        self.source,
+                        self.steering,
+                        form,
+                        self.ran,
+                        self.lines,
+                        self._tiles,
+                        self._runs,
+                        self._options,
                     )
                     yield from self._beside_an_old_bug(form)
                     yield from self._reach(reach)
@@ -145,6 +155,9 @@ class OpSearch:
                 self._record_novel(_as_far_as_valid(trial), counted_as)
             elif case.input_class.gradient_fill is not None:
                 self._record_novel(trial, case.input_class)
+            elif case.input_class.option:
+                kind = INVALID_OPTION if case.input_class.kind == INVALID_OPTION else OTHER_OPTIONS
+                self._record_novel(trial, InputClass(kind, form=reach.form))
             else:
                 kind = case.input_class.kind if CALL in case.args else MIXED
                 self._record_novel(trial, InputClass(kind, form=reach.form))
@@ -167,7 +180,7 @@ class OpSearch:
         found = case.input_class
         known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self.forms
         opt_in = found.mode == modes.DEEP or found.mode in modes.OPT_IN.values()
-        if known and (not opt_in or found in self._classes):
+        if known and not found.option and (not opt_in or found in self._classes):
             if self.impact:
                 self._start_over()
             self.table.record(self._run(case))
@@ -204,8 +217,10 @@ class OpSearch:
         self._tiles |= trial.tiles
         self.returned_nothing &= trial.returned_nothing or not trial.results
         self.lines |= trial.lines
-        if not self.has_had_its_due and _steers_later_cases(trial):
-            self._runs.append((case, trial.lines))
+        if not self.has_had_its_due:
+            self._options.note(trial)
+            if _steers_later_cases(trial):
+                self._runs.append((case, trial.lines))
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
         return trial

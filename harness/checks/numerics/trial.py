@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from harness.cases import modes
 from harness.cases.case import Case
+from harness.cases.options import INVALID_OPTION, Setting
 from harness.checks.numerics import deep, production
 from harness.checks.numerics.arrays import same_values
 from harness.checks.numerics.diagnose import Diagnosis
@@ -30,6 +31,8 @@ from harness.worker.messages import RunRequest
 from harness.worker.outcome import Outcome
 from harness.worker.wire import Packed
 
+_DIFFERENCES = (Status.REGRESSED, Status.FIXED)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -51,6 +54,8 @@ class Trial:
     returned_nothing: bool = False
     is_alike: bool = False
     """Whether the releases did the same, to the bit."""
+    options: tuple[Setting, ...] = ()
+    """Those that the binding's calls have in both releases, with their values in the old one."""
 
     def status(self, topic: Topic) -> Status | None:
         return self.results[topic].status if topic in self.results else None
@@ -89,25 +94,56 @@ def run_trial(
     if any(outcome.ran_out_of_work for outcome in outcomes):
         return Trial(case)
     if prepared.is_invalid:
+        # That an option is invalid is a guess, until the old release says so.
+        is_guess = case.input_class.kind == INVALID_OPTION and len(outcomes) == 2
+        if is_guess and outcomes[0].forward.state is not State.REFUSED:
+            return Trial(case)
         return _trial(case, outcomes, judge_refusal(outcomes))
 
     observed = _observations(prepared, outcomes, executor, sides)
     results = judge(prepared.op, prepared.aspects, observed)
 
-    is_recorded = isinstance(prepared.op, RecordedOp)
+    is_held_to_laws = _is_held_to_laws(prepared)
     diagnosed = observed
     if not any(outcome.hung for outcome in outcomes):  # Each further run would wait as long again.
         diagnosis = Diagnosis(prepared, executor, sides, observe, known_wrong)
         diagnosed = diagnosis.diagnose(observed, results, repeat)
-        if is_recorded:
+        if is_held_to_laws:
             diagnosed = Laws(prepared, executor, sides).rule(diagnosed)
     if diagnosed is not observed:
         results = judge(prepared.op, prepared.aspects, diagnosed)
-    if is_recorded:
+    if is_held_to_laws:
         results = admitted(case, diagnosed, results)
+    if case.input_class.option:
+        results = _due_to_the_option(suites, executor, case, outcomes, results)
     flaky = any(_is_flaky(side, aspect) for side in diagnosed.sides for aspect in prepared.aspects)
     is_random = any(side.reference.is_random for side in diagnosed.sides)
     return dataclasses.replace(_trial(case, outcomes, results), flaky=flaky, is_random=is_random)
+
+
+def _is_held_to_laws(prepared: Prepared) -> bool:
+    return isinstance(prepared.op, RecordedOp) or bool(prepared.case.input_class.option)
+
+
+def _due_to_the_option(
+    suites: Suites, executor: Executor, case: Case, outcomes: Sequence[Outcome], results: Results
+) -> Results:
+    """A difference that is also there with the binding's own value is for the oracle to judge."""
+    tried = Setting.parse(case.input_class.option)
+    usual = next((each for each in _options(outcomes) if each.option == tried.option), None)
+    if usual is None:
+        return {}
+    if usual == tried or not any(each.status in _DIFFERENCES for each in results.values()):
+        return results
+    as_it_was = dataclasses.replace(case.input_class, option=str(usual))
+    control = run_trial(suites, executor, dataclasses.replace(case, input_class=as_it_was))
+    return {topic: each for topic, each in results.items() if control.status(topic) not in _DIFFERENCES}
+
+
+def _options(outcomes: Sequence[Outcome]) -> tuple[Setting, ...]:
+    old, new = ([Setting.parse(text) for text in outcomes[side].options] for side in (0, -1))
+    in_new = {each.option for each in new}
+    return tuple(each for each in old if each.option in in_new)
 
 
 def _is_in_range(suites: Suites, executor: Executor, case: Case) -> bool:
@@ -127,7 +163,12 @@ def _execute(prepared: Prepared, executor: Executor, sides: Sequence[int]) -> li
 def _observations(
     prepared: Prepared, outcomes: Sequence[Outcome], executor: Executor, sides: Sequence[int]
 ) -> Observations:
-    if isinstance(prepared.op, RecordedOp):
+    if prepared.case.input_class.option and len(outcomes) == 1:
+        raise UsageError(
+            f"The oracle has no result for {prepared.case.input_class.option}, so this case needs two "
+            f"targets. Run `harness compare OLD NEW --op {prepared.op.name}`."
+        )
+    if _is_held_to_laws(prepared):
         return Laws(prepared, executor, sides).observations(outcomes)
     if prepared.case.input_class.mode in modes.STACKS:
         assert prepared.reference
@@ -194,6 +235,7 @@ def _trial(case: Case, outcomes: Sequence[Outcome], results: Results) -> Trial:
             (old.failure, old.faults) == (new.failure, new.faults) and same_values(old.tensors, new.tensors)
             for old, new in pairs
         ),
+        options=_options(outcomes),
         configs=max(outcome.configs for outcome in outcomes),
         emulated=any(outcome.emulated for outcome in outcomes),
         ran=frozenset(name for outcome in outcomes for name in outcome.ran),

@@ -8,21 +8,21 @@ import dataclasses
 import math
 
 from harness.cases import values
-from harness.cases.case import Case
+from harness.cases.case import CALL, Case
 from harness.checks.numerics.comparators import compare
 from harness.checks.numerics.judge import Results, faults_of
 from harness.checks.numerics.judgement import Judgement, Result, Topic
 from harness.checks.numerics.observations import Law, Observations, Ruling, Side
 from harness.checks.numerics.recorded.laws import NEW, OLD, is_strided
 from harness.checks.numerics.summaries import describe
-from harness.recording.model import Sizes, invocation_of
+from harness.recording.model import Invocation, Sizes, invocation_of
 from harness.report.model import Fault, State, Status
 from harness.worker.outcome import Outcome
 
 AT_ANY_SIZE = frozenset({Fault.READS_UNINITIALISED, Fault.FALSE_HINT})
 """Faults that kernels which work in practice have at valid sizes too."""
 _NON_FINITE = "non-finite results"
-_UNSURE = "no call that was recorded had such inputs"
+_UNSURE = "no call that is known to be valid has such inputs"
 
 
 def flaws_of(outcome: Outcome, aspect: str) -> set[str]:
@@ -38,7 +38,7 @@ def flaws_of(outcome: Outcome, aspect: str) -> set[str]:
 
 
 def admitted(case: Case, observed: Observations, results: Results) -> Results:
-    invocation = invocation_of(case.args)
+    invocation = _invocation(case)
     is_sure = invocation.sizes in (Sizes.RECORDED, Sizes.CUT) and not (
         case.input_class.dtype or case.input_class.values
     )
@@ -53,6 +53,11 @@ def admitted(case: Case, observed: Observations, results: Results) -> Results:
         if admissible:
             kept[topic] = admissible
     return kept
+
+
+def _invocation(case: Case) -> Invocation:
+    """A suite's case with another option is a guess, as a recorded call with one is."""
+    return invocation_of(case.args) if CALL in case.args else Invocation(0, case.op, sizes=Sizes.GUESSED)
 
 
 def _in_words(case: Case, observed: Observations, topic: Topic, result: Result) -> Result:
@@ -110,7 +115,7 @@ def _is_sound(case: Case, observed: Observations, index: int, aspect: str, is_le
     `is_lenient` excuses a masked load without `other` and a false hint, but not reading unwritten memory.
     """
     side: Side = observed.sides[index]
-    known = set(invocation_of(case.args).flaws)
+    known = set(_invocation(case).flaws)
     for each in dict.fromkeys(("forward", aspect)):
         flaws = flaws_of(side.outcome, each) | set(faults_of(side, each)) - {Fault.OVERWRITES}
         if is_lenient:
@@ -138,7 +143,7 @@ def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) 
         return dataclasses.replace(result, status=Status.CHANGED) if was_refused else result
     if result.status is not Status.REGRESSED:
         return result
-    sizes = invocation_of(case.args).sizes
+    sizes = _invocation(case).sizes
     is_guess = bool(case.input_class.values) or sizes in (Sizes.GUESSED, Sizes.APART)
     states = (observed.sides[-1].outcome.forward.state, result.new.state)
     # An op that is meant for square matrices may leave it to torch to refuse the others.

@@ -1,11 +1,12 @@
 """Holds a gradient to central differences of the release's own forward pass."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
 import torch
 
-from harness.cases.case import Case
+from harness.cases.case import CALL, Case
 from harness.cases.tensors import Tensors, all_layouts, arranged, seed_for
 from harness.checks.numerics.reference import Reference
 from harness.checks.numerics.sources import Source
@@ -18,16 +19,9 @@ _STEPS = (2.0**-4, 2.0**-7)
 def in_float32(reference: Reference) -> tuple[Case, Tensors]:
     """The case at no less precision than that, since a kernel seldom has more."""
     case = reference.case
-    wide = Case(
-        case.op,
-        with_invocation(case.args, autocast=None),
-        case.input_class,
-        case.dtype,
-        case.seed,
-        case.config,
-        case.magnitude,
-    )
-    return wide, {
+    if CALL in case.args:
+        case = dataclasses.replace(case, args=with_invocation(case.args, autocast=None))
+    return case, {
         path: t.float() if t.is_floating_point() and t.itemsize == 2 else t
         for path, t in reference.inputs.items()
     }

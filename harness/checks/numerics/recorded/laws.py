@@ -165,7 +165,7 @@ class Laws:
 
     def _is_not_finite(self, values: Array) -> Array:
         """An infinity that the recorded call returned may be meant, as in a mask."""
-        is_variant = bool(self.case.input_class.factors.keys() & {"kind", "dtype", "values"})
+        is_variant = bool(self.case.input_class.factors.keys() & {"kind", "dtype", "values", "option"})
         return ~np.isfinite(values) if is_variant else np.isnan(values)
 
     def _by_second_opinion(

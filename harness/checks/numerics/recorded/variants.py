@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from harness.cases import modes, values
 from harness.cases.case import AS_RECORDED, Case, InputClass
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
+from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
 from harness.cases.tensors import differentiable, input_values
-from harness.checks.numerics.drawing import CaseSource, IsWanted
+from harness.checks.numerics.drawing import OPTIONS_SHARE, CaseSource, IsWanted
 from harness.checks.numerics.execute import Executor
 from harness.checks.numerics.recorded.admission import AT_ANY_SIZE, flaws_of
 from harness.recording import options, separation, sizes
@@ -25,7 +26,6 @@ from harness.worker.wire import Packed
 OTHER_SIZES = "other sizes"
 UNEQUAL_WIDTHS = "unequal widths"
 SIZES_APART = "equal sizes pulled apart"
-OTHER_OPTIONS = "other options"
 _WIDE = 128
 _MOST_RESIZED = 3
 _MOST_WAYS_APART = 16
@@ -42,7 +42,6 @@ _MAGNITUDES = {
 _PAST_FLOAT16 = {values.LARGER_SCALE: (17, 18), values.SMALLER_SCALE: (-28, -27)}
 """bfloat16 is chosen for its range, which a detour through float16 loses."""
 _SIZES_SHARE = 5
-_OPTIONS_SHARE = 12
 """Times the cases of another class."""
 _WORK_OF_A_CALL = 1e9
 """In the CPU device's measure: about half a second."""
@@ -164,6 +163,10 @@ class Variants(CaseSource):
     def other_options(self, form: str, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
         return self._with_other_options(self._bases(2), words, is_wanted)
 
+    def invalid_options(self, is_wanted: IsWanted) -> Iterator[Case]:
+        drawn = (each for args in self._bases(1) for name, each in options.invalid(args) if is_wanted(name))
+        return (self.case(InputClass(kind=INVALID_OPTION), args) for args in drawn)
+
     def further_with(self, case: Case, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
         """A few of each kind of variant, since no class has run what these options lead to."""
         plain = case.input_class
@@ -182,7 +185,7 @@ class Variants(CaseSource):
         self, bases: Iterable[Args], words: Sequence[str], is_wanted: IsWanted
     ) -> Iterator[Case]:
         drawn = (each for args in bases for name, each in options.varied(args, words) if is_wanted(name))
-        for args in itertools.islice(drawn, _OPTIONS_SHARE * self.cases):
+        for args in itertools.islice(drawn, OPTIONS_SHARE * self.cases):
             yield self.case(InputClass(kind=OTHER_OPTIONS), args)
 
     def for_another_card(self, form: str) -> Iterator[Case]:
