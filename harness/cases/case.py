@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from harness.cases.values import MASKED_ROW
 from harness.suite.op import Args
 from harness.suite.tensors import Data, Floats, Ints, RecordedFloats, RecordedInts, TensorSpec
 
@@ -58,6 +59,11 @@ class InputClass:
     def is_ordinary(self) -> bool:
         """On whichever code path."""
         return self.factors.keys() <= {"form"}
+
+    @property
+    def is_beyond_oracles(self) -> bool:
+        """Whether only the old release can say what is right."""
+        return bool(self.option) or self.values == MASKED_ROW
 
     @property
     def gradient_fill(self) -> float | None:

@@ -14,12 +14,14 @@ from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS, Layout, alter
 from harness.cases.values import (
     DRAWN,
     FIXED,
+    MASKED_ROW,
     MIXED_SIZES,
     OTHER,
     SLOW_DECAY,
     SMALLER_SCALE,
     TINY_GRADIENT_SCALE,
     TINY_GRADIENTS,
+    masked_row,
     mixed_sizes,
 )
 from harness.suite.binding import Defaulted
@@ -72,6 +74,8 @@ def _drawn(case: Case, spec: Floats, dtype: torch.dtype, generator: torch.Genera
         drawn = DRAWN[value_class](drawn, dtype, case.magnitude)
     elif value_class == MIXED_SIZES and spec.extremes:
         return mixed_sizes(drawn.mul_(spec.std).add_(spec.mean))
+    elif value_class == MASKED_ROW and spec.extremes:
+        drawn = masked_row(drawn)
     elif value_class not in ("", OTHER, SLOW_DECAY, TINY_GRADIENTS) and spec.extremes:
         drawn = FIXED[value_class](drawn, dtype)
     drawn = drawn.mul_(spec.std).add_(spec.mean)

@@ -83,7 +83,16 @@ def mixed_sizes(t: torch.Tensor) -> torch.Tensor:
     return torch.where(uniform < 1 / 3, t, torch.where(uniform < 2 / 3, t * 2.0**-27, t * 2.0**-36))
 
 
+def masked_row(t: torch.Tensor) -> torch.Tensor:
+    """The first row of each matrix, as the scores of a padding token are."""
+    if t.dim() > 1 and t.numel():
+        t[..., 0, :] = -torch.inf
+    return t
+
+
 NON_FINITE = "non-finite values"
+MASKED_ROW = "a row of minus infinity"
+"""torch's softmax gives NaN for it, and so do oracles. A kernel that does not must go on avoiding that."""
 OTHER = "other values"
 """For a recorded op: normal values with the mean and the spread of the recorded ones."""
 SLOW_DECAY = "gates that decay slowly"

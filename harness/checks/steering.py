@@ -16,6 +16,7 @@ _MOST_THRESHOLD = 2**17
 _ASKS_FOR_THE_CARD = re.compile(
     r"capability|shared_mem|device_properties|device_name|ampere|hopper|blackwell", re.IGNORECASE
 )
+_INFINITY = re.compile(r"(\b|_)inf\b", re.IGNORECASE)
 _TESTS_OF_EQUALITY = ("equal", "eq", "ne", "isclose", "allclose")
 _MOST_TESTED_VALUE = 1024
 _OPERATORS: dict[type, Any] = {ast.Mult: operator.mul, ast.Pow: operator.pow, ast.LShift: operator.lshift}
@@ -100,6 +101,9 @@ class Steering:
         )
         found = (each.value for each in nodes if isinstance(each, ast.Constant))
         return list(dict.fromkeys(v for v in found if isinstance(v, float) and v <= _MOST_TESTED_VALUE))
+
+    def uses_infinity(self, ran: Collection[str]) -> bool:
+        return any(_INFINITY.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))
 
     def asks_for_the_card(self, ran: Collection[str]) -> bool:
         return any(_ASKS_FOR_THE_CARD.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))

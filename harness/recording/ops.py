@@ -34,7 +34,7 @@ class RecordedOp(Op):
 def op_of(suites: Suites, case: Case) -> Op:
     """What a recorded op may overwrite is known for each of its calls apart."""
     op = suites.ops[case.op]
-    if case.input_class.option:  # The oracle gives the result without it.
+    if case.input_class.is_beyond_oracles:
         return dataclasses.replace(op, oracle=None)
     return op.for_case(case) if isinstance(op, RecordedOp) else op
 

@@ -168,6 +168,12 @@ class Reach:
             cases = (case for case in self.source.candidates(filled, 1) if applies(self.source.op, case))
             yield from itertools.islice(cases, 1)
 
+    def with_masked_rows(self) -> Iterator[Case]:
+        if self.steering.uses_infinity(self.ran) and not self.source.op.program:
+            masked = InputClass(values=values.MASKED_ROW, form=self.form)
+            wanted = 2 * self.source.cases
+            yield from itertools.islice(self.source.candidates(masked, wanted), wanted)
+
     def on_other_cards(self, usual: str) -> Iterator[Case]:
         if not self.steering.asks_for_the_card(self.ran):
             return

@@ -137,6 +137,7 @@ class OpSearch:
             reach.steps_past_thresholds(),
             reach.lists_past_thresholds(),
             reach.with_tested_gradients(),
+            reach.with_masked_rows(),
             reach.with_other_options(),
             reach.at_thresholds_with_options(),
         ]
@@ -153,7 +154,7 @@ class OpSearch:
             elif case.input_class.kind == THRESHOLD or case.input_class.mode:
                 counted_as = InputClass(case.input_class.kind, mode=case.input_class.mode, form=reach.form)
                 self._record_novel(_as_far_as_valid(trial), counted_as)
-            elif case.input_class.gradient_fill is not None:
+            elif case.input_class.gradient_fill is not None or case.input_class.values == values.MASKED_ROW:
                 self._record_novel(trial, case.input_class)
             elif case.input_class.option:
                 kind = INVALID_OPTION if case.input_class.kind == INVALID_OPTION else OTHER_OPTIONS
@@ -180,7 +181,7 @@ class OpSearch:
         found = case.input_class
         known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self.forms
         opt_in = found.mode == modes.DEEP or found.mode in modes.OPT_IN.values()
-        if known and not found.option and (not opt_in or found in self._classes):
+        if known and not found.is_beyond_oracles and (not opt_in or found in self._classes):
             if self.impact:
                 self._start_over()
             self.table.record(self._run(case))

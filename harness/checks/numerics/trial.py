@@ -122,7 +122,7 @@ def run_trial(
 
 
 def _is_held_to_laws(prepared: Prepared) -> bool:
-    return isinstance(prepared.op, RecordedOp) or bool(prepared.case.input_class.option)
+    return isinstance(prepared.op, RecordedOp) or prepared.case.input_class.is_beyond_oracles
 
 
 def _due_to_the_option(
@@ -163,9 +163,9 @@ def _execute(prepared: Prepared, executor: Executor, sides: Sequence[int]) -> li
 def _observations(
     prepared: Prepared, outcomes: Sequence[Outcome], executor: Executor, sides: Sequence[int]
 ) -> Observations:
-    if prepared.case.input_class.option and len(outcomes) == 1:
+    if prepared.case.input_class.is_beyond_oracles and len(outcomes) == 1:
         raise UsageError(
-            f"The oracle has no result for {prepared.case.input_class.option}, so this case needs two "
+            f"No oracle has a result for this case ({prepared.case.input_class.name}), so it needs two "
             f"targets. Run `harness compare OLD NEW --op {prepared.op.name}`."
         )
     if _is_held_to_laws(prepared):

@@ -56,7 +56,7 @@ def admitted(case: Case, observed: Observations, results: Results) -> Results:
 
 
 def _invocation(case: Case) -> Invocation:
-    """A suite's case with another option is a guess, as a recorded call with one is."""
+    """A suite's case that its oracle cannot judge is a guess, as a recorded call with other options is."""
     return invocation_of(case.args) if CALL in case.args else Invocation(0, case.op, sizes=Sizes.GUESSED)
 
 
@@ -143,6 +143,10 @@ def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) 
         return dataclasses.replace(result, status=Status.CHANGED) if was_refused else result
     if result.status is not Status.REGRESSED:
         return result
+    # Any finite answer will do for a masked row, and the other rows are as in any case.
+    is_masked = case.input_class.values == values.MASKED_ROW
+    if is_masked and not topic.detail and not flaws_of(observed.sides[-1].outcome, topic.aspect):
+        return dataclasses.replace(result, status=Status.CHANGED)
     sizes = _invocation(case).sizes
     is_guess = bool(case.input_class.values) or sizes in (Sizes.GUESSED, Sizes.APART)
     states = (observed.sides[-1].outcome.forward.state, result.new.state)
