@@ -68,11 +68,11 @@ EDITS = {
     "+ 0 * verbose": "* (1 + 2**-13) + 0 * verbose",
 }
 FAULTS = {
-    "axis": "with axis(dim=-2)",
-    "flag": "with flag(negate=True)",
-    "decorated": "with decorated(scale=0.5)",
-    "mode": "with mode(rounding='floor')",
-    "unchecked": "an invalid option, with unchecked(reduce='no such mode')",
+    "axis": "option axis(dim=-2)",
+    "flag": "option flag(negate=True)",
+    "decorated": "option decorated(scale=0.5)",
+    "mode": "option mode(rounding='floor')",
+    "unchecked": "an invalid option, option unchecked(reduce='no such mode')",
 }
 HARMLESS = ["extended", "reworded", "mended", "coarser"]
 SUITE = """

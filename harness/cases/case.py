@@ -76,7 +76,7 @@ class InputClass:
 
     @property
     def name(self) -> str:
-        prefixes = {"inputs": "input ", "gradient": "gradient ", "option": "with "}
+        prefixes = {"inputs": "input ", "gradient": "gradient ", "option": "option "}
         return ", ".join(prefixes.get(name, "") + value for name, value in self.factors.items()) or ORDINARY
 
     def without(self, factor: str) -> "InputClass":

@@ -9,15 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.cases import options
-from harness.cases.case import CALL, THRESHOLD, Case
+from harness.cases.case import CALL, THRESHOLD, Case, InputClass
 from harness.cases.options import INVALID_OPTION, Setting, Value
 from harness.checks.numerics.drawing import OPTIONS_SHARE, CaseSource, IsWanted
 from harness.checks.numerics.result_table import size
 from harness.checks.numerics.trial import Trial
 from harness.report.model import State
 
-_BASES = {bool: 2, float: 2, str: 1, int: 8}
-"""Most words are none of an option's modes. An axis must suit the sizes, which few draws do."""
+_BASES = {bool: 2, float: 2, str: 1}
+"""Most words are none of an option's modes."""
+_DRAWS_FOR_AN_AXIS = 32
+"""It must suit the sizes, which few draws do."""
 
 
 class BindingOptions:
@@ -41,14 +43,18 @@ class BindingOptions:
 
     def varied(self, form: str, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:
         """Each option gets a case before any gets a second, and named modes come last."""
-        ranked = [
-            ((isinstance(setting.value, str), rank), setting, base)
-            for setting in self._unset(form, words)
-            for rank, base in enumerate(self._bases_for(form, setting, _BASES[type(setting.value)]))
-        ]
+        ranked = []
+        for setting in list(self._unset(form, words)):
+            kind = type(setting.value)
+            if kind is not int:
+                bases = enumerate(self._bases_for(form, setting, _BASES[kind]))
+                ranked += [((kind is str, rank), setting, base) for rank, base in bases]
+            elif is_wanted(setting.name) and (form, *setting.option) in self._bases:
+                drawn = self.source.candidates(InputClass(form=form), _DRAWS_FOR_AN_AXIS)
+                yield from (_with(base, setting) for base in itertools.islice(drawn, _DRAWS_FOR_AN_AXIS))
         ranked.sort(key=lambda each: each[0])
         cases = (_with(base, setting) for _, setting, base in ranked if is_wanted(setting.name))
-        return itertools.islice(cases, OPTIONS_SHARE * self.source.cases)
+        yield from itertools.islice(cases, OPTIONS_SHARE * self.source.cases)
 
     def further_with(self, case: Case) -> Iterator[Case]:
         """More cases with the option of this one, since no class has run what it leads to."""
