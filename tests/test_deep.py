@@ -92,6 +92,25 @@ def test_an_op_with_a_literal_tensor_is_stacked_without_a_gpu(
     assert (done.status, done.classes(status="regressed")) == (1, {input_class})
 
 
+@pytest.mark.slow
+def test_an_old_bug_in_the_deep_case_hides_no_cap(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    old = GATHER.replace("tl.load(chosen + row)", "tl.minimum(tl.load(chosen + row), 1)")
+    suite = SUITE.replace("Deep(args,", 'Deep(args | {"chosen": Data([2, 0, 1])},')
+    new = old.replace("(x.shape[0],)", "(min(x.shape[0], 300),)")
+    write(tmp_path, {"old/toy.py": old, "new/toy.py": new, "suite.py": suite})
+    flags = [
+        "--package=toy",
+        "--suite=suite.py",
+        "--only=numerics",
+        "--device=cpu",
+        "--cases=1",
+        "--no-causes",
+    ]
+    done = cli("gate", "old", "new", *flags, cwd=tmp_path)
+    assert (done.status, done.classes(status="regressed")) == (1, {modes.STACKED})
+
+
 def test_stacking_takes_both_the_blocks_and_the_batches_past_a_number():
     # One batch of three blocks.
     assert copies_to_try(load_suites().ops["build_sparsity_layout"].deep, [2048]) == [2048 // 3 + 2, 2048 + 2]

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from harness.cases import modes, values
-from harness.cases.case import CALL, FILLED, THRESHOLD, Case, InputClass
+from harness.cases.case import CALL, FILLED, THRESHOLD, Case, InputClass, specs
 from harness.cases.options import OTHER_OPTIONS
 from harness.checks.changed_lines import Lines
 from harness.checks.numerics import production, thresholds
@@ -98,14 +98,17 @@ class Reach:
             yield others[best], sizes.movable(others[best])
 
     def stacked_past_thresholds(self) -> Iterator[Case]:
-        """An op with literal tensors has no size that can move by itself, so its `deep` case is stacked."""
+        """An op with literal tensors has no size that can move by itself, so its cases are stacked."""
         op = self.source.op
         if not op.deep or not op.oracle or any(map(sizes.movable, self.source.resizable())):
             return
         changed, _ = self.steering.thresholds(self.ran)
-        case = self.source.case(InputClass(mode=modes.STACKED, form=self.form), op.deep.args)
-        for copies in thresholds.copies_to_try(op.deep, changed):
-            yield dataclasses.replace(case, copies=copies)
+        # An old bug in the deep case would hide a new one. Nothing promises that the other can be stacked.
+        for args in (op.deep.args, *self.source.pool(InputClass())[:1]):
+            case = self.source.case(InputClass(mode=modes.STACKED, form=self.form), args)
+            if is_complete(op, case) and specs(args).keys() >= set(op.deep.stacked):
+                for copies in thresholds.copies_to_try(dataclasses.replace(op.deep, args=args), changed):
+                    yield dataclasses.replace(case, copies=copies)
 
     def steps_past_thresholds(self) -> Iterator[Case]:
         """A stateful op's cases are slow, so it gets its first steps, and only for numbers that changed."""
