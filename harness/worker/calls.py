@@ -78,6 +78,7 @@ def run_case(
             result = op.observe(result, **substitute(args, lambda path, _: passed[path]))
         outputs = named_outputs(result)
         outcome.forward.tensors = _copies(outputs)
+        outcome.forward.strided = [name for name, each in outputs.items() if not each.is_contiguous()]
         outcome.forward.aliases = _shared(outputs, inputs)
         outcome.drew_random = _generator_states(session) != generators
     note_trace(session, outcome)

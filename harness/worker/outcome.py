@@ -31,6 +31,8 @@ class PassResult(Struct):
     """Each with where it was first seen."""
     aliases: list[str] = []
     """The inputs whose memory an output shares."""
+    strided: list[str] = []
+    """The outputs that are not contiguous."""
     overwritten: list[str] = []
     """The inputs that it wrote to, as an op's `overwrites` names them."""
     lines: list[tuple[str, int]] = []

@@ -44,6 +44,15 @@ def carried(gates):
 
 def small(x):
     return {through} * 2
+
+def scaled(x, table):
+    return x * {scale}, table
+
+def shifted(x, table):
+    return x + {shift}, table
+
+def doubled(x):
+    return (2 * x){layout}
 """
 OLD = {
     "side": 0,
@@ -55,6 +64,9 @@ OLD = {
     "rest": 1,
     "decay": "1 + gates.float().log().sum(1).exp()",
     "through": "x",
+    "scale": "table",
+    "shift": "table[:1]",
+    "layout": ".contiguous()",
 }
 NEW = OLD | {
     "side": 1,
@@ -65,6 +77,9 @@ NEW = OLD | {
     "rest": 0,
     "decay": "1 + gates[:, :1024].float().log().sum(1).exp()",
     "through": "(x * (x.abs() > 2**-25) if x.dtype == torch.bfloat16 else x)",
+    "scale": "table[:1]",
+    "shift": "table",
+    "layout": "",
 }
 SCRIPT = """
 import torch, toy
@@ -78,6 +93,9 @@ toy.Projection(8, 8)(torch.randn(3, 8))
 toy.heads(torch.randn(8, 8, 8))
 toy.carried(torch.rand(3, 16))
 toy.small(torch.randn(3, 16))
+toy.scaled(torch.randn(3, 16), torch.randn(1, 16))
+toy.shifted(torch.randn(3, 16), torch.randn(1, 16))
+toy.doubled(torch.randn(3, 16))
 """
 FOUND_IN = {
     "toy.row_means": "equal sizes pulled apart",
@@ -86,6 +104,7 @@ FOUND_IN = {
     "toy.heads": "sizes at a threshold",
     "toy.carried": "sizes at a threshold, gates that decay slowly",
     "toy.small": "bfloat16, any smaller scale",
+    "toy.scaled": "a broadcast tensor in full",
 }
 
 
@@ -114,3 +133,13 @@ def test_an_op_that_now_raises_unless_it_is_square_gets_a_warning(compared):
     assert any(
         each["warning"] for each in compared.found(input_class="equal sizes pulled apart", op="toy.trace")
     )
+
+
+def test_an_op_that_begins_to_read_all_of_a_broadcast_tensor_passes(compared):
+    assert {each["status"] for each in compared.found(op="toy.shifted")} == {"same"}
+
+
+def test_a_result_that_is_no_longer_contiguous_gets_a_warning(compared):
+    assert compared.found(op="toy.doubled", status="regressed") == []
+    warned = [each for each in compared.found(op="toy.doubled") if each["warning"]]
+    assert {each["summary"] for each in warned} == {"`output` is no longer contiguous"}

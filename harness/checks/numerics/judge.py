@@ -35,7 +35,7 @@ def judge(op: Op, aspects: Sequence[str], observed: Observations) -> Results:
             results |= _faults(aspect, observed.sides)
         if len(passes) == 2 and all(each.state is State.RETURNED for each in passes):
             results |= _dtypes(aspect, passes[0], passes[1], observed.sides[-1].reference.expected[aspect])
-            results |= _aliases(op, aspect, *passes)
+            results |= _aliases(op, aspect, *passes) or _strides(aspect, *passes)
     if "forward" in aspects:
         values = results[values_of("forward")]
         results |= _texts(observed, values) or _defaults(observed, values)
@@ -218,6 +218,16 @@ def _aliases(op: Op, aspect: str, old: PassResult, new: PassResult) -> Results:
             Status.CHANGED, f"the result no longer shares memory with `{changed[0]}`", _RIGHT, _RIGHT
         )
     }
+
+
+def _strides(aspect: str, old: PassResult, new: PassResult) -> Results:
+    """A caller's `view` then raises. It is only a warning, since torch's own ops promise no strides."""
+    names = [name for name in new.strided if name in old.tensors and name not in old.strided]
+    if not names:
+        return {}
+    text = f"`{names[0]}` is no longer contiguous"
+    result = Result(Status.CHANGED, text, _RIGHT, _RIGHT, warning="a result has other strides")
+    return {Topic(Kind.MEMORY, aspect, "strides"): result}
 
 
 def _texts(observed: Observations, values: Result) -> Results:

@@ -11,9 +11,9 @@ from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
 from harness.cases.tensors import differentiable, input_values
 from harness.checks.numerics.drawing import OPTIONS_SHARE, CaseSource, IsWanted
-from harness.checks.numerics.execute import Executor
+from harness.checks.numerics.execute import Executor, ReleaseSource
 from harness.checks.numerics.recorded.admission import AT_ANY_SIZE, flaws_of
-from harness.recording import options, separation, sizes
+from harness.recording import broadcasting, options, separation, sizes
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.recording.ops import RecordedOp, with_anything_overwritable
 from harness.report.model import State
@@ -26,6 +26,7 @@ from harness.worker.wire import Packed
 OTHER_SIZES = "other sizes"
 UNEQUAL_WIDTHS = "unequal widths"
 SIZES_APART = "equal sizes pulled apart"
+NOT_BROADCAST = "a broadcast tensor in full"
 _WIDE = 128
 _MOST_RESIZED = 3
 _MOST_WAYS_APART = 16
@@ -84,7 +85,9 @@ class Variants(CaseSource):
         classes += [InputClass(mode=mode) for mode in (modes.INTERLEAVED, *extra_modes)]
         if len(self.executor.sides) == 1:
             return classes  # With no old release, nothing could tell a fault from a variant that is invalid.
-        classes += [InputClass(kind=kind) for kind in (OTHER_SIZES, UNEQUAL_WIDTHS, SIZES_APART)]
+        classes += [
+            InputClass(kind=kind) for kind in (OTHER_SIZES, UNEQUAL_WIDTHS, SIZES_APART, NOT_BROADCAST)
+        ]
         classes += [InputClass(dtype=name) for name in _DTYPES]
         has_bfloat16 = any(invocation_of(args).dtype == "bfloat16" for args in self.op.calls)
         classes += [
@@ -114,6 +117,9 @@ class Variants(CaseSource):
             drawn = (each for args in self._bases(1) for each in sizes.split(args))
         elif input_class.kind == SIZES_APART:
             drawn = (each for args in self._bases(2) for each in self._apart(args)[:2])
+        elif input_class.kind == NOT_BROADCAST:
+            bases = self._bases(2, lambda args: bool(broadcasting.widenings(args)) and not self.op.program)
+            drawn = (each for args in bases for each in self._in_full(args))
         else:
             drawn = self._bases(2 * wanted, lambda args: self._applies(input_class, args))
         return (self.case(input_class, args) for args in drawn)
@@ -256,6 +262,25 @@ class Variants(CaseSource):
                     found = [*pair, *found]
                     break
         return found[:-1]
+
+    def _in_full(self, base: Args) -> Iterator[Args]:
+        """Only where the old release reads the further values. Else a new one that does would be blamed."""
+        old = ReleaseSource(self.executor, 0)
+        for widening in broadcasting.widenings(base):
+            case = self.case(InputClass(kind=NOT_BROADCAST), widening.applied_to(base))
+            inputs = input_values(case)
+            own, repeated = (
+                old.evaluate(case, each, {}) for each in (inputs, widening.with_first_repeated(inputs))
+            )
+            if not own or not repeated:
+                continue
+            # A result may be one of the inputs, passed on.
+            results = (
+                (each, repeated.tensors["forward"][name]) for name, each in own.tensors["forward"].items()
+            )
+            widened = [inputs[path] for path in widening.paths]
+            if any(not one.equal(other) and not any(map(one.equal, widened)) for one, other in results):
+                yield case.args
 
     def _base(self, args: Args) -> Args | None:
         """The form of a call that is varied: one that is quick, and that the old release takes."""
