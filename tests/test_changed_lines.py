@@ -117,7 +117,7 @@ from harness.strategies import alike, shapes
 
 double = Op("double", alike(["x"], shapes(), grad=False), lambda x: 2 * x, dtypes=["float32"])
 binding = Binding("toy")
-binding.op("double")(lambda x: lookup("toy.double")(x))
+binding.op("double")(lambda x: lookup("toy.double")(x, 0))  # Unlike False, an integer is never varied.
 """
 
 

@@ -78,6 +78,7 @@ def test_an_archive_that_is_cut_short_or_unpacks_past_the_limit_is_refused(tmp_p
             install(path)
 
 
+@pytest.mark.skipif(not hasattr(tarfile, "data_filter"), reason="before Python 3.11.4, links are refused")
 def test_links_that_loop_or_lead_nowhere_are_left_out(tmp_path):
     links = [
         (f"toy/{name}", (tarfile.SYMTYPE, to)) for name, to in {"a": ".", "b": "..", "c": "gone"}.items()
