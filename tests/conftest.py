@@ -37,6 +37,11 @@ class Done:
     def classes(self, **wanted):
         return {finding["input_class"] for finding in self.found(**wanted)}
 
+    def reproduce(self, finding, release):
+        """Run the finding's script, with the package from this folder."""
+        command = [sys.executable, self.folder / finding["reproducer"]]
+        return subprocess.run(command, env=os.environ | {"PYTHONPATH": str(release)}, capture_output=True)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -1,9 +1,5 @@
 """Faults that only show with an option which a suite's binding never sets."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("binding options")]
@@ -126,11 +122,7 @@ def test_the_fix_is_still_reported(compared):
 @pytest.mark.parametrize("op", ["flag", "unchecked"])
 def test_the_reproducer_passes_the_option(compared, project, op):
     finding = compared.found(op=op, aspect="forward", status="regressed")[0]
-    command = [sys.executable, compared.folder / finding["reproducer"]]
-    old, new = (
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(project / side)}, capture_output=True)
-        for side in ("old", "new")
-    )
+    old, new = (compared.reproduce(finding, project / side) for side in ("old", "new"))
     assert old.returncode == 0
     assert b"AssertionError" in new.stderr
 

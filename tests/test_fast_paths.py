@@ -1,9 +1,5 @@
 """A backward pass with a path of its own for one upstream gradient, which no random draw reaches."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("fast paths")]
@@ -82,11 +78,7 @@ def test_a_rewording_of_it_passes(compared, prefix):
 @BY_A_SUITE_AND_BY_A_SCRIPT
 def test_the_reproducer_sends_the_same_gradient(compared, project, prefix):
     (finding,) = compared.found(op=f"{prefix}wrong_number", status="regressed")
-    command = [sys.executable, compared.folder / finding["reproducer"]]
-    old, new = (
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(project / side)}, capture_output=True)
-        for side in ("old", "new")
-    )
+    old, new = (compared.reproduce(finding, project / side) for side in ("old", "new"))
     assert old.returncode == 0
     assert b"AssertionError" in new.stderr
 
