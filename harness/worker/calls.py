@@ -82,7 +82,7 @@ def run_case(
         outcome.forward.aliases = _shared(outputs, inputs)
         outcome.drew_random = _generator_states(session) != generators
     note_trace(session, outcome)
-    outcome.options = [str(each) for each in dict.fromkeys(options.seen)]
+    outcome.options = list(dict.fromkeys(options.seen))
     if op.racy:
         outcome.forward.faults.pop(Fault.RACE, None)
 

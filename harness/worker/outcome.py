@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from harness.cases.options import Setting
 from harness.cases.tensors import Tensors
 from harness.report.model import Fault, State
 from harness.suite.op import Args
@@ -50,7 +51,7 @@ class Outcome(Struct):
     """The outputs that were given a gradient."""
     ran: list[str] = []
     """The release's functions and kernels that ran, as `file::name`."""
-    options: list[str] = []
+    options: list[Setting] = []
     """Those of the calls that the binding made into the release, each as a `Setting` is written."""
     configs: int = 1
     """The most autotune configurations that any launch had to choose from."""

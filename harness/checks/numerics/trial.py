@@ -141,9 +141,8 @@ def _due_to_the_option(
 
 
 def _options(outcomes: Sequence[Outcome]) -> tuple[Setting, ...]:
-    old, new = ([Setting.parse(text) for text in outcomes[side].options] for side in (0, -1))
-    in_new = {each.option for each in new}
-    return tuple(each for each in old if each.option in in_new)
+    in_new = {each.option for each in outcomes[-1].options}
+    return tuple(each for each in outcomes[0].options if each.option in in_new)
 
 
 def _is_in_range(suites: Suites, executor: Executor, case: Case) -> bool:
