@@ -10,6 +10,7 @@ from harness.cases.case import AS_RECORDED, Case, InputClass
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
 from harness.cases.tensors import differentiable, input_values
+from harness.checks.numerics.arrays import same_values
 from harness.checks.numerics.drawing import OPTIONS_SHARE, CaseSource, IsWanted
 from harness.checks.numerics.execute import Executor, ReleaseSource
 from harness.checks.numerics.recorded.admission import AT_ANY_SIZE, flaws_of
@@ -275,11 +276,14 @@ class Variants(CaseSource):
             if not own or not repeated:
                 continue
             # A result may be one of the inputs, passed on.
-            results = (
-                (each, repeated.tensors["forward"][name]) for name, each in own.tensors["forward"].items()
-            )
             widened = [inputs[path] for path in widening.paths]
-            if any(not one.equal(other) and not any(map(one.equal, widened)) for one, other in results):
+            computed = {
+                name: each
+                for name, each in own.tensors["forward"].items()
+                if not any(map(each.equal, widened))
+            }
+            again = {name: each for name, each in repeated.tensors["forward"].items() if name in computed}
+            if not same_values(computed, again):
                 yield case.args
 
     def _base(self, args: Args) -> Args | None:
