@@ -2,6 +2,7 @@
 
 from harness.cases.case import Case, decode, leaves, specs, substitute
 from harness.cases.tensors import TEXT, differentiable, input_values, may_overwrite
+from harness.checks.numerics.prepare import is_invalid
 from harness.checks.numerics.reference import Reference, from_oracle
 from harness.checks.numerics.sources import Oracle
 from harness.explain import standalone
@@ -41,7 +42,7 @@ def functions(
         return None
     defaults = decode(side.defaults)
     reference = None
-    if case.input_class.kind in op.refuses:
+    if is_invalid(op, case.input_class):
         check = [line.format(call="run(call)") for line in REFUSAL]
     elif side.state not in (State.RIGHT, State.WRONG) and aspect == "forward":
         check = ["run(call)"]  # It must merely return.

@@ -32,7 +32,7 @@ class RecordedOp(Op):
 
 
 def op_of(suites: Suites, case: Case) -> Op:
-    """What a recorded op may overwrite is known for each of its calls apart."""
+    """Without its oracle for a case beyond oracles. A recorded op may overwrite what this call did."""
     op = suites.ops[case.op]
     if case.input_class.is_beyond_oracles:
         return dataclasses.replace(op, oracle=None)
