@@ -307,11 +307,29 @@ binding.op("double")(lambda x: lookup("toy.double")(x))
 """
 
 
+def gate_of_four_sizes(cli, write, folder, source, old, new, suite=FOUR_SIZES):
+    files = {"old/toy.py": source.format(old), "new/toy.py": source.format(new), "suite.py": suite}
+    flags = ["--package=toy", "--suite=suite.py", "--only=numerics", "--cases=1", "--no-causes"]
+    return cli("gate", "old", "new", *flags, cwd=write(folder, files))
+
+
 @pytest.mark.slow
 def test_a_cap_on_the_smallest_of_four_sizes_is_found(cli, write, tmp_path):
     source = "def double(x):\n    out = x + x\n{}    return out\n"
-    files = {"old/toy.py": source.format(""), "new/toy.py": source.format("    out[:, 100:] = 0\n")}
-    write(tmp_path, files | {"suite.py": FOUR_SIZES})
-    flags = ["--package=toy", "--suite=suite.py", "--only=numerics", "--cases=1", "--no-causes"]
-    done = cli("gate", "old", "new", *flags, cwd=tmp_path)
+    done = gate_of_four_sizes(cli, write, tmp_path, source, "", "    out[:, 100:] = 0\n")
     assert done.classes(status="regressed") == {"sizes at a threshold"}
+
+
+WRONG_GRADIENT = """
+def double(x):
+    out = x + x.detach()
+    {}
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_an_old_bug_in_the_backward_pass_hides_no_cap_in_the_forward_pass(cli, write, tmp_path):
+    done = gate_of_four_sizes(cli, write, tmp_path, WRONG_GRADIENT, "pass", "out[100:] = 0")
+    found = {(each["input_class"], each["aspect"]) for each in done.found(status="regressed")}
+    assert found == {("sizes at a threshold", "forward")}

@@ -13,10 +13,6 @@ from harness.targets.release import Release
 
 _LEAST_THRESHOLD = 64
 _MOST_THRESHOLD = 2**17
-_ASKS_FOR_THE_CARD = re.compile(
-    r"capability|shared_mem|device_properties|device_name|ampere|hopper|blackwell", re.IGNORECASE
-)
-_INFINITY = re.compile(r"(\b|_)inf\b", re.IGNORECASE)
 _TESTS_OF_EQUALITY = ("equal", "eq", "ne", "isclose", "allclose")
 _MOST_TESTED_VALUE = 1024
 _OPERATORS: dict[type, Any] = {ast.Mult: operator.mul, ast.Pow: operator.pow, ast.LShift: operator.lshift}
@@ -102,11 +98,9 @@ class Steering:
         found = (each.value for each in nodes if isinstance(each, ast.Constant))
         return list(dict.fromkeys(v for v in found if isinstance(v, float) and v <= _MOST_TESTED_VALUE))
 
-    def uses_infinity(self, ran: Collection[str]) -> bool:
-        return any(_INFINITY.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))
-
-    def asks_for_the_card(self, ran: Collection[str]) -> bool:
-        return any(_ASKS_FOR_THE_CARD.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))
+    def changed_files_match(self, ran: Collection[str], pattern: re.Pattern[str]) -> bool:
+        """Whether the code of any function that ran in a changed file does."""
+        return any(pattern.search(ast.unparse(each)) for _, each in self._in_changed_files(ran))
 
     def _in_changed_files(self, ran: Collection[str]) -> list[tuple[str, ast.FunctionDef]]:
         files = {change.file for change in self.changed.changes} if self.changed else set()

@@ -5,6 +5,7 @@ None is promised to be valid, so only a difference between the releases counts.
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from harness.cases import modes, values
@@ -20,6 +21,10 @@ from harness.checks.steering import Steering
 from harness.recording import sizes
 from harness.suite.op import Args
 
+_ASKS_FOR_THE_CARD = re.compile(
+    r"capability|shared_mem|device_properties|device_name|ampere|hopper|blackwell", re.IGNORECASE
+)
+_INFINITY = re.compile(r"(\b|_)inf\b", re.IGNORECASE)
 _OTHER_CARDS = ("sm_75", "sm_80", "sm_90")
 _MOST_FURTHER_BASES = 2
 _MOST_FOLLOWED = 3
@@ -42,11 +47,19 @@ class Reach:
     """These five are the search's own, and grow as it runs the cases."""
     _resized: list[Args] = dataclasses.field(default_factory=list)
 
-    def at_thresholds(self) -> Iterator[Case]:
-        return self._at_thresholds(self._usual_bases())
-
-    def at_thresholds_with_options(self) -> Iterator[Case]:
-        return self._at_thresholds(self._further_bases())
+    def cases(self, emulated_card: str | None) -> Iterator[Case]:
+        """Each must have run before the next is asked for. `emulated_card` is None on a GPU."""
+        yield from self._at_thresholds(self._usual_bases())
+        yield from self._stacked_past_thresholds()
+        yield from self._steps_past_thresholds()
+        yield from self._lists_past_thresholds()
+        yield from self._with_tested_gradients()
+        yield from self._with_masked_rows()
+        yield from self._with_other_options()
+        yield from self._at_thresholds(self._further_bases())
+        if emulated_card:
+            yield from self._on_other_cards(emulated_card)
+            yield from self._at_production_size()
 
     def _at_thresholds(self, bases: Iterator[Base]) -> Iterator[Case]:
         changed, others = self.steering.thresholds(self.ran)
@@ -97,7 +110,7 @@ class Reach:
             covered |= best
             yield others[best], sizes.movable(others[best])
 
-    def stacked_past_thresholds(self) -> Iterator[Case]:
+    def _stacked_past_thresholds(self) -> Iterator[Case]:
         """An op with literal tensors has no size that can move by itself, so its cases are stacked."""
         op = self.source.op
         if not op.deep or not op.oracle or any(map(sizes.movable, self.source.resizable())):
@@ -110,7 +123,7 @@ class Reach:
                 for copies in thresholds.copies_to_try(dataclasses.replace(op.deep, args=args), changed):
                     yield dataclasses.replace(case, copies=copies)
 
-    def steps_past_thresholds(self) -> Iterator[Case]:
+    def _steps_past_thresholds(self) -> Iterator[Case]:
         """A stateful op's cases are slow, so it gets its first steps, and only for numbers that changed."""
         op = self.source.op
         changed, _ = self.steering.thresholds(self.ran)
@@ -122,7 +135,7 @@ class Reach:
             resized = thresholds.at_sizes(base, sizes.movable(base), [number + 1 for number in changed[:2]])
             yield from filter(self._is_affordable, (self.source.case(plain, args) for args in resized))
 
-    def lists_past_thresholds(self) -> Iterator[Case]:
+    def _lists_past_thresholds(self) -> Iterator[Case]:
         """For an op that takes many tensors at once, as an optimizer does."""
         op = self.source.op
         changed, _ = self.steering.thresholds(self.ran)
@@ -134,7 +147,7 @@ class Reach:
             if is_complete(op, case) and thresholds.oracle_takes(Oracle(op, self.source.suites), case):
                 yield case
 
-    def with_other_options(self) -> Iterator[Case]:
+    def _with_other_options(self) -> Iterator[Case]:
         words = self.steering.words(self.ran)
         tries_all = self.steering.branches_within_a_line(self.ran)
         first_to_run: list[Case] = []
@@ -164,21 +177,21 @@ class Reach:
         yield from self.source.invalid_options(is_wanted)
         yield from self.options.invalid(self.form, is_wanted)
 
-    def with_tested_gradients(self) -> Iterator[Case]:
+    def _with_tested_gradients(self) -> Iterator[Case]:
         """`loss.backward()` sends exactly 1, which has a path of its own in many losses. No draw hits it."""
         for value in self.steering.tested_values(self.ran)[:_MOST_TESTED_VALUES]:
             filled = InputClass(gradient=f"{FILLED}{value}", form=self.form)
             cases = (case for case in self.source.candidates(filled, 1) if applies(self.source.op, case))
             yield from itertools.islice(cases, 1)
 
-    def with_masked_rows(self) -> Iterator[Case]:
-        if self.steering.uses_infinity(self.ran) and not self.source.op.program:
+    def _with_masked_rows(self) -> Iterator[Case]:
+        if self.steering.changed_files_match(self.ran, _INFINITY) and not self.source.op.program:
             masked = InputClass(values=values.MASKED_ROW, form=self.form)
             wanted = 2 * self.source.cases
             yield from itertools.islice(self.source.candidates(masked, wanted), wanted)
 
-    def on_other_cards(self, usual: str) -> Iterator[Case]:
-        if not self.steering.asks_for_the_card(self.ran):
+    def _on_other_cards(self, usual: str) -> Iterator[Case]:
+        if not self.steering.changed_files_match(self.ran, _ASKS_FOR_THE_CARD):
             return
         cases = list(self.source.for_another_card(self.form))
         for card in _OTHER_CARDS:
@@ -187,7 +200,7 @@ class Reach:
                     case, input_class=dataclasses.replace(case.input_class, mode=modes.ON_CARD + card)
                 )
 
-    def at_production_size(self) -> Iterator[Case]:
+    def _at_production_size(self) -> Iterator[Case]:
         at_size = InputClass(mode=modes.PRODUCTION, form=self.form)
         scaled = [args for base in self._resized for args in production.scaled_up(base)]
         if self.source.op.deep and not scaled:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 from harness.cases import magnitudes, modes, values
-from harness.cases.case import CALL, THRESHOLD, Case, InputClass
-from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
+from harness.cases.case import THRESHOLD, Case, InputClass
 from harness.checks.changed_lines import Lines
 from harness.checks.impact_analysis import Impact
+from harness.checks.numerics import reach_results
 from harness.checks.numerics.binding_options import BindingOptions
 from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
 from harness.checks.numerics.execute import MOST_HANGS, Executor, KeepsHanging, OutOfTime
@@ -131,37 +131,16 @@ class OpSearch:
             yield
 
     def _reach(self, reach: Reach) -> Iterator[None]:
-        cases = [
-            reach.at_thresholds(),
-            reach.stacked_past_thresholds(),
-            reach.steps_past_thresholds(),
-            reach.lists_past_thresholds(),
-            reach.with_tested_gradients(),
-            reach.with_masked_rows(),
-            reach.with_other_options(),
-            reach.at_thresholds_with_options(),
-        ]
-        if self.emulated:
-            cases += [reach.on_other_cards(self.executor.architecture), reach.at_production_size()]
-        for case in itertools.chain(*cases):
+        for case in reach.cases(self.executor.architecture if self.emulated else None):
+            is_production = case.input_class.mode == modes.PRODUCTION
             # Once the op has regressed, more of the same would only bury the cause.
-            if self.gave_up or (self.table.has_regressed and case.input_class.mode == modes.PRODUCTION):
+            if self.gave_up or (self.table.has_regressed and is_production):
                 return
-            trial = self._run(case)
-            if case.input_class.mode == modes.PRODUCTION:
-                # Most kernels have 32-bit offsets, and most are never meant for such a size.
-                self.table.record(_without(trial, [Status.PRE_EXISTING]))
-            elif case.input_class.kind == THRESHOLD or case.input_class.mode:
-                counted_as = InputClass(case.input_class.kind, mode=case.input_class.mode, form=reach.form)
-                self._record_novel(_as_far_as_valid(trial), counted_as)
-            elif case.input_class.gradient_fill is not None or case.input_class.values == values.MASKED_ROW:
-                self._record_novel(trial, case.input_class)
-            elif case.input_class.option:
-                kind = INVALID_OPTION if case.input_class.kind == INVALID_OPTION else OTHER_OPTIONS
-                self._record_novel(trial, InputClass(kind, form=reach.form))
+            trial = reach_results.admissible(self._run(case))
+            if is_production:
+                self.table.record(trial)
             else:
-                kind = case.input_class.kind if CALL in case.args else MIXED
-                self._record_novel(trial, InputClass(kind, form=reach.form))
+                self._record_novel(trial, reach_results.counted_as(case))
             yield
 
     def go_deep(self) -> None:
@@ -345,22 +324,6 @@ def _steers_later_cases(trial: Trial) -> bool:
     regressed = any(result.status is Status.REGRESSED for result in trial.results.values())
     is_plain = found.factors.keys() <= {"kind", "form"}
     return bool(trial.lines) and is_plain and (found.kind == THRESHOLD or not regressed)
-
-
-def _without(trial: Trial, statuses: Sequence[Status]) -> Trial:
-    results = {topic: result for topic, result in trial.results.items() if result.status not in statuses}
-    return dataclasses.replace(trial, results=results)
-
-
-def _as_far_as_valid(trial: Trial) -> Trial:
-    """For a case that no strategy promises. Where the old release is wrong in any way, only a fix counts."""
-    if CALL in trial.case.args or all(
-        each.old and each.old.state is State.RIGHT for each in trial.results.values()
-    ):
-        return _without(trial, [Status.PRE_EXISTING])
-    if any(result.new.state is not State.RIGHT for result in trial.results.values()):
-        return Trial(trial.case)
-    return trial
 
 
 def _with_fallbacks(case: Case) -> Iterator[Case]:
