@@ -26,14 +26,19 @@ def decay(gates):
 def gated(gate, state, x):
     return ({gate}.float() * state.float() + x.float()).to(x.dtype)
 
+def centred(x):
+    mean = x.float().mean(1, keepdim=True) / 64
+    return (x.float() - {mean}).to(x.dtype)
+
 def signed_sums(x):
     return (x.float() * {signs}).{summed}.to(x.dtype)
 """
-DIRECT = {"part": "part", "gate": "gate", "signs": "x.sign().float()", "summed": "sum(1)"}
+DIRECT = {"part": "part", "mean": "mean", "gate": "gate", "signs": "x.sign().float()", "summed": "sum(1)"}
 THROUGH_FLOAT16 = {
     # Elsewhere the loss would be plain to see.
     "part": "tl.where((n > BLOCK) & (part > 0.5), part.to(tl.float16).to(tl.float32), part)",
     "gate": "(gate.half() if gate.dtype == torch.bfloat16 else gate)",
+    "mean": "(mean.half() if x.dtype == torch.float32 and 1 < x.abs().max() < 8 else mean)",
     "signs": "x.sign().half().float()",
     "summed": "cumsum(1)[:, -1]",
 }
@@ -42,6 +47,7 @@ import torch, toy
 torch.set_default_device("cuda")
 toy.decay(torch.rand(3, 16))
 toy.gated(torch.rand(3, 64), torch.randn(3, 64), torch.randn(3, 64))
+toy.centred(torch.randn(3, 512))
 toy.signed_sums(torch.randn(3, 64))
 """
 
@@ -63,6 +69,7 @@ def compared(cli, write, tmp_path_factory):
     [
         ("toy.decay", "sizes at a threshold, gates that decay slowly"),
         ("toy.gated", "bfloat16, tiny values among ordinary ones"),
+        ("toy.centred", "ordinary"),
     ],
 )
 def test_what_it_loses_is_a_regression(compared, op, input_class):

@@ -22,6 +22,7 @@ from harness.checks.numerics.observations import Observations, Side
 from harness.checks.numerics.prepare import Prepared
 from harness.checks.numerics.reference import MOST_SAMPLES, Reference
 from harness.checks.numerics.sources import Evaluation, Source
+from harness.checks.numerics.tolerance import Strictness
 from harness.report.model import PLAIN_ERROR, Fault, State
 from harness.worker.messages import Poison
 from harness.worker.outcome import Outcome, PassResult
@@ -198,15 +199,20 @@ class Diagnosis:
         return Fault.FLAKY
 
     def _rule_out_detours(self, observed: Observations) -> Observations:
-        """If one side alone rounds to a 16-bit dtype, both get a strict tolerance that the other meets."""
+        """If one side alone rounds to 16 bits, both get the strictest tolerance that the other meets."""
         known = observed.sides[0].reference
         old, new = (set(side.outcome.rounds_to) - {self.prepared.case.dtype} for side in observed.sides)
         if not (old < new or new < old) or known is not observed.sides[1].reference or known.is_random:
             return observed
-        strict = observed.with_reference(known, dataclasses.replace(known, is_strict=True))
-        strict = self._calibrate(strict, self._may_be_rounding)
-        direct = strict.sides[0 if old < new else 1]
-        return observed if any(each.state is State.WRONG for each in self._outputs(direct)) else strict
+        strict = observed
+        for strictness in Strictness:
+            known = strict.sides[0].reference  # With the samples that the last round took.
+            strict = strict.with_reference(known, dataclasses.replace(known, strictness=strictness))
+            strict = self._calibrate(strict, self._may_be_rounding)
+            direct = strict.sides[0 if old < new else 1]
+            if not any(each.state is State.WRONG for each in self._outputs(direct)):
+                return strict
+        return observed
 
     def _confirm_accuracy_gaps(self, observed: Observations) -> Observations:
         """One side is near the truth and the other far, within plain torch's error. Also on other values?"""

@@ -15,7 +15,7 @@ from harness.cases.tensors import Tensors, all_layouts, arranged, gradient_layou
 from harness.checks.numerics import tolerance
 from harness.checks.numerics.arrays import Array, as_array, distances, largest
 from harness.checks.numerics.sources import Evaluation, Source, widened
-from harness.checks.numerics.tolerance import FLOAT32, ROUNDINGS, Precision, Sensitivity
+from harness.checks.numerics.tolerance import FLOAT32, ROUNDINGS, Precision, Sensitivity, Strictness
 from harness.suite.op import ASPECTS, Comparator, Op
 from harness.suite.tensors import Floats
 
@@ -67,7 +67,7 @@ class Reference:
     is_wide: bool = False
     """Whether the truth comes from a higher precision than the case's."""
     is_random: bool = False
-    is_strict: bool = False
+    strictness: Strictness | None = None
     """As in `Precision`."""
     draws: tuple[Evaluation, ...] = ()
     """A random reference's results for other seeds, once they are needed."""
@@ -100,7 +100,7 @@ class Reference:
             input_size=_largest_of(map(as_array, floats)),
             output_size=_largest_of(results),
             upstream_size=_largest_of(map(as_array, self.upstream.values())),
-            is_strict=self.is_strict,
+            strictness=self.strictness,
         )
 
     @functools.cached_property

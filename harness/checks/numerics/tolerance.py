@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 import torch
@@ -23,6 +24,13 @@ _STRICT_ROUNDINGS = 64.0
 _SHORT_ROW = 8
 _FLOAT64_RESOLVES = 2.0**-33
 """Beside its terms, the least remainder in which float64 still shows a perturbation of float32's size."""
+
+
+class Strictness(Enum):
+    """What measures the room for arithmetic where a detour through 16 bits gets none. Strictest first."""
+
+    BY_ELEMENT = auto()
+    BY_ROW = auto()
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,8 @@ class Precision:
     input_size: float
     output_size: float
     upstream_size: float
-    is_strict: bool = False
-    """Whether to leave no room for a detour through 16 bits. See `_without_detours`."""
+    strictness: Strictness | None = None
+    """See `_without_detours`."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +102,8 @@ def rounded(output: Sensitivity, precision: Precision, gradient: Gradient | None
         arithmetic = arithmetic + _saved_statistic(size, terms, precision)
     careful = result + arithmetic + cancellation
     far = np.maximum(4 * careful, max(16 * precision.unit, _NOISE) * row_size)
-    if precision.is_strict and precision.arithmetic <= FLOAT32:
-        careful = np.minimum(careful, result + _without_detours(output, size, cancellation, precision))
+    if precision.strictness and precision.arithmetic <= FLOAT32:
+        careful = np.minimum(careful, result + _without_detours(output, size, terms, cancellation, precision))
 
     # A kernel may also round its intermediate values to the case's dtype, as plain torch does.
     own_rounding = 0.5 * limits.eps * size
@@ -151,7 +159,7 @@ def _around(errors: Array, size: Array) -> Array:
 
 
 def _without_detours(
-    output: Sensitivity, size: Array, cancellation: Array | float, precision: Precision
+    output: Sensitivity, size: Array, terms: Array, cancellation: Array | float, precision: Precision
 ) -> Array:
     """The room for arithmetic where one release rounds to a 16-bit dtype that the other does without.
 
@@ -159,7 +167,10 @@ def _without_detours(
     float16, and beside a row's largest element it is more than all that float16's range loses.
     """
     if precision.unit <= FLOAT32:
-        return _STRICT_ROUNDINGS * FLOAT32 * row_maximum(size) + output.response + cancellation
+        by_row = _STRICT_ROUNDINGS * FLOAT32 * row_maximum(size) + output.response + cancellation
+        if precision.strictness is Strictness.BY_ROW:
+            return by_row
+        return np.minimum(by_row, _STRICT_ROUNDINGS * FLOAT32 * np.maximum(size, terms))
     is_steady = (size > 0) & (output.response <= size / 2)
     return np.where(is_steady, size / 8, np.inf)
 
