@@ -2,9 +2,7 @@
 
 import pytest
 
-from harness import Floats
 from harness.checks.changed_lines import ChangedLines
-from harness.checks.numerics import production
 from harness.checks.steering import Steering
 from harness.targets.release import Release
 
@@ -231,10 +229,6 @@ def test_an_option_that_changed_code_branches_on_is_tried(gate, edit):
     )
 
 
-def test_an_empty_tensor_has_no_production_size():
-    assert [len(list(production.scaled_up({"x": Floats((3, rows, 8))}))) for rows in (0, 5)] == [0, 2]
-
-
 SUMS = """
 import torch, triton, triton.language as tl
 
@@ -262,74 +256,3 @@ def test_an_old_masked_load_does_not_hide_a_new_stray_write(cli, write, tmp_path
     flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
     done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
     assert "writes out of bounds" in {f["new"]["fault"] for f in done.found(status="regressed")}
-
-
-COLUMNS = """
-import torch, triton, triton.language as tl
-
-@triton.jit
-def kernel(x, out, row_stride, column_stride, width, BLOCK: tl.constexpr):
-    row = tl.program_id(0).to(tl.int64)
-    column = tl.arange(0, BLOCK){cast}
-    tl.store(out + row, tl.sum(tl.load(x + row * row_stride + column * column_stride, column < width, 0.0)))
-
-def row_sums(x):
-    out = x.new_empty(len(x))
-    kernel[(len(x),)](x, out, *x.stride(), x.shape[1], triton.next_power_of_2(x.shape[1]))
-    return out
-"""
-
-
-@pytest.mark.slow
-def test_a_32_bit_column_is_found_where_its_stride_is_long(cli, write, tmp_path):
-    pytest.importorskip("triton")
-    files = {
-        "old/toy/__init__.py": COLUMNS.format(cast=".to(tl.int64)"),
-        "new/toy/__init__.py": COLUMNS.format(cast=""),
-        "use.py": "import torch, toy\ntoy.row_sums(torch.randn(4, 8, device='cuda'))",
-    }
-    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu"]
-    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
-    (finding,) = done.found(status="regressed")
-    assert (finding["input_class"], finding["cause"][0]["proven"]) == (
-        "input transposed, addresses past 2^31 elements",
-        True,
-    )
-
-
-FOUR_SIZES = """
-from hypothesis import strategies as st
-from harness import Binding, Floats, Op, lookup
-
-double = Op("double", st.just({"x": Floats((3, 2, 5, 8))}), lambda x: 2 * x, dtypes=["float32"])
-binding = Binding("toy")
-binding.op("double")(lambda x: lookup("toy.double")(x))
-"""
-
-
-def gate_of_four_sizes(cli, write, folder, source, old, new, suite=FOUR_SIZES):
-    files = {"old/toy.py": source.format(old), "new/toy.py": source.format(new), "suite.py": suite}
-    flags = ["--package=toy", "--suite=suite.py", "--only=numerics", "--cases=1", "--no-causes"]
-    return cli("gate", "old", "new", *flags, cwd=write(folder, files))
-
-
-@pytest.mark.slow
-def test_a_cap_on_the_smallest_of_four_sizes_is_found(cli, write, tmp_path):
-    source = "def double(x):\n    out = x + x\n{}    return out\n"
-    done = gate_of_four_sizes(cli, write, tmp_path, source, "", "    out[:, 100:] = 0\n")
-    assert done.classes(status="regressed") == {"sizes at a threshold"}
-
-
-WRONG_GRADIENT = """
-def double(x):
-    out = x + x.detach()
-    {}
-    return out
-"""
-
-
-@pytest.mark.slow
-def test_an_old_bug_in_the_backward_pass_hides_no_cap_in_the_forward_pass(cli, write, tmp_path):
-    done = gate_of_four_sizes(cli, write, tmp_path, WRONG_GRADIENT, "pass", "out[100:] = 0")
-    found = {(each["input_class"], each["aspect"]) for each in done.found(status="regressed")}
-    assert found == {("sizes at a threshold", "forward")}

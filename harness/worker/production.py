@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from harness.cases.case import Case, specs, substitute
+from harness.cases.case import ONE_LONG_SIZE, Case, specs, substitute
 from harness.cases.layouts import INPUT_LAYOUTS
 from harness.cases.meta import without_importing_dynamo
 from harness.cases.tensors import Tensors, input_values, named_outputs
@@ -28,8 +28,9 @@ from harness.worker.session import Session
 
 _LARGE = 2**22
 _MOST_WORK = 1e10
-_MOST_WORK_IF_STRIDED = 2e9
-"""Those cases have one long sample, through which a reduction would loop for minutes."""
+_MOST_WORK_IN_ONE_SAMPLE = 2e9
+"""For a case with one long sample, through which a reduction would loop for minutes."""
+_WORK_OF_AN_OPERATOR = 1e6
 _MAP_NORESERVE = 0x4000  # Linux's, where the device runs. Python names it from 3.13.
 
 
@@ -49,6 +50,9 @@ def _is_large(values: Any) -> bool:
 
 class _WithoutMemory(OperatorHook):
     def call(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        TRACE.work_left -= _WORK_OF_AN_OPERATOR
+        if TRACE.work_left < 0:  # A Python loop over one of these sizes would look like a hang.
+            raise Gap("it runs too many operators at this size")
         if operator.is_view or operator.overloadpacket.__name__ in ("set_", "_unsafe_view"):
             return operator(*args, **kwargs)
 
@@ -115,7 +119,8 @@ def _stacked(session: Session, case: Case, names: Sequence[str]) -> Tensors:
 def run_at_production_size(session: Session, case: Case) -> Outcome:
     outcome = Outcome()
     TRACE.reset(case.config)
-    TRACE.work_left = _MOST_WORK_IF_STRIDED if case.input_class.inputs else _MOST_WORK
+    is_one_sample = case.input_class.inputs or case.input_class.kind == ONE_LONG_SIZE
+    TRACE.work_left = _MOST_WORK_IN_ONE_SAMPLE if is_one_sample else _MOST_WORK
     TRACE.runs_corners_only = True
     result = outcome.forward
     try:

@@ -67,12 +67,12 @@ class CaseSource:
     def wanted(self, input_class: InputClass) -> int:
         return self.cases * (ORDINARY_SHARE if input_class.is_ordinary else 1)
 
-    def resizable(self) -> list[Args]:
+    def resizable(self, kind: str = "") -> list[Args]:
         """Small arguments whose sizes can be moved, and all differ, so that each moves by itself."""
         if self.op.program:
             return []
         return sorted(
-            self.pool(InputClass()), key=lambda args: (-len(sizes.movable(args)), sizes.largest(args))
+            self.pool(InputClass(kind)), key=lambda args: (-len(sizes.movable(args)), sizes.largest(args))
         )[:1]
 
     def other_options(self, form: str, words: Sequence[str], is_wanted: IsWanted) -> Iterator[Case]:

@@ -1,7 +1,7 @@
 """Cases past 2^31 elements on the CPU device, in which only addresses and grids are judged."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness.cases.case import Case, specs
 from harness.checks.numerics.judge import Results
@@ -39,6 +39,21 @@ def with_long_inner_strides(args: Args) -> Iterator[tuple[str, Args]]:
         ways.append(("channels-last", 2, 1))
     for layout, axis, ones in ways:
         yield from ((layout, each) for each in _grown(args, axis, ones))
+
+
+def with_one_long_size(args: Args, least: Mapping[int, int]) -> Iterator[Args]:
+    """Each size in turn, beside others at their `least`: a count of columns or channels can overflow too.
+
+    Then the first beside its own neighbours, for a count such as samples times channels.
+    """
+    shape = _largest_shape(args)
+    movable = [size for size in shape if size in sizes.movable(args) and shape.count(size) == 1]
+    ways: list[tuple[int, Sequence[int]]] = [(size, ()) for size in movable]
+    ways += [(shape[0], shape[1:end]) for end in range(2, len(shape)) if shape[0] in movable]
+    for size, kept in ways if 0 not in shape else ():
+        new = {each: target for each, target in least.items() if each not in kept} | {size: 1}
+        rest = math.prod(new.get(each, each) for each in shape)
+        yield sizes.resized(args, new | {size: _ELEMENTS // rest}, Sizes.VARIED)
 
 
 def _largest_shape(args: Args) -> tuple[int, ...]:

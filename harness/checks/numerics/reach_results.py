@@ -6,6 +6,7 @@ from harness.cases import modes, values
 from harness.cases.case import CALL, THRESHOLD, Case, InputClass
 from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
 from harness.checks.numerics.judge import Results
+from harness.checks.numerics.judgement import values_of
 from harness.checks.numerics.trial import Trial
 from harness.report.model import MIXED, State, Status
 
@@ -33,6 +34,12 @@ def admissible(trial: Trial) -> Trial:
         results = _as_far_as_valid(results)
     results = {topic: each for topic, each in results.items() if each.status is not Status.PRE_EXISTING}
     return dataclasses.replace(trial, results=results)
+
+
+def is_valid(trial: Trial) -> bool:
+    """Whether the old release got its forward pass right."""
+    forward = admissible(trial).results.get(values_of("forward"))
+    return forward is not None and forward.old is not None and forward.old.state is State.RIGHT
 
 
 def _as_far_as_valid(results: Results) -> Results:

@@ -161,7 +161,7 @@ def summarise(search: OpSearch) -> OpResult:
             for finding, example in found
             if finding.case
         },
-        ran=frozenset(search.ran),
+        ran=frozenset(search.seen.ran),
         unvisited=len(search.unvisited),
         short_pass=search.impact is not None,
         largest=Packed(search.largest) if search.largest else None,
@@ -172,7 +172,7 @@ def summarise(search: OpSearch) -> OpResult:
         returned_nothing=search.returned_nothing and bool(search.table.cells),
         hung=search.executor.hangs(search.op.name) > 0,
         runs_changed_code=search.runs_changed_code,
-        lines=frozenset(search.lines),
+        lines=frozenset(search.seen.lines),
     )
 
 

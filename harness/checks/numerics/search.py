@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 
 from harness.cases import magnitudes, modes, values
 from harness.cases.case import THRESHOLD, Case, InputClass
-from harness.checks.changed_lines import Lines
 from harness.checks.impact_analysis import Impact
 from harness.checks.numerics import reach_results
 from harness.checks.numerics.binding_options import BindingOptions
@@ -17,7 +16,9 @@ from harness.checks.numerics.drawing import ORDINARY_SHARE, CaseSource
 from harness.checks.numerics.execute import MOST_HANGS, Executor, KeepsHanging, OutOfTime
 from harness.checks.numerics.judgement import Topic
 from harness.checks.numerics.reaching import Reach
+from harness.checks.numerics.resizing import Resizing
 from harness.checks.numerics.result_table import BUGS, ResultTable, size
+from harness.checks.numerics.seen import Seen
 from harness.checks.numerics.shrinking import Shrinker
 from harness.checks.numerics.trial import Trial, run_trial
 from harness.checks.steering import Steering
@@ -44,16 +45,13 @@ class OpSearch:
         self.returned_nothing = True
         self.has_had_its_due = False
         """Whether it has done all that it would do without a budget."""
-        self._tiles: set[int] = set()
         self.deadline = math.inf
         self.table = ResultTable(self.op)
         self._classes = [each for form in forms for each in source.input_classes(form, extra_modes)]
         self.unvisited = list(source.for_short_pass(self._classes) if impact else self._classes)
         self.planned = len(self.unvisited)
         self.cases_run = 0
-        self.ran: set[str] = set()
-        self.lines: set[tuple[str, int]] = set()
-        self._runs: list[tuple[Case, Lines]] = []
+        self.seen = Seen()
         self._options = BindingOptions(source)
         self.emulated = False
         self.kept_eager = False
@@ -70,7 +68,7 @@ class OpSearch:
     @property
     def runs_changed_code(self) -> bool:
         """As far as its cases have shown."""
-        return self.impact is None and self.steering is not None and self.steering.is_changed(self.ran)
+        return self.impact is None and self.steering is not None and self.steering.is_changed(self.seen.ran)
 
     def steps(self, endless: bool = False) -> Iterator[None]:
         """Yields after each class or batch, so that a budget can be shared evenly between ops."""
@@ -100,18 +98,8 @@ class OpSearch:
             yield
             if batch == 0 and self.steering and len(self.executor.sides) == 2:
                 for form in usable:
-                    reach = Reach(
-                        self.source,
-                        self.steering,
-                        form,
-                        self.ran,
-                        self.lines,
-                        self._tiles,
-                        self._runs,
-                        self._options,
-                    )
                     yield from self._beside_an_old_bug(form)
-                    yield from self._reach(reach)
+                    yield from self._reach(self.steering, form)
             self.has_had_its_due = True
 
     def _beside_an_old_bug(self, form: str) -> Iterator[None]:
@@ -130,8 +118,14 @@ class OpSearch:
                 self._record_the_first_to_apply(self.source.candidates(moved, 1), counted_as)
             yield
 
-    def _reach(self, reach: Reach) -> Iterator[None]:
-        for case in reach.cases(self.executor.architecture if self.emulated else None):
+    def _reach(self, steering: Steering, form: str) -> Iterator[None]:
+        def is_valid(case: Case) -> bool:
+            return reach_results.is_valid(self._run(case))
+
+        spared = self.table.class_without_the_old_bug(form)
+        resizing = Resizing(self.source, steering, form, self.seen, spared, is_valid)
+        reach = Reach(self.source, steering, form, self.seen, self._options)
+        for case in reach.cases(resizing, self.executor.architecture if self.emulated else None):
             is_production = case.input_class.mode == modes.PRODUCTION
             # Once the op has regressed, more of the same would only bury the cause.
             if self.gave_up or (self.table.has_regressed and is_production):
@@ -193,14 +187,14 @@ class OpSearch:
             return Trial(case)
         trial = self.table.in_light_of_earlier(trial)
         self.cases_run += bool(trial.results)
-        self.ran |= trial.ran
-        self._tiles |= trial.tiles
+        self.seen.ran |= trial.ran
+        self.seen.tiles |= trial.tiles
         self.returned_nothing &= trial.returned_nothing or not trial.results
-        self.lines |= trial.lines
+        self.seen.lines |= trial.lines
         if not self.has_had_its_due:
             self._options.note(trial)
             if _steers_later_cases(trial):
-                self._runs.append((case, trial.lines))
+                self.seen.runs.append((case, trial.lines))
         self.emulated |= trial.emulated
         self.kept_eager |= trial.kept_eager
         return trial

@@ -1,7 +1,7 @@
 """Cases at the sizes where a kernel may change its path, beyond any that an op's strategy draws."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from harness.cases.meta import without_importing_dynamo
 from harness.cases.tensors import input_values
 from harness.checks.numerics.sources import TORCH_LOCK, Oracle, widened
 from harness.errors import UsageError
-from harness.recording import sizes
 from harness.suite.op import Args, Deep, Op
 from harness.suite.tensors import Data, Floats
 
@@ -32,6 +31,9 @@ _MOST_TENSORS = 2048
 _FIRST_STEPS = 2
 """The second reads what the first one kept."""
 
+Move = tuple[int, int]
+"""A size, and what it becomes."""
+
 
 def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequence[int]) -> list[int]:
     """Both sides of a number in changed code, and just past the others."""
@@ -40,18 +42,21 @@ def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequen
     return list(dict.fromkeys([*around[:_MOST_SIZES], *_ALWAYS, *past]))[: _MOST_SIZES + len(around) // 3]
 
 
-def at_sizes(args: Args, movable: Sequence[int], targets: Sequence[int]) -> Iterator[Args]:
-    """Each of these sizes in turn at each target, beside small others."""
-    for target in targets:
-        for size in sorted(movable, reverse=True)[:_MOST_DIMENSIONS]:
-            yield sizes.with_size(args, size, target)
+def moves(movable: Sequence[int], targets: Sequence[int]) -> list[Move]:
+    """Each of the largest sizes in turn to each target."""
+    return [(size, target) for target in targets for size in sorted(movable, reverse=True)[:_MOST_DIMENSIONS]]
 
 
-def in_the_other_dimensions(args: Args, movable: Sequence[int], changed: Sequence[int]) -> Iterator[Args]:
-    """The sizes that `at_sizes` leaves out, such as the heads, each just past a number in changed code."""
-    for number in changed[:2]:
-        for size in sorted(movable, reverse=True)[_MOST_DIMENSIONS:]:
-            yield sizes.with_size(args, size, number + 1)
+def other_moves(movable: Sequence[int], changed: Sequence[int]) -> list[Move]:
+    """The sizes that `moves` leaves out, such as the heads, each to just past a number in changed code."""
+    others = sorted(movable, reverse=True)[_MOST_DIMENSIONS:]
+    return [(size, number + 1) for number in changed[:2] for size in others]
+
+
+def past(reached: int, changed: Sequence[int]) -> list[int]:
+    """The targets that matter most and that a size has yet to reach, the largest first."""
+    targets = {*_ALWAYS, *(number + 1 for number in changed[:2])}
+    return sorted((target for target in targets if target > reached), reverse=True)
 
 
 def first_steps(op: Op, args: Args) -> Args:

@@ -160,7 +160,7 @@ class Variants(CaseSource):
             mixed.append(self.case(input_class, args))
         return mixed[:count]
 
-    def resizable(self) -> list[Args]:
+    def resizable(self, kind: str = "") -> list[Args]:
         """The smallest call that has both rows and a width, if any has, and the same with its sizes apart."""
         by_sizes = sorted(self.op.calls, key=sizes.ease)
         bases = (self._base(args) for args in by_sizes[:_MOST_RESIZED] if not self.op.program)

@@ -1,0 +1,186 @@
+"""Faults that show only at sizes which neither a strategy nor a script has."""
+
+import pytest
+
+from harness import Floats
+from harness.checks.numerics import production
+
+
+def test_an_empty_tensor_has_no_production_size():
+    assert [len(list(production.scaled_up({"x": Floats((3, rows, 8))}))) for rows in (0, 5)] == [0, 2]
+
+
+COLUMNS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, out, row_stride, column_stride, width, BLOCK: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    column = tl.arange(0, BLOCK){cast}
+    tl.store(out + row, tl.sum(tl.load(x + row * row_stride + column * column_stride, column < width, 0.0)))
+
+def row_sums(x):
+    out = x.new_empty(len(x))
+    kernel[(len(x),)](x, out, *x.stride(), x.shape[1], triton.next_power_of_2(x.shape[1]))
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_32_bit_column_is_found_where_its_stride_is_long(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    files = {
+        "old/toy/__init__.py": COLUMNS.format(cast=".to(tl.int64)"),
+        "new/toy/__init__.py": COLUMNS.format(cast=""),
+        "use.py": "import torch, toy\ntoy.row_sums(torch.randn(4, 8, device='cuda'))",
+    }
+    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    (finding,) = done.found(status="regressed")
+    assert (finding["input_class"], finding["cause"][0]["proven"]) == (
+        "input transposed, addresses past 2^31 elements",
+        True,
+    )
+
+
+FOUR_SIZES = """
+from hypothesis import strategies as st
+from harness import Binding, Floats, Op, lookup
+
+double = Op("double", st.just({"x": Floats((3, 2, 5, 8))}), lambda x: 2 * x, dtypes=["float32"])
+binding = Binding("toy")
+binding.op("double")(lambda x: lookup("toy.double")(x))
+"""
+
+
+def gate_of_four_sizes(cli, write, folder, source, old, new, suite=FOUR_SIZES):
+    files = {"old/toy.py": source.format(old), "new/toy.py": source.format(new), "suite.py": suite}
+    flags = ["--package=toy", "--suite=suite.py", "--only=numerics", "--cases=1", "--no-causes"]
+    return cli("gate", "old", "new", *flags, cwd=write(folder, files))
+
+
+@pytest.mark.slow
+def test_a_cap_on_the_smallest_of_four_sizes_is_found(cli, write, tmp_path):
+    source = "def double(x):\n    out = x + x\n{}    return out\n"
+    done = gate_of_four_sizes(cli, write, tmp_path, source, "", "    out[:, 100:] = 0\n")
+    assert done.classes(status="regressed") == {"sizes at a threshold"}
+
+
+WRONG_GRADIENT = """
+def double(x):
+    out = x + x.detach()
+    {}
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_an_old_bug_in_the_backward_pass_hides_no_cap_in_the_forward_pass(cli, write, tmp_path):
+    done = gate_of_four_sizes(cli, write, tmp_path, WRONG_GRADIENT, "pass", "out[100:] = 0")
+    found = {(each["input_class"], each["aspect"]) for each in done.found(status="regressed")}
+    assert found == {("sizes at a threshold", "forward")}
+
+
+IN_PAIRS = """
+def double(x):
+    if x.shape[-1] % 2:
+        raise ValueError("the width must be even")
+    out = x + x
+    {}
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_width_that_must_be_even_gets_past_a_cap(cli, write, tmp_path):
+    done = gate_of_four_sizes(cli, write, tmp_path, IN_PAIRS, "pass", "out[..., 1024:] = 0")
+    assert done.classes(status="regressed") == {"sizes at a threshold"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "least"), [("def double(x):\n    out = x + x\n    {}\n    return out", 1), (IN_PAIRS, 2)]
+)
+def test_the_least_sizes_that_the_old_release_takes_are_tried(cli, write, tmp_path, source, least):
+    done = gate_of_four_sizes(cli, write, tmp_path, source, "pass", f"out = out * (x.numel() > {least})")
+    assert {each["case_text"] for each in done.found(status="regressed")} == {f"x=float32[1, 1, 1, {least}]"}
+
+
+WRONG_BUT_FOR_MATRICES = """
+def double(x):
+    out = x + (x if x.dim() == 2 else x.detach())
+    {}
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_an_old_bug_in_every_ordinary_gradient_hides_no_cap_in_the_others(cli, write, tmp_path):
+    suite = FOUR_SIZES.replace("dtypes=", 'classes={"2-D": st.just({"x": Floats((3, 8))})}, dtypes=')
+    cap = "out = out.detach() + 0 * x if len(x) > 100 else out"
+    done = gate_of_four_sizes(cli, write, tmp_path, WRONG_BUT_FOR_MATRICES, "pass", cap, suite)
+    found = {(each["input_class"], each["aspect"]) for each in done.found(status="regressed")}
+    assert found == {("sizes at a threshold", "backward")}
+
+
+SCALED_COLUMNS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, weight, out, width, BLOCK: tl.constexpr):
+    column = tl.program_id(0){cast} * BLOCK + tl.arange(0, BLOCK)
+    at = tl.program_id(1).to(tl.int64) * width + column
+    inside = column < width
+    tl.store(out + at, tl.load(x + at, inside, 0.0) * tl.load(weight + column, inside, 0.0), inside)
+
+def scale(x, weight):
+    x = x.contiguous()
+    out = torch.empty_like(x)
+    kernel[(triton.cdiv(x.shape[1], 32), len(x))](x, weight.contiguous(), out, x.shape[1], 32)
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_32_bit_count_of_columns_is_found(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    files = {
+        "old/toy/__init__.py": SCALED_COLUMNS.format(cast=".to(tl.int64)"),
+        "new/toy/__init__.py": SCALED_COLUMNS.format(cast=""),
+        "use.py": "import torch, toy\ntoy.scale(torch.randn(4, 8).cuda(), torch.randn(8).cuda())",
+    }
+    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert done.classes(status="regressed") == {"one long size, addresses past 2^31 elements"}
+
+
+ROW_BY_ROW = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + at, {}, at < n)
+
+def double(x):
+    out = x.clone(memory_format=torch.contiguous_format)
+    for row in range(len(out)):
+        out[row].neg_().neg_()
+    kernel[(triton.cdiv(x.numel(), 256),)](out, x.numel(), 256)
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_python_loop_over_a_production_size_is_no_hang(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    load = "tl.load(x + at, at < n, 0.0)"
+    files = {
+        "old/toy/__init__.py": ROW_BY_ROW.format(f"2 * {load}"),
+        "new/toy/__init__.py": ROW_BY_ROW.format(f"{load} * 2"),
+        "use.py": "import torch, toy\ntoy.double(torch.randn(4, 8, device='cuda'))",
+    }
+    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert done.status == 0
+    assert any("too many operators" in each["summary"] for each in done.found(status="not-checked"))
