@@ -184,3 +184,34 @@ def test_a_python_loop_over_a_production_size_is_no_hang(cli, write, tmp_path):
     done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
     assert done.status == 0
     assert any("too many operators" in each["summary"] for each in done.found(status="not-checked"))
+
+
+PERSISTENT = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, out, rows, width, BLOCK: tl.constexpr):
+    column = tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK,), tl.float32)
+    for row in range(rows):
+        total += tl.load(x + {row} * width + column, column < width, 0.0)
+    tl.store(out + column, total, column < width)
+
+def column_sums(x):
+    out = x.new_empty(x.shape[1])
+    kernel[(1,)](x.contiguous(), out, *x.shape, triton.next_power_of_2(x.shape[1]))
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_32_bit_offset_is_found_in_the_last_turn_of_a_long_loop(cli, write, tmp_path):
+    pytest.importorskip("triton")
+    files = {
+        "old/toy/__init__.py": PERSISTENT.format(row="tl.cast(row, tl.int64)"),
+        "new/toy/__init__.py": PERSISTENT.format(row="row"),
+        "use.py": "import torch, toy\ntoy.column_sums(torch.randn(4, 8, device='cuda'))",
+    }
+    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert done.classes(status="regressed") == {"addresses past 2^31 elements"}

@@ -67,7 +67,7 @@ class Monitor:
 
     @property
     def runs_corners_only(self) -> bool:
-        """Whether to run only the programs at the corners of a grid, which have its extreme addresses."""
+        """Whether to run only a grid's corners and a long loop's ends, which have the extreme addresses."""
         return False
 
     def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:

@@ -50,6 +50,7 @@ class _Prepared:
     """What specialisations with the same IR share."""
 
     program: Program
+    leaping_program: Callable[[], Program]
     functions: list[int]
     """Those of the kernel's sources that it runs."""
     sites: frozenset[ir.Site]
@@ -100,6 +101,7 @@ def _prepare(functions: list[ir.Operation]) -> _Prepared:
     ]
     return _Prepared(
         lower_kernel(functions),
+        functools.cache(lambda: lower_kernel(functions, may_leap=True)),
         functions=sorted({0, *(index for operation in operations for index, _ in operation.sites)}),
         sites=frozenset(site for operation in operations for site in operation.sites),
         uses_tf32=any(op.name == "tt.dot" and is_tf32(op) for op in operations),
@@ -135,6 +137,7 @@ class Kernel:
         self.sources = sources
         self.name = source.name
         self.program = prepared.program
+        self.leaping_program = prepared.leaping_program
         self._target = target
         self._options = options
         self._prepared = prepared

@@ -94,7 +94,8 @@ class Launch:
             memory.saved = {}
         try:
             with np.errstate(all="ignore"):
-                scheduler.run_grid(self.kernel.program, self, values)
+                program = self.kernel.leaping_program() if self.runs_corners_only else self.kernel.program
+                scheduler.run_grid(program, self, values)
                 if self.log:
                     self.log.check()
                     for race in self.log.races:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from harness.device import hints, ir, scheduler
+from harness.device import hints, ir, leaps, scheduler
 from harness.device.faults import CannotExecute
 from harness.device.operations import BUILDERS, NEEDS_LAUNCH, Context
 from harness.device.program import (
@@ -25,15 +25,18 @@ Continuation = Callable[[ir.Operation, list[int]], None]
 """Ends the current block, given a region's terminator and the registers of its operands."""
 
 
-def lower_kernel(functions: list[ir.Operation]) -> Program:
+def lower_kernel(functions: list[ir.Operation], may_leap: bool = False) -> Program:
     by_name = {function.text("sym_name"): function for function in functions}
     (kernel,) = (function for function in functions if function.text("sym_visibility") == "public")
-    return _Lowering(by_name, kernel.regions[0]).program(kernel.regions[0], captured=[])
+    return _Lowering(by_name, kernel.regions[0], may_leap).program(kernel.regions[0], captured=[])
 
 
 class _Lowering:
-    def __init__(self, functions: dict[str, ir.Operation], root: list[ir.Block]) -> None:
+    def __init__(
+        self, functions: dict[str, ir.Operation], root: list[ir.Block], may_leap: bool = False
+    ) -> None:
         self.functions = functions
+        self.may_leap = may_leap
         self.operations = [*ir.walk(root)]
         self.operations += [
             op
@@ -202,11 +205,18 @@ class _Lowering:
         self.start(header)
         self.branch(self.emit(np.less, [index, end]), Edge(body), Edge(after, carried))
         self.start(body)
-        self.region(
-            operation.regions[0],
-            header.parameters,
-            lambda _, results: self.jump(header, [self.emit(np.add, [index, step]), *results]),
-        )
+        counters = leaps.counters_of(operation) if self.may_leap else None
+
+        def next_turn(_: ir.Operation, results: list[int]) -> None:
+            if counters is None:
+                self.jump(header, [self.emit(np.add, [index, step]), *results])
+                return
+            following = self.new_registers(len(header.parameters))
+            known = [index, end, step, *carried, *results]
+            self.current.steps.append(Step(leaps.leap(counters), known, following))
+            self.jump(header, following)
+
+        self.region(operation.regions[0], header.parameters, next_turn)
         self.start(after)
 
     def lower_while(self, operation: ir.Operation, inputs: list[int]) -> None:
