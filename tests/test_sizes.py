@@ -3,7 +3,17 @@
 import pytest
 
 from harness import Floats
+from harness.cases import modes
+from harness.cases.case import ONE_LONG_SIZE, InputClass
 from harness.checks.numerics import production
+from harness.checks.numerics.classes import make_case
+from harness.checks.numerics.execute import WorkerGroup
+from harness.checks.numerics.trial import run_trial
+from harness.suite.loading import load_suites
+from harness.targets.index import Index
+from harness.targets.install import install_target
+from harness.targets.spec import parse_target
+from harness.worker.process import Pool
 
 
 def test_an_empty_tensor_has_no_production_size():
@@ -215,3 +225,18 @@ def test_a_32_bit_offset_is_found_in_the_last_turn_of_a_long_loop(cli, write, tm
     flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
     done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
     assert done.classes(status="regressed") == {"addresses past 2^31 elements"}
+
+
+@pytest.mark.slow
+def test_impl_normalises_a_row_past_the_limit_in_bounds():
+    pytest.importorskip("triton")
+    suites = load_suites()
+    release = install_target(parse_target("impl", suites.declared_targets), suites, Index())
+    width = 5 * 2**29
+    args = {"x": Floats((1, width)), "weight": Floats((width,)), "eps": 1e-6}
+    input_class = InputClass(ONE_LONG_SIZE, mode=modes.PRODUCTION, form="Triton kernels")
+    with Pool(suites.paths, "cpu") as pool:
+        case = make_case(suites.ops["rms_norm"], input_class, args, seed=0)
+        trial = run_trial(suites, WorkerGroup([pool.worker(release)]), case)
+    assert trial.emulated
+    assert [each.status for each in trial.results.values()] == ["same", "same"]

@@ -109,7 +109,7 @@ def within(channel: tl.tensor, sample: tl.tensor, sizes: tl.tuple) -> tl.tensor:
 def offsets(
     channel: tl.tensor, sample: tl.tensor, sizes: tl.tuple, steps: tl.tuple, ALIGN: tl.constexpr
 ) -> tl.tensor:
-    positions = sizes[2] * ALIGN
+    positions = tl.cast(sizes[2], sample.dtype) * ALIGN  # The product may need 64 bits, as the samples do.
     image, position = (sample // positions).to(tl.int64), (sample % positions).to(tl.int64)
     return (channel * steps[1] * ALIGN)[:, None] + (image * steps[0] * ALIGN + position * steps[2])[None, :]
 
