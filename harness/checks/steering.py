@@ -43,21 +43,22 @@ class Steering:
         """
         return len(self.changed.never_ran(lines, ran)) if self.changed else 0
 
-    def branches_within_a_line(self, ran: Collection[str]) -> bool:
-        """Whether a changed statement holds an `a if b else c`. A line's count does not show its arms."""
-        return any(
-            isinstance(node, ast.IfExp)
+    def tested_within_a_line(self, ran: Collection[str]) -> set[str]:
+        """The names in each `b` of a changed `a if b else c`. A line's count does not show its arms."""
+        return {
+            name
             for change in (self.changed.changes if self.changed else ())
             if f"{change.file}::{change.symbol}" in ran and not hasattr(change.node, "body")
             for node in ast.walk(change.node)
-        )
+            if isinstance(node, ast.IfExp)
+            for name in _names(node.test)
+        }
 
     def changed_code_mentions(self, ran: Collection[str], option: str) -> bool:
-        """Whether a changed function has this name in it. Kernels write their options in capitals."""
+        """Whether a changed function has this name in it."""
         changed = {f"{each.file}::{each.symbol}" for each in (self.changed.changes if self.changed else ())}
         return any(
-            option.lower() in re.findall(r"\w+", ast.unparse(function).lower())
-            for _, function in self._functions(changed.intersection(ran))
+            option.lower() in _names(function) for _, function in self._functions(changed.intersection(ran))
         )
 
     def thresholds(self, ran: Collection[str]) -> tuple[list[int], list[int]]:
@@ -133,6 +134,11 @@ class Steering:
                 if getattr(target, "id", "") in names:
                     constants.append(each.value)
         return [inner for root in (node, *constants) for inner in ast.walk(root)]
+
+
+def _names(node: ast.AST) -> list[str]:
+    """In lower case, since kernels write their options in capitals."""
+    return re.findall(r"\w+", ast.unparse(node).lower())
 
 
 def _tested_for_equality(node: ast.AST) -> list[ast.expr]:

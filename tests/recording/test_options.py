@@ -33,6 +33,10 @@ def both(x, first=False, second=False):
             x = x - 4
     return x + 5
 
+def armed(x, extra=False, halve=False):
+    y = x / 2 if halve else x
+    return x + (y if extra else 9)
+
 def in_half(x, fast=False):
     if fast:
         x = x * 6
@@ -60,6 +64,7 @@ FAULTS = {
     "normalised": {"+ eps)": "+ 1e-5)"},
     "picked": {"ignored, 0)": "ignored, 1)"},
     "both": {"3 * x": "x * 3", "x - 4": "x + 4"},
+    "armed": {"(y if extra": "(x if extra"},
     "in_half": {"x * 6": "x * (5 + (x.itemsize > 2))"},
     "wide": {"x[:, :].neg()": "torch.cat([x[:, :3000].neg(), x[:, 3000:]], 1)"},
     "summed": {"cumsum(dim)": "cumsum(-1)"},
@@ -70,6 +75,7 @@ import torch, toy
 x = torch.randn(4, 8)
 for name in ("smoothed", "capped", "normalised", "both", "in_half", "wide", "summed", "checked", "reworded"):
     getattr(toy, name)(x)
+toy.armed(x)
 toy.picked(x, torch.tensor([3, 1, 7, 0]))
 """
 

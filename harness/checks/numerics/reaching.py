@@ -51,7 +51,7 @@ class Reach:
 
     def _with_other_options(self) -> Iterator[Case]:
         words = self.steering.words(self.seen.ran)
-        tries_all = self.steering.branches_within_a_line(self.seen.ran)
+        tested = self.steering.tested_within_a_line(self.seen.ran)
         first_to_run: list[Case] = []
 
         def missing() -> int:
@@ -59,7 +59,7 @@ class Reach:
 
         def is_wanted(option: str) -> bool:
             # A line that always runs can be wrong only with an option, as one that ignores it is.
-            return tries_all or missing() > 0 or self.steering.changed_code_mentions(self.seen.ran, option)
+            return bool(tested) or missing() > 0 or self.steering.changed_code_mentions(self.seen.ran, option)
 
         def watched(cases: Iterator[Case]) -> Iterator[Case]:
             for case in cases:
@@ -70,12 +70,16 @@ class Reach:
 
         yield from watched(self.source.other_options(self.form, words, is_wanted))
         yield from watched(self.options.varied(self.form, words, is_wanted))
+        if tested:  # The option that picks a line's other arm is the first to run that arm.
+            first_to_run += self.source.other_options(
+                self.form, words, lambda option: option.lower() in tested
+            )
         # The list grows where a line takes two options.
         for case in itertools.islice(first_to_run, _MOST_FOLLOWED):
             if case.input_class.option:
                 yield from self.options.further_with(case)
             else:
-                yield from watched(self.source.further_with(case, words, lambda _: missing() > 0))
+                yield from watched(self.source.further_with(case, words, is_wanted))
         yield from self.source.invalid_options(is_wanted)
         yield from self.options.invalid(self.form, is_wanted)
 
