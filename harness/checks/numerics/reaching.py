@@ -37,7 +37,6 @@ class Reach:
     def cases(self, resizing: Resizing, emulated_card: str | None) -> Iterator[Case]:
         """Each must have run before the next is asked for. `emulated_card` is None on a GPU."""
         yield from resizing.at_thresholds()
-        yield from resizing.at_least_sizes()
         yield from resizing.stacked_past_thresholds()
         yield from resizing.steps_past_thresholds()
         yield from resizing.lists_past_thresholds()
@@ -48,6 +47,10 @@ class Reach:
         if emulated_card:
             yield from self._on_other_cards(emulated_card)
             yield from resizing.at_production_size()
+        # Last, since any regression ends the cases of production size, and these are the least likely in use.
+        yield from resizing.at_least_sizes()
+        if emulated_card:
+            yield from resizing.with_one_long_size()
 
     def _with_other_options(self) -> Iterator[Case]:
         words = self.steering.words(self.seen.ran)

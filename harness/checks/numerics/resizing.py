@@ -185,6 +185,10 @@ class Resizing:
         for base in self._resized if self.steering.is_changed(self.seen.ran) else ():
             for layout, args in production.with_long_inner_strides(base):
                 yield self.source.case(dataclasses.replace(at_size, inputs=layout), args)
+
+    def with_one_long_size(self) -> Iterator[Case]:
+        at_size = InputClass(ONE_LONG_SIZE, mode=modes.PRODUCTION, form=self.form)
         for base, least in self._least:
-            for args in production.with_one_long_size(base, least):
-                yield self.source.case(dataclasses.replace(at_size, kind=ONE_LONG_SIZE), args)
+            yield from (
+                self.source.case(at_size, args) for args in production.with_one_long_size(base, least)
+            )

@@ -127,9 +127,10 @@ class OpSearch:
         reach = Reach(self.source, steering, form, self.seen, self._options)
         for case in reach.cases(resizing, self.executor.architecture if self.emulated else None):
             is_production = case.input_class.mode == modes.PRODUCTION
-            # Once the op has regressed, more of the same would only bury the cause.
-            if self.gave_up or (self.table.has_regressed and is_production):
+            if self.gave_up:
                 return
+            if is_production and self.table.has_regressed:
+                continue  # More of the same would only bury the cause.
             trial = reach_results.admissible(self._run(case))
             if is_production:
                 self.table.record(trial)
