@@ -264,6 +264,35 @@ def test_an_old_bug_in_every_ordinary_case_does_not_hide_a_new_one(cli, pair, re
     assert classes <= done.classes(status="regressed")
 
 
+@pytest.mark.parametrize(
+    ("bias", "found_in"),
+    [
+        ("bias * 1", None),
+        ("bias if bias.is_contiguous() else -bias", "a bias, input transposed"),
+        ("bias.clamp(max=1e12)", "a bias, any larger scale"),
+    ],
+)
+def test_a_line_that_only_a_named_class_runs_gets_other_layouts_and_values(cli, pair, bias, found_in):
+    suite = """
+        from hypothesis import strategies as st
+        from harness import Binding, Floats, Op, lookup
+
+        def case(rows, bias=None):
+            return st.just({"x": Floats((rows, 8), grad=False), "bias": bias})
+
+        named = {f"{rows} rows": case(rows) for rows in range(5, 25)}
+        named["a bias"] = case(4, Floats((4, 8), grad=False))
+        oracle = lambda x, bias: x if bias is None else x + bias
+        add = Op("add", case(4), oracle, classes=named, dtypes=["float32"])
+        binding = Binding("toy")
+        binding.op("add")(lambda x, bias: lookup("toy.add")(x, bias))
+    """
+    source = "def add(x, bias):\n    if bias is None:\n        return x.clone()\n    return x + ({})\n"
+    done = cli("gate", *pair(source.format("bias"), source.format(bias), suite), "--cases=1")
+    assert done.status == bool(found_in)
+    assert not found_in or found_in in done.classes(status="regressed")
+
+
 def test_an_installed_suite_is_listed(cli, write, tmp_path, monkeypatch):
     files = {
         "toy_suite.py": SUITE,

@@ -18,7 +18,6 @@ from harness.recording import sizes
 from harness.recording.model import Sizes
 from harness.suite.op import Args
 
-_MOST_FURTHER_BASES = 2
 _LEAST_SIZES = (1, 2)
 
 Base = tuple[Args, list[int]]
@@ -120,23 +119,16 @@ class Resizing:
         """Arguments whose options lead to changed lines that the usual ones miss."""
         op = self.source.op
         kinds = ("", OTHER_OPTIONS, *op.classes)
-        others: dict[frozenset[tuple[str, int]], Args] = {}
-        # Of those that run the same lines, the last one stays: the smallest with both rows and a width.
-        for case, lines in sorted(self.seen.runs, key=lambda run: sizes.ease(run[0].args), reverse=True):
+
+        def is_at_a_threshold(case: Case) -> bool:
+            return case.input_class.kind == THRESHOLD
+
+        def may_start(case: Case) -> bool:
             is_valid = case.input_class.kind in kinds and case.input_class.form == self.form
-            if is_valid and sizes.movable(case.args) and sizes.largest(case.args) and not op.program:
-                others[frozenset(lines)] = case.args
-        covered: set[tuple[str, int]] = set()
-        for _ in range(_MOST_FURTHER_BASES):
-            covered.update(*(lines for case, lines in self.seen.runs if case.input_class.kind == THRESHOLD))
-            missing = {
-                lines: self.steering.lines_to_reach(self.seen.ran, covered | lines) for lines in others
-            }
-            best = min(others, key=lambda lines: (missing[lines], sizes.ease(others[lines])), default=None)
-            if best is None or missing[best] == self.steering.lines_to_reach(self.seen.ran, covered):
-                return
-            covered |= best
-            yield others[best], sizes.movable(others[best])
+            return is_valid and bool(sizes.movable(case.args)) and not op.program
+
+        for case in self.seen.leading_further(self.steering, is_at_a_threshold, may_start):
+            yield case.args, sizes.movable(case.args)
 
     def stacked_past_thresholds(self) -> Iterator[Case]:
         """An op with literal tensors has no size that can move by itself, so its cases are stacked."""

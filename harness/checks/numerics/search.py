@@ -23,6 +23,7 @@ from harness.checks.numerics.shrinking import Shrinker
 from harness.checks.numerics.trial import Trial, run_trial
 from harness.checks.steering import Steering
 from harness.report.model import MIXED, State, Status
+from harness.suite.op import Args
 
 
 class OpSearch:
@@ -99,23 +100,43 @@ class OpSearch:
             if batch == 0 and self.steering and len(self.executor.sides) == 2:
                 for form in usable:
                     yield from self._beside_an_old_bug(form)
+                    yield from self._on_rarer_lines(self.steering, form)
                     yield from self._reach(self.steering, form)
             self.has_had_its_due = True
 
     def _beside_an_old_bug(self, form: str) -> Iterator[None]:
         """Dtypes, values and layouts vary ordinary cases, so an old bug in all of those hides any new one."""
         kind = self.table.class_without_the_old_bug(form)
-        if kind is None or self.op.oracle is None:
-            return
-        counted_as = InputClass(kind=MIXED, form=form)
+        if kind is not None and self.op.oracle:
+            yield from self._with_each_factor(InputClass(kind, form=form))
+
+    def _on_rarer_lines(self, steering: Steering, form: str) -> Iterator[None]:
+        """A changed line that no ordinary case runs has met no other dtype, values or layout."""
+
+        def is_ordinary(case: Case) -> bool:
+            return case.input_class == InputClass(form=form)
+
+        def is_named(case: Case) -> bool:
+            return case.input_class.kind in self.op.classes and case.input_class.form == form
+
+        for case in self.seen.leading_further(steering, is_ordinary, is_named):
+            yield from self._with_each_factor(case.input_class, case.args)
+
+    def _with_each_factor(self, named: InputClass, args: Args | None = None) -> Iterator[None]:
+        """One of the op's own classes in place of the ordinary one, on these arguments or on any."""
+        counted_as = InputClass(kind=MIXED, form=named.form)
+
+        def chosen(cases: Iterator[Case]) -> Iterator[Case]:
+            return (self.source.with_args(case, args or case.args) for case in cases)
+
         for usual in self._classes:
-            if usual.form != form or usual.is_ordinary or usual.kind or usual.mode:
+            if usual.form != named.form or usual.is_ordinary or usual.kind or usual.mode:
                 continue
-            moved = dataclasses.replace(usual, kind=kind)
+            moved = dataclasses.replace(usual, kind=named.kind)
             if moved.values in values.DRAWN:
-                self._visit_magnitudes(moved, counted_as)
+                self._visit_magnitudes(chosen(self.source.across_magnitudes(moved)), counted_as)
             else:
-                self._record_the_first_to_apply(self.source.candidates(moved, 1), counted_as)
+                self._record_the_first_to_apply(chosen(self.source.candidates(moved, 1)), counted_as)
             yield
 
     def _reach(self, steering: Steering, form: str) -> Iterator[None]:
@@ -232,7 +253,7 @@ class OpSearch:
 
     def _visit(self, input_class: InputClass) -> None:
         if input_class.values in values.DRAWN:
-            self._visit_magnitudes(input_class, input_class)
+            self._visit_magnitudes(self.source.across_magnitudes(input_class), input_class)
             return
         wanted = self.source.wanted(input_class)
         seen: set[str] = set()
@@ -261,8 +282,8 @@ class OpSearch:
             for topic, result in trial.results.items()
         )
 
-    def _visit_magnitudes(self, input_class: InputClass, counted_as: InputClass) -> None:
-        for drawn in self.source.across_magnitudes(input_class):
+    def _visit_magnitudes(self, cases: Iterator[Case], counted_as: InputClass) -> None:
+        for drawn in cases:
             self._record_the_first_to_apply(_with_fallbacks(drawn), counted_as)
 
     def _record_the_first_to_apply(self, cases: Iterator[Case], counted_as: InputClass) -> None:
