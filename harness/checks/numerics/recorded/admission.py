@@ -139,8 +139,10 @@ def _if_valid(case: Case, observed: Observations, topic: Topic, result: Result) 
     if not _is_sound(case, observed, 0, topic.aspect, is_lenient=breaks_a_law):
         if result.status is not Status.FIXED or not _is_sound(case, observed, -1, topic.aspect):
             return None
-        was_refused = result.old is not None and result.old.state is State.REFUSED
-        return dataclasses.replace(result, status=Status.CHANGED) if was_refused else result
+        if result.old is not None and result.old.state is State.REFUSED:
+            summary = f"returns a result, which nothing here can judge (before: {describe(result.old)})"
+            return dataclasses.replace(result, status=Status.CHANGED, summary=summary)
+        return result
     if result.status is not Status.REGRESSED:
         return result
     # Any finite answer will do for a masked row, and the other rows are as in any case.
