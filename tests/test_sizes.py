@@ -91,6 +91,23 @@ def test_an_old_bug_in_the_backward_pass_hides_no_cap_in_the_forward_pass(cli, w
     assert found == {("sizes at a threshold", "forward")}
 
 
+GUARDED = """
+def double(x):
+    out = x + x
+    if len(x) in (40000, 50000, 60000):
+        return out
+    if 0 < len(x) - 9000 < 9:
+        {}
+    return out
+"""
+
+
+@pytest.mark.slow
+def test_a_number_in_changed_code_does_not_crowd_out_the_one_that_guards_it(cli, write, tmp_path):
+    done = gate_of_four_sizes(cli, write, tmp_path, GUARDED, "pass", "out[512:] = 0")
+    assert done.classes(status="regressed") == {"sizes at a threshold"}
+
+
 IN_PAIRS = """
 def double(x):
     if x.shape[-1] % 2:

@@ -86,7 +86,7 @@ class Resizing:
                 reached[size] = max(reached.get(size, 0), target if is_taken else 0)
             if self.steering.is_changed(self.seen.ran):
                 for size, most in reached.items():
-                    yield from self._at_a_multiple(base, size, thresholds.past(most, changed))
+                    yield from self._at_a_multiple(base, size, thresholds.beyond(most, changed))
             yield from self._moved(slow, base, thresholds.moves(movable, thresholds.OF_A_RECURRENCE))
 
     def _at_a_multiple(self, base: Args, size: int, targets: Sequence[int]) -> Iterator[Case]:

@@ -38,8 +38,9 @@ Move = tuple[int, int]
 def sizes_to_try(changed: Sequence[int], others: Sequence[int], launched: Sequence[int]) -> list[int]:
     """Both sides of a number in changed code, and just past the others."""
     around = [size for number in changed[:2] for size in (number + 1, number, 2 * number + 1)]
-    past = [number + 1 for number in (*launched, *others)]
-    return list(dict.fromkeys([*around[:_MOST_SIZES], *_ALWAYS, *past]))[: _MOST_SIZES + len(around) // 3]
+    past = list(dict.fromkeys([*_ALWAYS, *(number + 1 for number in (*launched, *others))]))
+    # The others keep their own share: one of them may guard the changed code.
+    return list(dict.fromkeys([*around, *past[:_MOST_SIZES]]))
 
 
 def moves(movable: Sequence[int], targets: Sequence[int]) -> list[Move]:
@@ -53,7 +54,7 @@ def other_moves(movable: Sequence[int], changed: Sequence[int]) -> list[Move]:
     return [(size, number + 1) for number in changed[:2] for size in others]
 
 
-def past(reached: int, changed: Sequence[int]) -> list[int]:
+def beyond(reached: int, changed: Sequence[int]) -> list[int]:
     """The targets that matter most and that a size has yet to reach, the largest first."""
     targets = {*_ALWAYS, *(number + 1 for number in changed[:2])}
     return sorted((target for target in targets if target > reached), reverse=True)
