@@ -3,7 +3,7 @@
 import dataclasses
 
 from harness.cases import modes, values
-from harness.cases.case import CALL, THRESHOLD, Case, InputClass
+from harness.cases.case import CALL, ONE_LONG_SIZE, THRESHOLD, Case, InputClass
 from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
 from harness.checks.numerics.judge import Results
 from harness.checks.numerics.judgement import values_of
@@ -32,7 +32,10 @@ def admissible(trial: Trial) -> Trial:
     # A recorded call's trial has been through `admitted`, and one of production size judges only addresses.
     if CALL not in trial.case.args and found.mode != modes.PRODUCTION:
         results = _as_far_as_valid(results)
-    results = {topic: each for topic, each in results.items() if each.status is not Status.PRE_EXISTING}
+    dropped = [Status.PRE_EXISTING]
+    if found.kind == ONE_LONG_SIZE:  # Few kernels take such a width, or as many programs.
+        dropped.append(Status.NOT_CHECKED)
+    results = {topic: each for topic, each in results.items() if each.status not in dropped}
     return dataclasses.replace(trial, results=results)
 
 
