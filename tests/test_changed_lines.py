@@ -227,32 +227,3 @@ def test_an_option_that_changed_code_branches_on_is_tried(gate, edit):
         "kernel",
         [],
     )
-
-
-SUMS = """
-import torch, triton, triton.language as tl
-
-@triton.jit
-def kernel(x, out, n, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + at, at < n)))
-
-def total(x):
-    x = x.contiguous().float()
-    out = x.new_empty({parts})
-    kernel[(triton.cdiv(x.numel(), 16),)](x, out, x.numel(), 16)
-    return out.sum()
-"""
-
-
-@pytest.mark.slow
-def test_an_old_masked_load_does_not_hide_a_new_stray_write(cli, write, tmp_path):
-    pytest.importorskip("triton")
-    files = {
-        "old/toy/__init__.py": SUMS.format(parts="triton.cdiv(x.numel(), 16)"),
-        "new/toy/__init__.py": SUMS.format(parts="max(x.numel() // 16, 1)"),
-        "use.py": "import torch, toy\ntoy.total(torch.randn(64, device='cuda'))",
-    }
-    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
-    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
-    assert "writes out of bounds" in {f["new"]["fault"] for f in done.found(status="regressed")}

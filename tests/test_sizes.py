@@ -20,6 +20,47 @@ def test_an_empty_tensor_has_no_production_size():
     assert [len(list(production.scaled_up({"x": Floats((3, rows, 8))}))) for rows in (0, 5)] == [0, 2]
 
 
+@pytest.fixture
+def gate_of_a_call(cli, write, tmp_path):
+    """Gates two sources of a package with kernels, driven by a script that makes this one call."""
+    pytest.importorskip("triton")
+
+    def gate(old, new, call, *more):
+        files = {
+            "old/toy/__init__.py": old,
+            "new/toy/__init__.py": new,
+            "use.py": f"import torch, toy\n{call}",
+        }
+        flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", *more]
+        return cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+
+    return gate
+
+
+SUMS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + at, at < n)))
+
+def total(x):
+    x = x.contiguous().float()
+    out = x.new_empty({parts})
+    kernel[(triton.cdiv(x.numel(), 16),)](x, out, x.numel(), 16)
+    return out.sum()
+"""
+
+
+@pytest.mark.slow
+def test_an_old_masked_load_does_not_hide_a_new_stray_write(gate_of_a_call):
+    old = SUMS.format(parts="triton.cdiv(x.numel(), 16)")
+    new = SUMS.format(parts="max(x.numel() // 16, 1)")
+    done = gate_of_a_call(old, new, "toy.total(torch.randn(64, device='cuda'))", "--no-causes")
+    assert "writes out of bounds" in {f["new"]["fault"] for f in done.found(status="regressed")}
+
+
 COLUMNS = """
 import torch, triton, triton.language as tl
 
@@ -37,15 +78,10 @@ def row_sums(x):
 
 
 @pytest.mark.slow
-def test_a_32_bit_column_is_found_where_its_stride_is_long(cli, write, tmp_path):
-    pytest.importorskip("triton")
-    files = {
-        "old/toy/__init__.py": COLUMNS.format(cast=".to(tl.int64)"),
-        "new/toy/__init__.py": COLUMNS.format(cast=""),
-        "use.py": "import torch, toy\ntoy.row_sums(torch.randn(4, 8, device='cuda'))",
-    }
-    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu"]
-    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+def test_a_32_bit_column_is_found_where_its_stride_is_long(gate_of_a_call):
+    old = COLUMNS.format(cast=".to(tl.int64)")
+    new = COLUMNS.format(cast="")
+    done = gate_of_a_call(old, new, "toy.row_sums(torch.randn(4, 8, device='cuda'))")
     (finding,) = done.found(status="regressed")
     assert (finding["input_class"], finding["cause"][0]["proven"]) == (
         "input transposed, addresses past 2^31 elements",
@@ -169,15 +205,12 @@ def scale(x, weight):
 
 
 @pytest.mark.slow
-def test_a_32_bit_count_of_columns_is_found(cli, write, tmp_path):
-    pytest.importorskip("triton")
-    files = {
-        "old/toy/__init__.py": SCALED_COLUMNS.format(cast=".to(tl.int64)"),
-        "new/toy/__init__.py": SCALED_COLUMNS.format(cast=""),
-        "use.py": "import torch, toy\ntoy.scale(torch.randn(4, 8).cuda(), torch.randn(8).cuda())",
-    }
-    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
-    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+def test_a_32_bit_count_of_columns_is_found(gate_of_a_call):
+    old = SCALED_COLUMNS.format(cast=".to(tl.int64)")
+    new = SCALED_COLUMNS.format(cast="")
+    done = gate_of_a_call(
+        old, new, "toy.scale(torch.randn(4, 8).cuda(), torch.randn(8).cuda())", "--no-causes"
+    )
     assert done.classes(status="regressed") == {"one long size, addresses past 2^31 elements"}
 
 
@@ -199,16 +232,11 @@ def double(x):
 
 
 @pytest.mark.slow
-def test_a_python_loop_over_a_production_size_is_no_hang(cli, write, tmp_path):
-    pytest.importorskip("triton")
+def test_a_python_loop_over_a_production_size_is_no_hang(gate_of_a_call):
     load = "tl.load(x + at, at < n, 0.0)"
-    files = {
-        "old/toy/__init__.py": ROW_BY_ROW.format(f"2 * {load}"),
-        "new/toy/__init__.py": ROW_BY_ROW.format(f"{load} * 2"),
-        "use.py": "import torch, toy\ntoy.double(torch.randn(4, 8, device='cuda'))",
-    }
-    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu"]
-    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    old = ROW_BY_ROW.format(f"2 * {load}")
+    new = ROW_BY_ROW.format(f"{load} * 2")
+    done = gate_of_a_call(old, new, "toy.double(torch.randn(4, 8, device='cuda'))")
     assert done.status == 0
     assert any("too many operators" in each["summary"] for each in done.found(status="not-checked"))
 
@@ -232,15 +260,10 @@ def column_sums(x):
 
 
 @pytest.mark.slow
-def test_a_32_bit_offset_is_found_in_the_last_turn_of_a_long_loop(cli, write, tmp_path):
-    pytest.importorskip("triton")
-    files = {
-        "old/toy/__init__.py": PERSISTENT.format(row="tl.cast(row, tl.int64)"),
-        "new/toy/__init__.py": PERSISTENT.format(row="row"),
-        "use.py": "import torch, toy\ntoy.column_sums(torch.randn(4, 8, device='cuda'))",
-    }
-    flags = ["--script=use.py", "--only=numerics", "--cases=1", "--device=cpu", "--no-causes"]
-    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+def test_a_32_bit_offset_is_found_in_the_last_turn_of_a_long_loop(gate_of_a_call):
+    old = PERSISTENT.format(row="tl.cast(row, tl.int64)")
+    new = PERSISTENT.format(row="row")
+    done = gate_of_a_call(old, new, "toy.column_sums(torch.randn(4, 8, device='cuda'))", "--no-causes")
     assert done.classes(status="regressed") == {"addresses past 2^31 elements"}
 
 

@@ -52,7 +52,7 @@ class Outcome(Struct):
     ran: list[str] = []
     """The release's functions and kernels that ran, as `file::name`."""
     options: list[Setting] = []
-    """Those of the calls that the binding made into the release, each as a `Setting` is written."""
+    """Those of the calls that the binding made into the release."""
     configs: int = 1
     """The most autotune configurations that any launch had to choose from."""
     emulated: bool = False

@@ -40,7 +40,7 @@ def walk(turns, out, start, end, step, HOW: tl.constexpr):
             tl.store(out + 3, previous)
             previous = index
     tl.store(out + 4 + lanes, value)
-    tl.store(out + 6, total.to(tl.int32) * 0)
+    tl.store(out + 6, total.to(tl.int32) * 0)  # It keeps a float carried, whose sum a leap changes.
 
 
 def run(how, start, end, step):
