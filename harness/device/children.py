@@ -16,6 +16,7 @@ from typing import Any
 
 _SETTINGS = "HARNESS_CHILDREN"
 """The environment variable that child_site/sitecustomize.py reads."""
+_SITE = Path(__file__).with_name("child_site")
 
 
 def call_at_start(function: str, *arguments: Any) -> None:
@@ -28,11 +29,17 @@ def call_with_torch(function: str, *arguments: Any) -> None:
     _add("with_torch", function, arguments)
 
 
+def environment_with_torch(function: str, *arguments: Any) -> dict[str, str]:
+    """The same for one child only. Its PYTHONPATH must start with the one that is given here."""
+    settings = {"prefix": sys.prefix, "with_torch": {function: arguments}}
+    return {_SETTINGS: json.dumps(settings), "PYTHONPATH": str(_SITE)}
+
+
 def _add(moment: str, function: str, arguments: Sequence[Any]) -> None:
     settings = json.loads(os.environ.get(_SETTINGS, "{}"))
     settings |= {"prefix": sys.prefix, moment: {**settings.get(moment, {}), function: arguments}}
     os.environ[_SETTINGS] = json.dumps(settings)
-    add_to_path([Path(__file__).with_name("child_site")])
+    add_to_path([_SITE])
 
 
 def add_to_path(folders: Sequence[Path]) -> None:

@@ -1,6 +1,7 @@
 """What the device reports, and whom it reports to."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
     from harness.device.footprint import Moved
     from harness.device.kernel import Kernel
+    from harness.device.numbers import Array
+    from harness.device.ptx.kernel import CudaKernel
 
 
 class Line(NamedTuple):
@@ -25,6 +28,7 @@ class FaultKind(Enum):
     UNINITIALISED = auto()
     FALSE_HINT = auto()
     RACE = auto()
+    DIVERGENT_BARRIER = auto()
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,18 @@ class Traffic:
     """Of the operations that any program came to."""
 
 
+@dataclass(frozen=True)
+class CudaLaunch:
+    """What one launch of a CUDA kernel did."""
+
+    kernel: "CudaKernel"
+    shared_bytes: int
+    """The dynamic ones."""
+    first_runs: "Array | None" = None
+    """For each operation: whether it ran, and its first operands. None if the launch was refused."""
+    moved: "Sequence[tuple[torch.UntypedStorage, Moved]]" = ()
+
+
 class Monitor:
     """Is told what the device does. This one ignores it all."""
 
@@ -88,6 +104,9 @@ class Monitor:
 
     def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:
         """`traffic` is None if the grid was empty or the launch failed."""
+
+    def launched_cuda(self, launch: CudaLaunch) -> None:
+        pass
 
     def fault(self, fault: DeviceFault) -> None:
         pass

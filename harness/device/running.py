@@ -22,6 +22,7 @@ _HEADINGS = {
     FaultKind.UNINITIALISED: "reads uninitialised memory",
     FaultKind.FALSE_HINT: "gives the compiler a false hint",
     FaultKind.RACE: "has a race",
+    FaultKind.DIVERGENT_BARRIER: "has a barrier that not every thread reaches",
 }
 FAULT_STATUS = 1
 CANNOT_EXECUTE_STATUS = 3

@@ -207,6 +207,16 @@ bool may_hold_poison(const void* address) {
   return block && block->may_hold_nans;
 }
 
+// The executor of PTX calls this directly.
+bool find_block(const void* address, char** start, size_t* size, bool* may_hold_poison) {
+  Block* block = Memory::get().block_at(address);
+  if (!block) return false;
+  *start = block->start;
+  *size = block->size;
+  *may_hold_poison = block->may_hold_nans;
+  return true;
+}
+
 // Moves a storage to a block of another size, keeping what fits.
 void resize_storage(c10::StorageImpl* storage, size_t size) {
   c10::DataPtr resized = CardAllocator::get()->allocate(size);

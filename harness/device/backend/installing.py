@@ -12,6 +12,8 @@ from harness.device.backend import build, identity, operators, runtime
 from harness.device.backend.library import Event, Library
 from harness.device.cards import Card
 from harness.device.faults import CannotExecute, DeviceFault, FaultKind, Line, Monitor
+from harness.device.ptx.cuda import calls
+from harness.device.ptx.launch import Device
 
 _NOT_THE_PROGRAM_S = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), "<frozen")
 
@@ -38,6 +40,7 @@ def install(card: Card, monitor: Monitor, cache: Path) -> Library:
     folder = build.built(cache)
     library = Library(folder / build.DEVICE, on_event)
     allocations.use(library)
+    calls.connect(Device(card, monitor, library, cache))
     # Autograd's thread for the card could still be freeing tensors as Python exits, which aborts the process.
     torch.autograd.set_multithreading_enabled(False)
     identity.publish(card, library, folder)

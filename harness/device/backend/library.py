@@ -41,7 +41,7 @@ class Library:
                 f"The emulated GPU does not load with torch {torch.__version__}: {error}"
             ) from None
         c.install.restype = ctypes.c_char_p
-        c.may_hold_poison.restype = ctypes.c_bool
+        c.may_hold_poison.restype = c.find_block.restype = ctypes.c_bool
         for function in (c.take_breach, c.list_blocks, c.held_bytes, c.peak_bytes):
             function.restype = _SIZE
         self._on_event = _Report(lambda event, name: on_event(Event(event), name.decode()))
@@ -50,6 +50,7 @@ class Library:
             reason = failure.decode().partition("\n")[0]
             raise DeviceUnavailable(f"torch {torch.__version__} does not take the emulated GPU: {reason}")
         self.held_bytes = c.held_bytes
+        self.find_block = c.find_block
 
     def default_generator(self) -> torch.Generator:
         self._c.hand_out_default_generator()
@@ -81,6 +82,12 @@ class Library:
 
     def may_hold_poison(self, address: int) -> bool:
         return self._c.may_hold_poison(ctypes.c_void_p(address))
+
+    def block_at(self, address: int) -> tuple[int, int] | None:
+        """The start and the size of the allocation that holds this address."""
+        start, size = _SIZE(), _SIZE()
+        pointers = map(ctypes.byref, (start, size, ctypes.c_bool()))
+        return (start.value, size.value) if self.find_block(_SIZE(address), *pointers) else None
 
     def blocks(self) -> list[tuple[int, int]]:
         """The start and the size of each allocation that is alive, pinned ones included."""
