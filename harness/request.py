@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness.cases.case import Case
-from harness.choices import CHECKS, STEPS
+from harness.choices import BUILD_LIMIT, CHECKS, STEPS
 from harness.device import cards
 from harness.errors import UsageError
 from harness.project.config import Config
@@ -47,6 +47,7 @@ class Request:
     steps: int = STEPS
     """A script is stopped after this many optimizer steps."""
     architecture: str = cards.DEFAULT
+    build_limit: float = BUILD_LIMIT
     """The card that the CPU device answers as."""
     machine_code: bool = True
     """Whether kernels that ran on the CPU device are also compiled for that card."""

@@ -5,55 +5,30 @@ import functools
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from enum import Enum
+
+import msgspec
 
 from harness.changes import kernel_lines, unjudged
 from harness.changes.branches import branches_of
+from harness.changes.cpp import changes as cpp
+from harness.changes.cpp.sources import Diff as CppDiff
 from harness.changes.diff import Diff, Edit
-from harness.changes.evidence import Evidence, Marks
+from harness.changes.evidence import Evidence
 from harness.changes.files import MODULE_LEVEL, differing_files
 from harness.changes.lost_names import callers_of_lost_method, users_of_lost_names
 from harness.changes.marks import NAMED_BY_KERNEL, Mark, Member, Watchlist
+from harness.changes.needs import Change, Marks, Reason
 from harness.changes.other_files import FileKind, OtherFile, other_files
 from harness.changes.package import Package, Referent, bound_names, scope_of
 from harness.changes.statements import Statement
 from harness.report.model import Unchecked
 from harness.targets.release import Release
 
-
-class Reason(Enum):
-    """Why a change counts as not checked, and what would check it."""
-
-    NOT_REACHED = "no op and no recorded call reaches it. Give a program that does, with --pytest or --script"
-    BRANCH = "this function ran, but no input took this branch. Add a test or a script that does"
-    UNUSED = "it was set at import, but no code that uses it ran. Add a test or a script that uses it"
-    REMOVED = "this method overrode another and was removed. Nothing called it, so add a test that does"
-    LOST_NAME = "it uses a name that the change removed or moved, and it did not run. Check that name"
-    ORDERING = (
-        "it changes how work is ordered on streams or devices, which the emulator cannot judge. Use a GPU"
-    )
-    PADDING = "Triton leaves a block undefined outside its bounds without `padding_option`. Put that back"
-    PLATFORM = "it removes a branch for another card or vendor, which cannot be judged on this one"
-
-
 _FILE_ADVICE = {
     FileKind.NATIVE: "this native code changed, and there is no way to tell here which of it ran. Review it",
     FileKind.DATA: "no judged case ran differently for this file. Add a test that depends on what changed",
     FileKind.UNPARSED: "this module is too large or too deeply nested to be compared, or does not parse",
 }
-
-
-@dataclass(frozen=True)
-class Change:
-    """A statement, known by its first line."""
-
-    file: str
-    symbol: str
-    node: ast.AST
-    line: int
-    needs: tuple[tuple[Marks, Reason], ...]
-    """It is checked once a mark of each set has been seen. Otherwise the first that is missing says why."""
 
 
 def _beyond_judging(diff: Diff, edit: Edit, on_gpu: bool) -> Reason | None:
@@ -73,17 +48,19 @@ class Coverage:
         self._removed_methods: list[Member] = []
         changes: dict[tuple[str, str, int], Change] = {}
         edited = [each for edit in self._diff.edits for each in self._changes_in(edit)]
-        for change in (*edited, *map(self._left_behind, users_of_lost_names(self._diff))):
+        self._cpp = CppDiff(old, new)
+        native = list(cpp.changes_in(self._cpp))
+        for change in (*edited, *map(self._left_behind, users_of_lost_names(self._diff)), *native):
             place = (change.file, change.symbol, change.line)
             earlier = changes[place].needs if place in changes else ()
-            changes[place] = Change(
-                change.file, change.symbol, change.node, change.line, earlier + change.needs
-            )
+            changes[place] = Change(*place, earlier + change.needs)
         self.changes = list(changes.values())
-        self.files: list[OtherFile] = other_files(old, new, self._package, self._diff.moved_folders)
+        others = other_files(old, new, self._package, self._diff.moved_folders)
+        self.files: list[OtherFile] = [each for each in others if not self._cpp.covers(each.path)]
+        native_files = {mark.file for change in native for marks, _ in change.needs for mark in marks}
         self.watchlists = (
             Watchlist(removed_methods=tuple(self._removed_methods)),
-            self._evidence.watchlist(),
+            msgspec.structs.replace(self._evidence.watchlist(), native_files=tuple(sorted(native_files))),
         )
         """For the old release's workers, and for the new one's."""
 
@@ -126,6 +103,8 @@ class Coverage:
             if reason:
                 places = ((edit.file, edit.symbol, each.line) for each in (*edit.added, *edit.gaps))
                 reasons |= {place: reason for place in places if place in changed and place not in reasons}
+        for place in () if on_gpu else cpp.ordering_changes(self._cpp):
+            reasons.setdefault(place, Reason.ORDERING)
         lines = defaultdict(list)
         for (file, symbol, line), reason in reasons.items():
             lines[file, symbol, reason].append(line)
@@ -151,7 +130,8 @@ class Coverage:
     @functools.cached_property
     def _marks_of_use(self) -> Marks:
         needs = (need for change in self.changes for need in change.needs)
-        return frozenset().union(*{marks for marks, why in needs if why in (Reason.UNUSED, Reason.REMOVED)})
+        uses = (Reason.UNUSED, Reason.REMOVED, Reason.NATIVE_UNUSED)
+        return frozenset().union(*{marks for marks, why in needs if why in uses})
 
     def _with_implied(self, seen: Collection[Mark], files: Collection[str]) -> set[Mark]:
         """With the lines of kernels that ran and left no operation."""
@@ -187,16 +167,16 @@ class Coverage:
             needs += [(self._evidence.of_branch(statement, each), Reason.BRANCH) for each in branches]
             if statement.code not in conditions:
                 needs += self._needs_arms(statement, added)
-            yield Change(edit.file, edit.symbol, statement.node, statement.line, tuple(needs))
+            yield Change(edit.file, edit.symbol, statement.line, tuple(needs))
         if edit.after[0].function:
             for gap in edit.gaps:
-                yield Change(edit.file, edit.symbol, gap.node, gap.line, tuple(self._needs_to_run(gap)))
+                yield Change(edit.file, edit.symbol, gap.line, tuple(self._needs_to_run(gap)))
         else:
             yield from self._removed_values(edit)
 
     def _left_behind(self, user: Statement) -> Change:
         needs = ((self._evidence.of_running(user.file, user.lines), Reason.LOST_NAME),)
-        return Change(user.file, user.symbol, user.node, user.line, needs)
+        return Change(user.file, user.symbol, user.line, needs)
 
     def _needs_to_run(self, statement: Statement) -> Iterator[tuple[Marks, Reason]]:
         yield self._evidence.of_running(statement.file, statement.lines), Reason.NOT_REACHED
@@ -251,7 +231,7 @@ class Coverage:
             values = [each for each in self._evidence.values_set_by(statement) if each not in still_set]
             marks = self._evidence.of_use(values)
             if marks:
-                yield Change(edit.file, edit.symbol, place.node, place.line, ((marks, Reason.UNUSED),))
+                yield Change(edit.file, edit.symbol, place.line, ((marks, Reason.UNUSED),))
 
     def _removed_symbol(self, edit: Edit) -> Iterator[Change]:
         """A method that is gone matters if calls now reach the one that it overrode."""
@@ -265,7 +245,7 @@ class Coverage:
             self._removed_methods.append(method)
             place = module.by_symbol[owner][0]
             needs = ((frozenset([method.called]), Reason.REMOVED),)
-            yield Change(edit.file, edit.symbol, place.node, place.line, needs)
+            yield Change(edit.file, edit.symbol, place.line, needs)
         else:
             yield from map(
                 self._left_behind, callers_of_lost_method(self._package, Referent(edit.file, owner), name)

@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from harness.changes.branches import Branch, innermost_branches
 from harness.changes.files import MODULE_LEVEL
 from harness.changes.marks import AT_IMPORT, KernelArm, Mark, Member, Span, Watchlist
+from harness.changes.needs import Marks
 from harness.changes.package import RECEIVERS, Package, Referent, bound_names, scope_of
 from harness.changes.statements import Statement
 
-Marks = frozenset[Mark]
-"""Any one of them will do."""
 _Value = Referent | Member
 _Reader = tuple[Statement, ast.AST]
 

@@ -12,6 +12,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from harness.changes.cpp.reach import Reach, reach_of
+from harness.changes.cpp.sources import Diff as CppDiff
 from harness.changes.files import differing_files, is_packaging, is_test
 from harness.changes.import_effects import PLAIN_LIBRARIES, ImportEffects
 from harness.changes.source_index import (
@@ -25,6 +27,7 @@ from harness.changes.source_index import (
 )
 from harness.changes.top_level import LOOKUP_WORDS, Import, Statement
 from harness.targets import native_sources
+from harness.targets.extensions.recipe import SOURCES
 from harness.targets.release import Release
 
 _NEVER_READ = (".pyi", "py.typed")
@@ -64,17 +67,32 @@ def analyse_impact(old: Release, new: Release) -> Impact | None:
     """None if the change could reach anything."""
     if (old.package, old.module, old.dependencies) != (new.package, new.module, new.dependencies):
         return None
-    if native_sources.of_release(old.root, old.files()) != native_sources.of_release(new.root, new.files()):
-        return None
+    native = _native_reach(old, new)
     try:
-        return _analyse(old, new)
+        return _analyse(old, new, *native) if native else None
     except (RecursionError, ValueError):  # Code that is too deep to walk, or a number too long to print.
         return None
 
 
-def _analyse(old: Release, new: Release) -> Impact | None:
-    differing = [name for name, _, _ in differing_files(old, new) if not is_packaging(name)]
-    if not differing:
+def _native_reach(old: Release, new: Release) -> tuple[Reach, list[str]] | None:
+    """With the files that it accounts for. None if other native code changed too."""
+    before, after = (native_sources.of_release(each.root, each.files()) for each in (old, new))
+    if before == after and not (new.root / SOURCES).is_dir():
+        return Reach(), []
+    diff = CppDiff(old, new)
+    if not all(before.get(name) == after.get(name) or diff.covers(name) for name in before | after):
+        return None
+    reach = reach_of(diff)
+    return (reach, diff.files) if reach else None
+
+
+def _analyse(old: Release, new: Release, native: Reach, native_files: list[str]) -> Impact | None:
+    differing = [
+        name
+        for name, _, _ in differing_files(old, new)
+        if not is_packaging(name) and name not in native_files
+    ]
+    if not differing and not native.places:
         return Impact()
     after = _index(new, {})
     before = _index(old, {name: file for name, file in after.files.items() if name not in differing})
@@ -88,8 +106,8 @@ def _analyse(old: Release, new: Release) -> Impact | None:
         if name in side.files
     ):
         return None
-    change = _Change(before, after, edited, new.module)
-    if not change.statements and before.files.keys() == after.files.keys():
+    change = _Change(before, after, edited, new.module, native)
+    if not change.statements and not native.places and before.files.keys() == after.files.keys():
         return Impact()
     return change.impact() if change.can_be_followed() else None
 
@@ -121,7 +139,10 @@ def _may_be_read(name: str, release: Release, index: SourceIndex) -> bool:
 
 
 class _Change:
-    def __init__(self, old: SourceIndex, new: SourceIndex, edited: Sequence[str], module: str) -> None:
+    def __init__(
+        self, old: SourceIndex, new: SourceIndex, edited: Sequence[str], module: str, native: Reach
+    ) -> None:
+        self._native = native
         self._old = old
         self._new = new
         self._edited = edited
@@ -131,8 +152,9 @@ class _Change:
         self._added: list[Statement] = []
         self._reshaped: set[Statement] = set()
         """Those that differ in more than the bodies of their functions."""
-        self._lost_names: set[str] = set()
-        """Those that no statement binds: a module that is no longer imported, an entry of `__all__`."""
+        self._lost_names = set(native.names)
+        """Those that no statement binds: a module that is no longer imported, an entry of `__all__`, a
+        function of an extension."""
         for name in edited:
             before, after = [side.files[name].statements if name in side.files else [] for side in (old, new)]
             removed, added = _differences(before, after, "code")
@@ -222,13 +244,14 @@ class _Change:
         private = {each for each in reached if self._is_private_import(each)}
         return Impact(
             changes_code=True,
-            places=frozenset((each.file, name) for each in traced for name in (*each.binds, "<lambda>")),
+            places=frozenset((each.file, name) for each in traced for name in (*each.binds, "<lambda>"))
+            | self._native.places,
             names=frozenset(self._lost_names.union(*(each.binds for each in reached - private))),
             imported_names=frozenset((stem_of(each.file), name) for each in private for name in each.binds),
             fragile_modules=frozenset(fragile),
             libraries=frozenset(libraries),
             modules=frozenset(map(stem_of, self._new.files)),
-            shows_in_traces=not (self._reshaped or keeps_results),
+            shows_in_traces=not (self._reshaped or keeps_results or self._native.places),
         )
 
     def _spread(self, start: Iterable[Statement], reached: set[Statement]) -> set[Statement]:

@@ -67,3 +67,5 @@ class Watchlist(Struct, frozen=True):
     members: tuple[Member, ...] = ()
     removed_methods: tuple[Member, ...] = ()
     """For the old release: those that the new one no longer has."""
+    native_files: tuple[str, ...] = ()
+    """The C++ whose lines are noted, by its path in the project."""

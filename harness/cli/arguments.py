@@ -9,7 +9,7 @@ from pathlib import Path
 
 import harness
 from harness.cases.modes import OPT_IN
-from harness.choices import CHECKS, STEPS
+from harness.choices import BUILD_LIMIT, CHECKS, STEPS
 from harness.device import cards
 
 FORMATS = ("terminal", "json", "markdown", "junit", "html", "annotations")
@@ -88,6 +88,13 @@ def _sources(command: argparse.ArgumentParser) -> None:
         help="a folder of wheels or sdists",
     )
     add("--offline", action="store_true", help="use only the cache and --find-links")
+    add(
+        "--build-limit",
+        metavar="SECONDS",
+        type=_seconds,
+        default=BUILD_LIMIT,
+        help=f"leave a CUDA extension unchecked if compiling it takes longer (default: {BUILD_LIMIT:.0f})",
+    )
 
 
 def _with_flag(flag: str, value: str) -> list[str]:

@@ -33,7 +33,8 @@ def command_from(options: argparse.Namespace) -> list[str]:
 
 def run(options: argparse.Namespace) -> int:
     command = command_from(options)
-    dependencies = prefer_target(options, options.target).dependencies if options.target else ()
+    release = prefer_target(options, options.target) if options.target else None
+    dependencies = release.dependencies if release else ()
     fetched_triton = lacking_triton(Index(options.find_links, options.offline))
     sys.path[:0] = map(str, fetched_triton)
     children.add_to_path(fetched_triton)
@@ -45,6 +46,7 @@ def run(options: argparse.Namespace) -> int:
 
     from harness.device.running import run_program
 
+    build_extensions_on_demand(options, release, is_emulated=True)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         return run_program(
@@ -56,6 +58,16 @@ def run(options: argparse.Namespace) -> int:
         )
     except DeviceUnavailable as error:
         raise HarnessError(str(error)) from None
+
+
+def build_extensions_on_demand(
+    options: argparse.Namespace, release: Release | None, is_emulated: bool
+) -> None:
+    from harness.worker.extensions import hooks
+    from harness.worker.extensions.settings import Settings
+
+    settings = Settings(is_emulated, options.build_limit, release.nvcc if release else "", options.offline)
+    hooks.install(settings, release.root if release else None, in_children=True)
 
 
 def prefer_target(options: argparse.Namespace, target: str) -> Release:

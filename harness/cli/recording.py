@@ -11,7 +11,7 @@ import threading
 import traceback
 from pathlib import Path
 
-from harness.cli.programs import command_from, prefer_target
+from harness.cli.programs import build_extensions_on_demand, command_from, prefer_target
 from harness.device.faults import DeviceUnavailable
 from harness.errors import HarnessError, UsageError
 from harness.files import write_all
@@ -84,6 +84,7 @@ def _run_and_exit(
     try:
         import torch
 
+        from harness.device import allocations
         from harness.recording.scripts import record_script
         from harness.worker.messages import Record
         from harness.worker.programs.recording import start_recorder
@@ -98,6 +99,8 @@ def _run_and_exit(
             autotuning.install(emulated=True)
             emulation.install(options.architecture, has_card=True, takes_host_tensors=True)
             emulation.install_in_children(options.architecture)
+        if torch.cuda.is_available():
+            build_extensions_on_demand(options, release, is_emulated=allocations.has_card())
         recorder = start_recorder(release.module, Record(str(notes), 0))
         atexit._clear()  # Those so far are the parent's.
         failure = record_script(recorder, command, is_module=bool(options.module))

@@ -40,7 +40,8 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
         )
         fingerprint = trees.fingerprint(release.root, sources)[:16] if sources else ""
         targets.append(Target(package, release.label, release.version, fingerprint=fingerprint))
-        releases.append(replace(release, is_toolchain=package in SHARED and bool(plan.programs)))
+        is_toolchain = package in SHARED and bool(plan.programs)
+        releases.append(replace(release, is_toolchain=is_toolchain, build_limit=plan.request.build_limit))
         notices += release.notices
     notices += [_CHECKED_ALONE.format(target.broken) for target in targets[:-1] if target.broken]
     if targets[-1].broken:

@@ -12,8 +12,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.changes.cpp.outline import Kind, outline_of
+from harness.changes.cpp.sources import Diff as CppDiff
 from harness.changes.files import MAX_PARSED_BYTES, MODULE_LEVEL, Definition, differing_files, parse
 from harness.report.model import Cause
+from harness.targets.extensions.recipe import SOURCES
 from harness.targets.release import Release
 
 _SHOWN_LINES = 40
@@ -51,10 +54,13 @@ class Diff:
         self.release = new
         differing = {name: (before, after) for name, before, after in differing_files(old, new)}
         self.compiled = [name for name in differing if name.endswith(_COMPILED)]
+        native = CppDiff(old, new)
+        differing |= {name: (native.old.paths.get(name), native.new.paths.get(name)) for name in native.files}
         self._files = {
             name: paths
             for name, paths in differing.items()
-            if name.endswith(".py") and all(p is None or p.stat().st_size <= MAX_PARSED_BYTES for p in paths)
+            if (name.endswith(".py") or name in native.files)
+            and all(p is None or p.stat().st_size <= MAX_PARSED_BYTES for p in paths)
         }
         self._hunks: dict[str, list[Hunk]] = {}
 
@@ -76,11 +82,19 @@ class Diff:
             for hunk in sorted((h for h in hunks if h.file == name), key=lambda h: -h.start):
                 lines[hunk.start : hunk.start + len(hunk.new)] = hunk.old
             path = folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            for stale in (path, *path.parent.glob(f"__pycache__/{path.stem}.*")):
-                stale.unlink(missing_ok=True)  # A link: writing through it would change the cache.
-            path.write_bytes(b"".join(lines))
+            if not name.endswith(".py") and (folder / SOURCES).is_dir():
+                if path.is_file():  # It is shipped too.
+                    _replace(path, b"".join(lines))
+                path = folder / SOURCES / name
+            _replace(path, b"".join(lines))
         return dataclasses.replace(self.release, root=folder)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for stale in (path, *path.parent.glob(f"__pycache__/{path.stem}.*")):
+        stale.unlink(missing_ok=True)  # A link: writing through it would change the cache.
+    path.write_bytes(content)
 
 
 def with_old_file(old: Release, new: Release, name: str, folder: Path) -> Release:
@@ -114,14 +128,20 @@ def _lines(path: Path | None) -> list[bytes]:
 def _hunks(name: str, old: Path | None, new: Path | None) -> list[Hunk]:
     before = _lines(old)
     after = _lines(new)
-    trees = [parse(path) if path else None for path in (old, new)]
-    symbols = [_symbols(tree) for tree in trees]
-    bodies = [_body_lines(tree) for tree in trees]
+    is_python = name.endswith(".py")
+    symbols, bodies = zip(*map(_python_lines if is_python else _cpp_lines, (old, new)), strict=True)
+    comment = b"#" if is_python else b"//"
     found = []
     for a, a_end, b, b_end in _changes(before, after):
         # The first line with code on it names the hunk: a new line if there is one, else an old one.
-        coded = [(1, at + 1) for at in range(b, b_end) if after[at].strip()[:1] not in b"#"]
-        coded += [(0, at + 1) for at in range(a, a_end) if before[at].strip()[:1] not in b"#"]
+        lines = [(1, at, after[at]) for at in range(b, b_end)] + [
+            (0, at, before[at]) for at in range(a, a_end)
+        ]
+        coded = [
+            (side, at + 1)
+            for side, at, line in lines
+            if line.strip() and not line.strip().startswith(comment)
+        ]
         if coded:
             symbol = next(
                 (symbols[side][line] for side, line in coded if line in symbols[side]), MODULE_LEVEL
@@ -172,6 +192,19 @@ def _changes(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int
                     yield a, a + length, b, b + length
                 a = a + length
                 b = b + length
+
+
+def _python_lines(path: Path | None) -> tuple[dict[int, str], set[int]]:
+    """The symbol of each line, and the lines that are in the body of a function."""
+    tree = parse(path) if path else None
+    return _symbols(tree), _body_lines(tree)
+
+
+def _cpp_lines(path: Path | None) -> tuple[dict[int, str], set[int]]:
+    outline = outline_of(path)
+    functions = [node for node in outline.nodes if node.kind is Kind.FUNCTION]
+    bodies = {line for node in functions for line in range(node.last_own + 1, node.last)}
+    return {line: node.symbol for node in functions for line in node.lines}, bodies
 
 
 def _symbols(owner: ast.AST | None, prefix: str = "") -> dict[int, str]:

@@ -1,5 +1,6 @@
 """Runs a saved finding's case again, on any target."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +107,9 @@ def replay_finding(report: Report, name: str, request: Request, folder: Path) ->
     case = saved_case(finding, recording)
     if case.op not in suites.labels([spec.package or ""]):
         raise UsageError(f"No suite binds {spec.package} to the op {case.op!r}. Add one with --suite.")
-    release = install_target(spec, suites, request.index)
+    release = dataclasses.replace(
+        install_target(spec, suites, request.index), build_limit=request.build_limit
+    )
     with Pool(suites.paths, resolve_device(request.device), request.architecture) as pool:
         pool.share_recording(recording)
         group = WorkerGroup([pool.worker(release)])

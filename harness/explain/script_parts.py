@@ -22,7 +22,7 @@ REFUSAL = [
     "    return",
     'raise AssertionError("it accepted an invalid input")',
 ]
-SEEN_BY_THE_DEVICE = (Fault.WRITES_OUTSIDE, Fault.RACE, Fault.FALSE_HINT)
+SEEN_BY_THE_DEVICE = (Fault.WRITES_OUTSIDE, Fault.RACE, Fault.DIVERGENT_BARRIER, Fault.FALSE_HINT)
 """No assertion shows these. The script only makes the call, for the CPU device or a sanitizer to watch."""
 
 

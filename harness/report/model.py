@@ -72,6 +72,7 @@ class Fault(StrEnum):
     OVERWRITES = "overwrites its input"
     CHANGES_SETTINGS = "changes torch's global settings"
     RACE = "has a race"
+    DIVERGENT_BARRIER = "has a barrier that not every thread reaches"
     FALSE_HINT = "gives the compiler a false hint"
     FLAKY = "varies from run to run"
 

@@ -16,6 +16,7 @@ from harness.files import read_toml
 from harness.suite.loading import Package
 from harness.targets import archives, excerpt, git, native_sources, trees
 from harness.targets.dependencies import overlay
+from harness.targets.extensions import capture, recipe
 from harness.targets.index import UNCONSTRAINED, Index
 from harness.targets.pip import PipFailed, last_words, other_python, run_tool
 
@@ -101,6 +102,8 @@ def install_tree(
             except _Uninstallable as failure:
                 raise BrokenRelease(str(failure).replace(wheel.name, title, 1)) from None
         native_sources.save(listing, site)
+        if any(recipe.read(path) for path in site.rglob("*.so") if path.is_file()):
+            native_sources.keep(tree, site)
     else:
         trees.copy_tree(tree / "src" if (tree / "src").is_dir() else tree, site)
 
@@ -118,10 +121,15 @@ def _build(tree: Path, title: str, wheels: Path, index: Index, package: Package,
         if any(re.match(r"setuptools[-_]scm", need, re.IGNORECASE) for need in declared):
             git.make_repository(tree)
 
+    if (tree / "setup.py").is_file() and native_sources.has_cuda(tree):
+        environment |= capture.environment(tree, wheels, index)
+
     def run_hook(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        run_tool(cmd, {**tool_environment(requires, index), **environment, **(extra_environ or {})}, cwd)
+        tools = tool_environment(requires, index)
+        path = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), tools["PYTHONPATH"]]))
+        run_tool(cmd, {**tools, **environment, "PYTHONPATH": path, **(extra_environ or {})}, cwd)
 
     try:
         with warnings.catch_warnings(action="ignore"):  # The back end's own, which `build` repeats.

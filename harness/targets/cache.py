@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-KINDS = ("releases", "dependencies", "outcomes", "tests", "devices", "self-tests")
+KINDS = ("releases", "dependencies", "outcomes", "tests", "devices", "extensions", "self-tests")
 
 
 def cache_root() -> Path:

@@ -23,10 +23,14 @@ from harness.suite.loading import HARNESS, Package, Suites
 from harness.targets import build, cache, excerpt, git, lease, trees
 from harness.targets.dependencies import SHARED, installed_version, lacking_triton, overlay, overruled
 from harness.targets.download import download
+from harness.targets.extensions import toolkit
 from harness.targets.index import Index
 from harness.targets.release import ORIGIN, Release
 from harness.targets.spec import Origin, Spec
 from harness.targets.uv_settings import unread_index
+
+_LAYOUT = 2
+"""Raise it when installing the same release gives other files, so that an earlier entry is not used."""
 
 
 def package_named_by(spec: Spec) -> str | None:
@@ -103,7 +107,13 @@ class Installer:
             f"To give it its own, pass '{need}' to --old-with or --new-with."
             for need in overruled(needs, pins)
         ]
-        wants_cuda = not self.package.on_host and release.mentions_cuda()
+        builds_cuda = release.builds_cuda()
+        wants_cuda = builds_cuda or (not self.package.on_host and release.mentions_cuda())
+        nvcc = ""
+        try:
+            nvcc = toolkit.obtain(self.index).nvcc if builds_cuda else ""
+        except HarnessError as error:
+            unmet.append(f"The CUDA extensions of {release.title} cannot be built: {error}.")
         dependencies = overlay(needs, self.index, pins)
         if wants_cuda and not any((folder / "triton").is_dir() for folder in dependencies):
             dependencies += lacking_triton(self.index)
@@ -113,6 +123,7 @@ class Installer:
             dependencies=dependencies,
             focus=tuple(self.package.focus),
             wants_cuda=wants_cuda,
+            nvcc=nvcc,
             notices=(*release.notices, *map(without_credentials, unmet)),
         )
 
@@ -288,7 +299,7 @@ class Installer:
             return cache.location("releases", f"{name}-source", identity, self.package.module)
         # Compiled code is tied to the Python and the torch that it was built with.
         machine = (sys.implementation.cache_tag, sysconfig.get_platform(), installed_version("torch"))
-        return cache.location("releases", name, identity, machine)
+        return cache.location("releases", name, identity, machine, _LAYOUT)
 
 
 def _described(release: Release, metadata: importlib.metadata.Distribution | None) -> Release:

@@ -8,7 +8,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from harness.targets.trees import NOT_PACKAGES
+from harness.targets.extensions.recipe import SOURCES
+from harness.targets.trees import NOT_PACKAGES, copy_files
 
 LISTING = ".native-sources.json"
 """In the root of a release that was built here: the digest of each source, by its path in the project."""
@@ -46,6 +47,36 @@ def save(listing: Mapping[str, str], site: Path) -> None:
     (site / LISTING).write_text(json.dumps(listing))
 
 
+def has_cuda(tree: Path) -> bool:
+    return any(tree.rglob("*.cu"))
+
+
+def keep(tree: Path, site: Path) -> None:
+    """Copies what a later build of the project's extensions may read, generated files included."""
+    files = {path.relative_to(tree).as_posix(): path for path in tree.rglob("*") if path.is_file()}
+    files = {
+        name: path
+        for name, path in files.items()
+        if not name.startswith(("build/lib.", "build/bdist.", ".git/"))
+    }
+    linked = [name for name in files if name.endswith((".a", ".o"))]
+    copy_files(tree, [files[name] for name in (*_with_included(files), *linked)], site / SOURCES)
+
+
+def compiled_on_demand(root: Path, shipped: Mapping[str, Path]) -> dict[str, Path]:
+    """The C++ that the harness would compile itself, from a recipe or for `cpp_extension.load`."""
+    kept = {path.relative_to(root / SOURCES).as_posix(): path for path in sorted((root / SOURCES).rglob("*"))}
+    if not kept and any(name.endswith(".cu") for name in shipped) and loads_extensions(shipped):
+        kept = dict(shipped)
+    return {name: path for name, path in kept.items() if path.suffix.lower() in _C_LIKE and path.is_file()}
+
+
+def loads_extensions(shipped: Mapping[str, Path]) -> bool:
+    return any(
+        b"cpp_extension" in path.read_bytes() for name, path in shipped.items() if name.endswith(".py")
+    )
+
+
 def was_built_here(root: Path) -> bool:
     return (root / LISTING).is_file()
 
@@ -56,20 +87,24 @@ def of_release(root: Path, files: Mapping[str, Path]) -> dict[str, str]:
 
 
 def _digests(files: Mapping[str, Path]) -> dict[str, str]:
-    """Of the sources, and of any other file that one of them includes, such as a table."""
     own = {
         name: path
         for name, path in files.items()
         if name.partition("/")[0] not in NOT_PACKAGES and not name.startswith(".")
     }
+    return {name: _digest(own[name]) for name in _with_included(own)}
+
+
+def _with_included(files: Mapping[str, Path]) -> list[str]:
+    """The sources, and any other file that one of them includes, such as a table."""
     included = {
         PurePosixPath(each.decode(errors="replace")).name
-        for name, path in own.items()
+        for name, path in files.items()
         if is_source(name)
         for each in _INCLUDE.findall(path.read_bytes())
         if b"." in each  # Not `<vector>`.
     }
-    return {name: _digest(path) for name, path in own.items() if is_source(name) or path.name in included}
+    return [name for name, path in files.items() if is_source(name) or path.name in included]
 
 
 def _digest(path: Path) -> str:

@@ -22,9 +22,11 @@ class CallTrace:
     used_tf32: bool = False
     rounds_to: set[str] = field(default_factory=set)
     ran: set[tuple[str, str]] = field(default_factory=set)
+    ran_natively: set[str] = field(default_factory=set)
+    """The functions of extensions, as `file::name`."""
     faults: dict[Fault, str] = field(default_factory=dict)
-    kernels: dict[Any, None] = field(default_factory=dict)
-    """Those that the CPU device ran, in order and each once."""
+    kernels: dict[Any, int] = field(default_factory=dict)
+    """Those that the CPU device ran, in order. Each has the most dynamic shared memory that a launch gave it."""
     work_left: float = math.inf
     """For the CPU device, in its own measure."""
     runs_corners_only: bool = False

@@ -67,6 +67,7 @@ def run_case(
         has_host_tensors = CALL in case.args and bool(invocation_of(case.args).on_host)
         guards = AllocatorGuards(session.emulator, request.poison, has_host_tensors)
     outcome = Outcome()
+    COVERAGE.take()  # What extensions did for an earlier request is not this case's.
     TRACE.reset(case.config)
     TRACE.work_left = request.most_work
     TRACE.undefined_lanes = request.poison.lanes

@@ -34,7 +34,7 @@ class ComparisonLog:
         self._root = os.path.join(root, "")
         self._owns = owns
         self._logged: dict[Comparison, None] = {}
-        self._visits: dict[Site | CodeType, int] = {}
+        self._visits: dict[object, int] = {}
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         return trace_function(self._on_call)
@@ -45,6 +45,21 @@ class ComparisonLog:
         self._logged = {}
         self._visits = {}
         return logged
+
+    def add(
+        self,
+        function: str,
+        line: int,
+        text: str,
+        left: Any,
+        right: Any,
+        is_equality: bool,
+        is_of_values: bool,
+    ) -> None:
+        """One that a CUDA kernel made."""
+        operands = (_scalar(left), _scalar(right))
+        if operands != (None, None):
+            self._logged[Comparison(function, line, text, *operands, is_equality, is_of_values)] = None
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
@@ -58,7 +73,7 @@ class ComparisonLog:
             for site in statement.sites:
                 # At the end come the branches that were not taken, whose limits lead to them.
                 is_due = frame.f_lineno in statement.lines if event == "line" else site not in self._visits
-                if is_due and event != "exception" and self._may_visit(site):
+                if is_due and event != "exception" and self.may_visit(site):
                     left, right = (
                         _value(each, frame.f_globals, frame.f_locals) for each in (site.left, site.right)
                     )
@@ -73,12 +88,12 @@ class ComparisonLog:
                     self._log(frame.f_code, site, left, right, is_of_values)
         return self._in_function
 
-    def _may_visit(self, place: Site | CodeType) -> bool:
+    def may_visit(self, place: object) -> bool:
         self._visits[place] = self._visits.get(place, 0) + 1
         return self._visits[place] <= _MOST_VISITS
 
     def _log_launch(self, kernel: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> None:
-        if self._may_visit(kernel.fn.__code__):
+        if self.may_visit(kernel.fn.__code__):
             given = dict(zip(kernel.arg_names, arguments, strict=False)) | dict(options)
             floats = {name for name, each in given.items() if _has_floats(each)}
             scalars = {name: each for name, each in given.items() if not hasattr(each, "data_ptr")}

@@ -34,7 +34,11 @@ def compile_case(session: Session, request: Compile) -> Compiled:
 
 def _digest(name: str) -> str:
     """Of each specialisation that the call launched, and of the configurations that it could have chosen."""
-    launched = sorted(each.digest for each in TRACE.kernels if each.name == name)
+    launched = sorted(
+        each.digest and f"{each.digest} {shared}"
+        for each, shared in TRACE.kernels.items()
+        if each.name == name
+    )
     selection = best_config.current()
     configs = [
         (places, [config.all_kwargs() for config in tuner.configs])

@@ -1,17 +1,20 @@
 """Without a GPU: puts the CPU device under the release, and notes what it reports in the call's trace."""
 
+import os
 from collections.abc import Iterable
 
 from harness.device import children, driver
 from harness.device.backend import installing
 from harness.device.backend.library import Library
 from harness.device.cards import CARDS
-from harness.device.faults import DeviceFault, FaultKind, Monitor, Traffic
+from harness.device.faults import CudaLaunch, DeviceFault, FaultKind, Monitor, Traffic
 from harness.device.inspection import rounds_to
 from harness.device.kernel import Kernel
+from harness.device.ptx.kernel import CudaKernel
 from harness.report.model import Fault
 from harness.targets import cache
 from harness.worker.call_trace import TRACE
+from harness.worker.extensions.activity import ACTIVITY
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import KernelBuild
 
@@ -21,6 +24,7 @@ _FAULTS = {
     FaultKind.UNINITIALISED: Fault.READS_UNINITIALISED,
     FaultKind.FALSE_HINT: Fault.FALSE_HINT,
     FaultKind.RACE: Fault.RACE,
+    FaultKind.DIVERGENT_BARRIER: Fault.DIVERGENT_BARRIER,
 }
 
 
@@ -62,12 +66,24 @@ class _Tracer(Monitor):
                 )
             if COVERAGE.is_on:
                 COVERAGE.note_kernel(kernel, kernel.lines_of(traffic.sites), kernel.sources.functions)
-            TRACE.kernels[kernel] = None
+            TRACE.kernels[kernel] = 0
             if TRACE.work:
                 TRACE.work.launched(traffic.moved, is_kernel=True)
 
+    def launched_cuda(self, launch: CudaLaunch) -> None:
+        TRACE.emulated = True
+        ACTIVITY.launched(launch)
+        if launch.first_runs is not None:
+            TRACE.kernels[launch.kernel] = max(launch.shared_bytes, TRACE.kernels.get(launch.kernel, 0))
+            if TRACE.work:
+                TRACE.work.launched(launch.moved, is_kernel=True)
+
     def fault(self, fault: DeviceFault) -> None:
-        TRACE.faults.setdefault(_FAULTS[fault.kind], f"{fault.what} in {fault.kernel}")
+        # A Triton kernel's name leads to its few lines. One of C++ may be spread over many files.
+        native = [each for each in fault.lines if not each.file.endswith(".py")]
+        places = dict.fromkeys(f"{os.path.basename(file)}:{number}" for file, number in native)
+        where = f" ({' and '.join(places)})" if places else ""
+        TRACE.faults.setdefault(_FAULTS[fault.kind], f"{fault.what} in {fault.kernel}{where}")
 
 
 def install(architecture: str, has_card: bool, takes_host_tensors: bool = False) -> Library | None:
@@ -83,17 +99,18 @@ def install_in_children(architecture: str) -> None:
     children.call_with_torch(f"{__name__}:install", architecture, True, True)
 
 
-def build(kernels: Iterable[Kernel]) -> dict[str, KernelBuild]:
+def build(kernels: Iterable[Kernel | CudaKernel]) -> dict[str, KernelBuild]:
     """Compiles each to machine code. A kernel gets the most that any specialisation of it uses."""
     builds: dict[str, KernelBuild] = {}
     for kernel in kernels:
         found = builds.setdefault(kernel.name, KernelBuild())
         try:
-            resources = kernel.resources
+            resources = dict(kernel.resources)
         except Exception as error:
             found.problem = f"does not compile: {_reason(error)[:200]}"
             continue
-        if resources["shared_memory"] > kernel.device.card.shared_memory:
+        resources["shared_memory"] += TRACE.kernels.get(kernel, 0)
+        if isinstance(kernel, Kernel) and resources["shared_memory"] > kernel.device.card.shared_memory:
             found.problem = f"does not fit: it needs {resources['shared_memory']} bytes of shared memory"
         for name, used in resources.items():
             found.resources[name] = max(used, found.resources.get(name, 0))

@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -18,6 +18,8 @@ from harness.changes.marks import AT_IMPORT, NAMED_BY_KERNEL, KernelArm, Mark, M
 
 class LineCoverage:
     def __init__(self) -> None:
+        self.collect_native: Callable[[], None] = lambda: None
+        """Has loaded extensions note what they have run."""
         self.follow(Path(), Watchlist(), on_gpu=False)
 
     def follow(self, root: Path, watchlist: Watchlist, on_gpu: bool) -> None:
@@ -32,6 +34,7 @@ class LineCoverage:
         for arm in watchlist.kernel_arms:
             self._kernel_arms[arm.span.file, arm.function_line].append(arm)
         self._members = watchlist.members
+        self._native_files = frozenset(watchlist.native_files)
         self._removed = {
             (os.path.join(root, each.file), f"{each.owner}.{each.name}"): each
             for each in watchlist.removed_methods
@@ -64,9 +67,13 @@ class LineCoverage:
 
     def take(self) -> list[Mark]:
         """Those since the last time, and those from imports, on which every call stands."""
+        self.collect_native()
         marks = sorted(self._marks | self._at_import)
         self._marks = set()
         return marks
+
+    def note_native(self, lines: Iterable[tuple[str, int]]) -> None:
+        self._marks.update(Mark(file, line) for file, line in lines if file in self._native_files)
 
     def note_kernel(self, kernel: Any, lines: Iterable[tuple[str, int]], functions: Iterable[Any]) -> None:
         """`functions` are the jitted ones that the kernel names."""

@@ -13,6 +13,7 @@ from msgspec import Struct
 from harness.cases.tensors import Tensors
 from harness.changes.marks import Mark, Watchlist
 from harness.recording.model import Use
+from harness.worker.extensions.settings import Settings
 from harness.worker.names import NameSeen
 from harness.worker.outcome import Failure, Outcome
 from harness.worker.programs.trace.instructions import Instructions
@@ -57,6 +58,7 @@ class Setup(Message):
     recording: str = ""
     """The file that recorded ops come from."""
     dependencies: tuple[str, ...] = ()
+    extensions: Settings | None = None
 
 
 class Ready(Message):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +12,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -23,13 +25,16 @@ from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.recording import file
 from harness.recording.model import Recording
 from harness.report.model import State
+from harness.targets import cache
 from harness.targets.release import Release
 from harness.targets.toolchain import require_working_emulator
 from harness.worker import memory_limit, messages, wire
+from harness.worker.extensions.settings import Settings
 from harness.worker.outcome import Failure
 
 IMPORT_SECONDS = 300.0
 _POLL_MILLISECONDS = 200
+_NOTE_SECONDS = 2.0
 Reply = TypeVar("Reply", bound=messages.Message)
 # The first of these keeps `torch.cuda.is_available()` from starting CUDA, which does not survive a fork.
 _ENVIRONMENT = {
@@ -156,6 +161,9 @@ class Worker:
             watchlist=self.pool.watchlist_of(release),
             recording=self.pool.recording,
             dependencies=tuple(map(str, release.dependencies)),
+            extensions=Settings(
+                self.pool.device == "cpu", release.build_limit, release.nvcc, True, str(self.pool.build_notes)
+            ),
         )
         self._importing = True
         wire.send(self._channel, setup)
@@ -241,8 +249,19 @@ class Worker:
                 self.stop()
                 message = f"the process was stopped for holding more than {limit / 1e9:.1f} GB of memory"
                 raise WorkerFailed(Failure(State.CRASHED, message))
+            if self._is_building():
+                deadline = time.monotonic() + seconds
             if time.monotonic() > deadline:
                 raise TimeoutError
+
+    def _is_building(self) -> bool:
+        """Compiling an extension has a limit of its own, and is no part of the call that needed it."""
+        note = self.pool.build_notes / str(self._pid)
+        with contextlib.suppress(OSError):
+            if time.time() - note.stat().st_mtime < _NOTE_SECONDS:
+                self.pool.show(note.read_text("utf-8"))
+                return True
+        return False
 
     def hang_up(self) -> None:
         """Wake a thread that is waiting for this worker."""
@@ -274,6 +293,11 @@ class Pool(contextlib.ExitStack):
         self.device = device
         self.lock = threading.RLock()
         self.recording = ""
+        self.show: Callable[[str], None] = lambda _: None
+        """Takes the progress of a worker that is building an extension."""
+        # A script may write to the cache and to little else. The first worker that builds makes the folder.
+        self.build_notes = cache.cache_root() / "extensions" / f"run-{uuid.uuid4().hex}"
+        self.callback(shutil.rmtree, self.build_notes, ignore_errors=True)
         self._watchlists: dict[Path, Watchlist] = {}
         self._suites = suites
         self._launchers: dict[tuple[tuple[Path, ...], tuple[str, ...]], Launcher] = {}

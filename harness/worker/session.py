@@ -146,4 +146,6 @@ class Session:
     def ran(self) -> list[str]:
         """The release's functions that the last call ran, as `file::name`."""
         root = os.path.join(self.root, "")
-        return sorted(f"{file.removeprefix(root)}::{name}" for file, name in TRACE.ran if self.owns(file))
+        COVERAGE.collect_native()
+        in_python = {f"{file.removeprefix(root)}::{name}" for file, name in TRACE.ran if self.owns(file)}
+        return sorted(in_python | TRACE.ran_natively)

@@ -16,6 +16,7 @@ from harness.recording.ops import with_recording
 from harness.suite.binding import Shim, Unsupported
 from harness.suite.loading import BUILT_IN, Suites, suite_mistake
 from harness.worker import importing, settings
+from harness.worker.extensions import hooks
 from harness.worker.failures import HAS_TRITON, NO_TRITON, lacks_triton
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import Options, Ready, Setup
@@ -31,6 +32,8 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     on_cpu = setup.device == "cpu"
     _apply_options(setup.options)
     emulator = _install_triton_hooks(setup)
+    if setup.extensions and (emulator or not on_cpu):
+        hooks.install(setup.extensions, root, in_children=setup.options.runs_programs)
     if setup.recording:
         suites = with_recording(suites, file.load(Path(setup.recording), checked=False), [setup.package])
     package = suites.package(setup.package)

@@ -75,7 +75,10 @@ class WorkLog:
         self._allocations += 1
 
     def launched(self, moved: Iterable[tuple[torch.UntypedStorage, Moved]], is_kernel: bool) -> None:
-        self._launches.append(_Launch({self._buffer(storage): each for storage, each in moved}, is_kernel))
+        # A CUDA kernel gets only addresses, so its storages are other objects than those of the tensors.
+        known = {storage.data_ptr(): storage for storage in self._buffers}
+        buffers = {self._buffer(known.get(storage.data_ptr(), storage)): each for storage, each in moved}
+        self._launches.append(_Launch(buffers, is_kernel))
 
     def total(self) -> Work:
         """To be called while the call's results are held, since that tells them from its temporaries."""

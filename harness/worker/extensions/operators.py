@@ -1,0 +1,86 @@
+"""Loads an extension that registers operators once one of them is looked up in `torch.ops`."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from harness.worker.extensions.extension import Extension
+from harness.worker.extensions.stand_ins import Missing
+
+_NAMESPACE = re.compile(r"TORCH_LIBRARY\w*\(\s*(\w+)")
+_REGISTRATIONS = ("register_fake", "impl_abstract", "register_autograd", "register_vmap", "register_autocast")
+"""Those of `torch.library` that need their operator to exist."""
+_waiting: dict[Extension, set[str]] = {}
+"""The namespaces of each that has been asked for, as far as its source shows them."""
+
+
+def expect(extension: Extension) -> None:
+    """The program has imported or opened it, and so may count on its operators."""
+    named = set(_NAMESPACE.findall(extension.text))
+    if "aten" in named:  # Nothing announces a call of one of those.
+        extension.try_loading()
+    elif named or extension.recipe is None:
+        _waiting[extension] = named | {extension.name.rpartition(".")[2]}
+
+
+def _providers(namespace: str, name: str, is_defined: bool) -> list[Extension]:
+    """Those that may define this operator, or give a kernel to one that Python has defined."""
+    found = []
+    for extension, namespaces in list(_waiting.items()):
+        if not extension.is_loaded and (namespace in namespaces or not is_defined):
+            is_named = re.search(rf"\b{re.escape(name)}\b", extension.text)
+            is_generated = not is_defined and namespace in namespaces and "##" in extension.text
+            found += [extension] if is_named or is_generated else []
+    return found
+
+
+def install() -> None:
+    stock = torch._ops._OpNamespace.__getattr__
+
+    def look_up(namespace: Any, name: str) -> Any:
+        if _waiting and not name.startswith("__") and namespace.name not in ("aten", "prims", "prim"):
+            failed = [
+                each
+                for each in _providers(namespace.name, name, _is_defined(namespace.name, name))
+                if not each.try_loading()
+            ]
+            if failed and not _is_defined(namespace.name, name):
+                return Missing(failed[0])
+        return stock(namespace, name)
+
+    torch._ops._OpNamespace.__getattr__ = look_up  # type: ignore[method-assign, assignment]
+    for name in filter(functools.partial(hasattr, torch.library), _REGISTRATIONS):
+        setattr(torch.library, name, _deferring(getattr(torch.library, name)))
+
+
+def _is_defined(namespace: str, name: str) -> bool:
+    return bool(torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}"))
+
+
+def _deferring(register: Callable[..., Any]) -> Callable[..., Any]:
+    """A registration for an operator of an extension waits until that is loaded."""
+
+    @functools.wraps(register)
+    def deferring(op: Any, *args: Any, **kwargs: Any) -> Any:
+        # torch checks which module registers, by the file of the calling frame.
+        source = "lambda register, *args, **kwargs: register(*args, **kwargs)"
+        as_caller = eval(
+            compile(source, sys._getframe(1).f_code.co_filename, "eval"), sys._getframe(1).f_globals
+        )
+        namespace, _, name = op.partition(".")[0].partition("::") if isinstance(op, str) else ("", "", "")
+        providers = _providers(namespace, name, False) if name and not _is_defined(namespace, name) else []
+        if not providers and not isinstance(op, Missing):
+            return as_caller(register, op, *args, **kwargs)
+
+        def later(*more: Any) -> Any:
+            for extension in providers[:1]:
+                extension.after_loading.append(functools.partial(as_caller, register, op, *more, **kwargs))
+            return more[0] if more else None
+
+        return later(*args) if args or any(map(callable, kwargs.values())) else later
+
+    return deferring
