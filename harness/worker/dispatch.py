@@ -1,6 +1,7 @@
 """Lets the harness see every torch operator that a call runs, without changing what it does."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+@functools.cache
+def _may_copy(operator: Any) -> bool:
+    """Inside a custom operator, `contiguous` and its like arrive whole, and pass for views."""
+    return (
+        operator.namespace == "aten" and operator.is_view and operator.has_kernel_for_dispatch_key(_COMPOSITE)
+    )
 
 
 @contextlib.contextmanager
@@ -51,6 +61,9 @@ class OperatorHook(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if _may_copy(operator):
+            with self:
+                return operator._op_dk(_COMPOSITE, *args, **kwargs)
         if operator.namespace == "aten":
             with (
                 torch._C.DisableTorchFunction()

@@ -311,9 +311,7 @@ def _function_name(outer: list[str]) -> tuple[str, ...]:
     if "operator" in outer:
         return ()
     called = [
-        word
-        for word, following in itertools.pairwise(outer)
-        if following == "(" and word.isidentifier()
+        word for word, following in itertools.pairwise(outer) if following == "(" and word.isidentifier()
     ]
     return tuple([word for word in called if not _NOT_A_FUNCTION_S_NAME.fullmatch(word)][:1] or called[-1:])
 

@@ -99,7 +99,7 @@ class Diff:
             [_key(sources, each) for each in side]
             for sources, side in ((self.old, before), (self.new, after))
         ]
-        for tag, first, last, start, end in difflib.SequenceMatcher(None, *keys).get_opcodes():
+        for tag, first, last, start, end in difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
             if tag != "equal":
                 edit.removed += before[first:last]
                 edit.added += after[start:end]

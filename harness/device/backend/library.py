@@ -86,7 +86,7 @@ class Library:
     def block_at(self, address: int) -> tuple[int, int] | None:
         """The start and the size of the allocation that holds this address."""
         start, size = _SIZE(), _SIZE()
-        pointers = map(ctypes.byref, (start, size, ctypes.c_bool()))
+        pointers = (ctypes.byref(start), ctypes.byref(size), ctypes.byref(ctypes.c_bool()))
         return (start.value, size.value) if self.find_block(_SIZE(address), *pointers) else None
 
     def blocks(self) -> list[tuple[int, int]]:

@@ -117,7 +117,7 @@ class Executor:
         self.operations = {
             name.decode(): index for index, name in enumerate(itertools.takewhile(bool, names))
         }
-        self._outputs = {
+        self._outputs: dict[str, ctypes.Array[Any]] = {
             "findings": (Finding * _MOST_FINDINGS)(),
             "moved": (_Moved * _MOST_TENSORS)(),
             "printed": (_Printed * _MOST_PRINTS)(),

@@ -50,12 +50,12 @@ def for_reconvergence(operations: list[Operation]) -> list[Operation]:
     ordered: list[Operation] = []
     starts = {}
     jumps = []
-    for index, following in zip(order, [*order[1:], None], strict=True):
+    for index, placed_next in zip(order, [*order[1:], None], strict=True):
         starts[index] = len(ordered)
         ordered += blocks[index]
         if ordered[-1].name == "branch":
             jumps.append((ordered[-1], by_label[ordered[-1].immediate]))
-        if falls_through(index) and following != index + 1:
+        if falls_through(index) and placed_next != index + 1:
             ordered.append(
                 dataclasses.replace(ordered[-1], name="branch", results=(), sources=(), guard=None)
             )

@@ -40,7 +40,7 @@ _MAGNITUDES = {
     values.PEAKED: [(7, 9), (10, 14)],
     values.LARGER_SCALE: [(5, 7)],
     values.SMALLER_SCALE: [(-10, -5)],
-    values.OFFSET: [(-8, -4), (4, 8)],
+    values.OFFSET: [(-8, -7), (7, 8)],  # Past where exp() leaves the range of float32.
 }
 _PAST_FLOAT16 = {values.LARGER_SCALE: (17, 18), values.SMALLER_SCALE: (-28, -27)}
 """bfloat16 is chosen for its range, which a detour through float16 loses."""

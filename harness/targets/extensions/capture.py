@@ -66,7 +66,7 @@ def install(home: str, version: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         _recipe(command, extension, [home, os.path.dirname(torch.__file__)]).save(path)
 
-    cpp_extension.BuildExtension.build_extension = build_extension  # type: ignore[method-assign, assignment]
+    cpp_extension.BuildExtension.build_extension = build_extension
 
 
 def _has_kernels(sources: Iterable[Any]) -> bool:

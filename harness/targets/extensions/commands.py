@@ -1,6 +1,7 @@
 """The compiler's command for each source of a recipe: the project's flags, torch's, and our own."""
 
 import functools
+import hashlib
 import re
 import shlex
 import subprocess
@@ -45,7 +46,10 @@ class Machine:
     def identity(self) -> str:
         """Of all that is outside the project and its flags."""
         banner = subprocess.run([*self.host_compiler, "--version"], capture_output=True, text=True).stdout
-        return repr((banner, self.toolkit.version, torch.__version__, torch.version.git_version))
+        stand_ins = hashlib.sha256(
+            b"".join(map(Path.read_bytes, sorted(RUNTIME.glob("include/*"))))
+        ).hexdigest()
+        return repr((banner, self.toolkit.version, torch.__version__, torch.version.git_version, stand_ins))
 
     @functools.cached_property
     def system_folders(self) -> list[str]:

@@ -10,7 +10,9 @@ import re
 from collections.abc import Callable
 
 IS_AVAILABLE = platform.machine() == "x86_64"
-_DIRECTIVE = re.compile(r'^\t\.(?:file\s+(\d+)\s[^\n]*"([^"\n]*)"|loc\s+(\d+)\s+(\d+))([^\n]*)', re.M)
+_DIRECTIVE = re.compile(
+    r'^\t\.(?:file\s+(\d+)\s[^\n]*"([^"\n]*)"|loc\s+(\d+)\s+(\d+)|(cfi_startproc|cfi_endproc))([^\n]*)', re.M
+)
 
 
 def instrumented(
@@ -20,19 +22,26 @@ def instrumented(
     names: dict[str, str] = {}
     places: dict[tuple[str, int], int] = {}
     is_statement = True
+    is_in_function = False
+    pending: list[str] = []
 
     def with_flag(found: re.Match[str]) -> str:
-        nonlocal is_statement
-        declared, path, file, line, options = found.groups()
+        nonlocal is_statement, is_in_function
+        declared, path, file, line, boundary, options = found.groups()
         if declared:
             names[declared] = name_of(path)
-            return found[0]
-        if "is_stmt" in options:  # It holds for the directives that follow.
+        elif boundary:
+            is_in_function = boundary == "cfi_startproc"
+        elif "is_stmt" in options:  # It holds for the directives that follow.
             is_statement = "is_stmt 1" in options
-        if not (is_statement and names.get(file) and int(line)):
-            return found[0]
-        index = places.setdefault((names[file], int(line)), len(places))
-        return f"{found[0]}\n\tmovb $1, .Lharness_lines+{index}(%rip)"
+        if is_statement and names.get(file) and int(line):
+            index = places.setdefault((names[file], int(line)), len(places))
+            pending.append(f"\n\tmovb $1, .Lharness_lines+{index}(%rip)")
+        # An instruction before a function's start would put its tables for exceptions out of step.
+        inserted = "".join(pending) if is_in_function else ""
+        if inserted:
+            pending.clear()
+        return found[0] + inserted
 
     text = _DIRECTIVE.sub(with_flag, assembly) if IS_AVAILABLE else assembly
     size = len(places) + 1

@@ -16,7 +16,7 @@ import msgspec
 
 from harness.targets import cache
 from harness.targets.extensions import line_flags
-from harness.targets.extensions.commands import Machine
+from harness.targets.extensions.commands import RUNTIME, Machine
 
 _RECORD = "unit.json"
 _OBJECT = "unit.o"
@@ -57,8 +57,11 @@ class Source:
 
     @property
     def _entry(self) -> Path:
+        command = [
+            each.replace(str(RUNTIME), "") for each in self.command
+        ]  # Wherever the harness is installed.
         identity = (
-            self.command,
+            command,
             self.machine.identity,
             _digest(self.folder / self.name),
             _digest(Path(line_flags.__file__)),
@@ -142,9 +145,10 @@ class Source:
             *self.machine.system_folders,
             toolkit.home,
             *toolkit.beside_torch,
+            RUNTIME / "include",
             "/usr/include",
             "/usr/lib",
         )
-        if any(map(whole.is_relative_to, others)):
+        if any(whole.is_relative_to(str(each)) for each in others):
             return ""
         return whole.relative_to(self.folder).as_posix() if whole.is_relative_to(self.folder) else str(whole)

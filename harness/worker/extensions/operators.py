@@ -52,7 +52,7 @@ def install() -> None:
                 return Missing(failed[0])
         return stock(namespace, name)
 
-    torch._ops._OpNamespace.__getattr__ = look_up  # type: ignore[method-assign, assignment]
+    torch._ops._OpNamespace.__getattr__ = look_up  # type: ignore[method-assign]
     for name in filter(functools.partial(hasattr, torch.library), _REGISTRATIONS):
         setattr(torch.library, name, _deferring(getattr(torch.library, name)))
 

@@ -105,7 +105,7 @@ class Runtime:
     def pop_call_configuration(self, grid: Word, block: Word, shared: Word, stream: Word) -> None:
         *sizes, shared_bytes, handle = self._thread.configurations.pop()
         for address, each in zip((grid, block), sizes, strict=True):
-            ctypes.memmove(address, struct.pack("3I", *each), 12)  # type: ignore[misc]
+            ctypes.memmove(address, struct.pack("3I", *each), 12)
         put_word(shared, shared_bytes)
         put_word(stream, handle)
 

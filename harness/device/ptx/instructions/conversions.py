@@ -13,7 +13,7 @@ def convert(b: Builder, opcode: Opcode, target: str, *operands: str) -> None:
     result, source = opcode.types
     values = [b.read(each, source) for each in reversed(operands)]  # The first goes to the upper half.
     if source.endswith("x2"):
-        values = b.parts(*values, bits_of(source) // 2, 2)
+        values = b.parts(values[0], bits_of(source) // 2, 2)
     modifiers = opcode.modifiers
     converted = []
     for value in values:
