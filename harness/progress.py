@@ -1,7 +1,10 @@
 """How a long command says what it is doing, and what it has found so far."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+_URGENT_SECONDS = 1.0
 
 
 def _ignore(_: str) -> None:
@@ -23,6 +26,21 @@ class Progress:
         return Progress(
             lambda step: self.show(f"{whole}, {step}"), lambda news: self.found(f"{whole}: {news}")
         )
+
+    def with_urgent(self) -> tuple["Progress", Callable[[str], None]]:
+        """A second way to show a step, for what the current one is waiting for. It hides the first a while."""
+        hidden_until = 0.0
+
+        def show(step: str) -> None:
+            if time.monotonic() > hidden_until:
+                self.show(step)
+
+        def show_urgent(step: str) -> None:
+            nonlocal hidden_until
+            hidden_until = time.monotonic() + _URGENT_SECONDS
+            self.show(step)
+
+        return replace(self, show=show), show_urgent
 
     def without_news(self) -> "Progress":
         return Progress(self.show)

@@ -10,36 +10,19 @@ import argparse
 import concurrent.futures
 import multiprocessing
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
-from packaging.version import Version
 
 from benchmarks.cuda_agreement.instructions import KERNELS, Words
-from benchmarks.cuda_agreement.sides import Outcome, run_extension, run_instructions
+from benchmarks.cuda_agreement.sides import Outcome, installed, run_extension, run_instructions
 from benchmarks.cuda_agreement.workloads import EXTENSIONS
-from harness.suite.loading import load_suites
-from harness.targets import build, cache
-from harness.targets.download import download
 from harness.targets.index import Index
 
 _ROUNDINGS = {"torch.float64": 64, "torch.float32": 64, "torch.float16": 1, "torch.bfloat16": 1}
 """Of a tensor's largest element. Wide sums differ by the order of their atomics."""
 _EXACT, _NEAR, _APART = range(3)
-
-
-def installed(requirement: str, index: Index) -> Path:
-    """Without its dependencies, which the calls do not need."""
-    name, version = requirement.split("==")
-
-    def fill(site: Path) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            archive = download(name, Version(version), index, Path(scratch), source_only=True).archive
-            build.install_archive(archive, site, index, load_suites().package(name))
-
-    return cache.entry(cache.location("releases", f"{name}-agreement", version, torch.__version__), fill)
 
 
 def agreement_of(emulated: Outcome, real: Outcome) -> int:

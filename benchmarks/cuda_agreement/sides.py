@@ -2,10 +2,12 @@
 
 import os
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from packaging.version import Version
 
 from benchmarks.cuda_agreement.instructions import KERNELS, Words
 from benchmarks.cuda_agreement.launching import results_of
@@ -15,7 +17,10 @@ from harness.device.backend import installing
 from harness.device.backend.library import Fresh
 from harness.device.faults import CudaLaunch, DeviceFault, Monitor
 from harness.device.running import describe
-from harness.targets import cache
+from harness.suite.loading import load_suites
+from harness.targets import build, cache
+from harness.targets.download import download
+from harness.targets.index import Index
 from harness.worker.extensions import hooks
 from harness.worker.extensions.settings import Settings
 
@@ -65,3 +70,15 @@ def run_extension(name: str, root: Path, is_emulated: bool) -> dict[str, Outcome
         watch.outcome = outcomes[label] = Outcome()
         watch.outcome.results = [(str(each.dtype), each.flatten().tolist()) for each in call()]
     return outcomes
+
+
+def installed(requirement: str, index: Index) -> Path:
+    """Without its dependencies, which the calls do not need."""
+    name, version = requirement.split("==")
+
+    def fill(site: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            archive = download(name, Version(version), index, Path(scratch), source_only=True).archive
+            build.install_archive(archive, site, index, load_suites().package(name))
+
+    return cache.entry(cache.location("releases", f"{name}-agreement", version, torch.__version__), fill)

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from harness.device import children
@@ -64,9 +65,13 @@ def build_extensions_on_demand(
     options: argparse.Namespace, release: Release | None, is_emulated: bool
 ) -> None:
     from harness.worker.extensions import hooks
-    from harness.worker.extensions.settings import Settings
+    from harness.worker.extensions.settings import Settings, settings_for
 
-    settings = Settings(is_emulated, options.build_limit, release.nvcc if release else "", options.offline)
+    settings = Settings(is_emulated, options.build_limit, offline=options.offline)
+    if release:
+        settings = settings_for(
+            replace(release, build_limit=options.build_limit), is_emulated, options.offline
+        )
     hooks.install(settings, release.root if release else None, in_children=True)
 
 

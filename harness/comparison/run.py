@@ -83,7 +83,7 @@ def compare(
             pool = pool or stack.enter_context(
                 Pool(plan.suites.paths, plan.device, plan.request.architecture)
             )
-            pool.show = progress
+            progress, pool.show = progress.with_urgent()
             pool.warm_up()
             with _timed(seconds, "install"):
                 results = install(plan, progress)

@@ -17,6 +17,7 @@ from harness.explain.experiments import (
 )
 from harness.explain.hunks import Diff, Hunk
 from harness.explain.minimise import minimise
+from harness.explain.prebuilding import prebuilding
 from harness.report.model import Cause, Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
@@ -47,6 +48,11 @@ class Investigation:
 
     def explain(self, subjects: Sequence[Subject], progress: Callable[[str], None]) -> None:
         pending = sorted(subjects, key=lambda s: (s.finding.status is not Status.REGRESSED, _is_timing(s)))
+        first_tiers = (tuple(next(self._tiers(each), ())) for each in pending if not _is_timing(each))
+        with prebuilding(self.diff, list(dict.fromkeys(first_tiers))[:EXPERIMENTS_IN_ALL], self.pool):
+            self._explain(pending, progress)
+
+    def _explain(self, pending: list[Subject], progress: Callable[[str], None]) -> None:
         given_up: dict[tuple[str, str, str], list[Hunk]] = {}
         testable = self._testable(pending)
         while pending:

@@ -19,7 +19,7 @@ from harness.cases.tensors import (
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, element_check, function
-from harness.recording import model
+from harness.recording import model, operators
 from harness.recording.model import ATTRIBUTES, DETAILS, KIND, Node
 from harness.recording.source import Writer, inside
 from harness.report.model import Evidence, Fault, State
@@ -92,6 +92,8 @@ def functions(
 
 def _module_of(path: str) -> str:
     """As far as the name goes through modules, which by convention have no capitals."""
+    if path.startswith(operators.PREFIX):
+        return "torch"
     parts = path.split(".")[:-1]
     capitalised = [index for index, part in enumerate(parts) if index and part != part.lower()]
     return ".".join(parts[: min(capitalised, default=len(parts))])

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import torch
 from torch._library.custom_ops import CustomOpDef
 
+from harness.recording import operators
 from harness.recording.names import defined_in
 
 Function = Callable[..., Any]
@@ -49,6 +50,8 @@ def intercept(module: str, listener: Listener) -> None:
         if wrapper.owns(name) and isinstance(loaded, ModuleType):
             wrapper.wrap_module(loaded)
     sys.meta_path.insert(0, wrapper)
+    for kind in operators.KINDS:
+        _hear_operators(kind, module, listener)
     if importlib.util.find_spec("triton"):
         _hear_launches(module, listener)
 
@@ -179,6 +182,26 @@ class _Loader:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
+
+
+def _hear_operators(kind: Any, module: str, listener: Listener) -> None:
+    stock = kind.__call__
+
+    @functools.cache
+    def callee_of(operator: Any) -> Callee | None:
+        if not operators.belongs_to(module, operator):
+            return None
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return stock(operator, *args, **kwargs)
+
+        return Callee(function, operator)
+
+    def call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        callee = callee_of(operator)
+        return listener.call(callee, args, kwargs) if callee else stock(operator, *args, **kwargs)
+
+    kind.__call__ = call
 
 
 def _hear_launches(module: str, listener: Listener) -> None:

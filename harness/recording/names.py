@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import torch
 from torch._library.custom_ops import CustomOpDef
 
+from harness.recording import operators
+
 NOT_THE_PROGRAM_S = (os.path.join(Path(__file__).parents[1], ""), "<frozen ")
 PASSED_THROUGH = (os.path.join(os.path.dirname(torch.__file__), ""), *NOT_THE_PROGRAM_S)
 """A call that comes by way of torch or the harness is made by whoever called those."""
@@ -25,6 +27,8 @@ class Missing(AttributeError):
 
 
 def defined_in(module: str, value: Any) -> bool:
+    if isinstance(value, operators.KINDS):
+        return operators.belongs_to(module, value)
     inner = inspect.unwrap(value) if callable(value) else value
     if isinstance(inner, functools.partial):
         return defined_in(module, inner.func)
@@ -37,6 +41,12 @@ def defined_in(module: str, value: Any) -> bool:
 
 def resolve(module: str, path: str) -> Any:
     """What `from a.b import c` or `a.b.c` gives. A name outside the package imports nothing."""
+    if path.startswith(operators.PREFIX):
+        importlib.import_module(module)
+        operator = operators.at(path)
+        if operator is None:
+            raise Missing(f"it has no {path}")
+        return operator
     top, *rest = path.split(".")
     if top != module.partition(".")[0] or any(name.startswith("__") for name in rest):
         raise Missing(f"it has no {path}")
@@ -159,6 +169,8 @@ def exported_as(module: str, value: Any) -> str | None:
 
 def path_of(module: str, value: Any, file: str) -> str | None:
     """As the calling file spells it, or else as the package exports it, or else where it is defined."""
+    if isinstance(value, operators.KINDS):
+        return f"{operators.PREFIX}{value}"
     for mention in mentions(module, file):
         if _loaded(mention.path) is value:
             return mention.path

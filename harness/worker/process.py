@@ -29,7 +29,7 @@ from harness.targets import cache
 from harness.targets.release import Release
 from harness.targets.toolchain import require_working_emulator
 from harness.worker import memory_limit, messages, wire
-from harness.worker.extensions.settings import Settings
+from harness.worker.extensions.settings import settings_for
 from harness.worker.outcome import Failure
 
 IMPORT_SECONDS = 300.0
@@ -161,8 +161,8 @@ class Worker:
             watchlist=self.pool.watchlist_of(release),
             recording=self.pool.recording,
             dependencies=tuple(map(str, release.dependencies)),
-            extensions=Settings(
-                self.pool.device == "cpu", release.build_limit, release.nvcc, True, str(self.pool.build_notes)
+            extensions=settings_for(
+                release, self.pool.device == "cpu", offline=True, notes=str(self.pool.build_notes)
             ),
         )
         self._importing = True

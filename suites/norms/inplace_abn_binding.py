@@ -11,7 +11,6 @@ from harness import Binding, lookup
 binding = Binding(
     "inplace-abn",
     module="inplace_abn",
-    on_host=True,
     build_requires=["setuptools_scm"],
     build_includes=["include"],
 )

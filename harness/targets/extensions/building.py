@@ -74,7 +74,14 @@ def build(recipe: Recipe, folder: Path, machine: Machine, limit: float, show: Ca
         raise NotBuilt(str(error)) from None
 
 
-def _jobs() -> int:
+def is_compiled(recipe: Recipe, folder: Path, machine: Machine) -> bool:
+    return all(
+        Source(folder, name, machine.compile(recipe, name), machine).cached() for name in recipe.sources
+    )
+
+
+def jobs() -> int:
+    """How many compilers the machine has room for. A worker may itself be held to one core."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return max(min(len(os.sched_getaffinity(os.getppid())), memory // _BYTES_FOR_A_COMPILER), 1)
 
@@ -85,8 +92,8 @@ def _compile(
     units = [source.cached() for source in sources]
     missing = [index for index, unit in enumerate(units) if unit is None]
     started = time.monotonic()
-    jobs = _jobs()
-    with futures.ThreadPoolExecutor(jobs) as pool:
+    at_once = jobs()
+    with futures.ThreadPoolExecutor(at_once) as pool:
         tasks = {pool.submit(sources[index].compiled, runner.run): index for index in missing}
         pending = set(tasks)
         try:
@@ -95,7 +102,7 @@ def _compile(
                 show(f"{done} of {len(tasks)} files compiled")
                 taken = time.monotonic() - started
                 # After two rounds the pace is known well enough not to wait for the limit.
-                expected = taken * len(tasks) / (done + jobs) if done >= 2 * jobs else 0
+                expected = taken * len(tasks) / (done + at_once) if done >= 2 * at_once else 0
                 if max(taken, expected) > limit:
                     raise NotBuilt(
                         f"compiling its {len(tasks)} files takes longer than {limit:.0f} s. Raise --build-limit"
@@ -118,7 +125,7 @@ class _Runner:
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
         while not self.is_stopped:
-            for number in range(_jobs()):
+            for number in range(jobs()):
                 lock = cache.lock(cache.cache_root() / "extensions" / f"compiler-{number}", 0)
                 with contextlib.suppress(Timeout):
                     lock.acquire()

@@ -1,16 +1,17 @@
 """One extension, from before it is built until it is loaded."""
 
-import _imp
 import contextlib
 import ctypes
 import functools
 import hashlib
 import importlib.machinery
+import importlib.util
 import os
 import re
 import sys
 import threading
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -83,13 +84,14 @@ class Extension:
 
     def module(self) -> ModuleType:
         if self._module is None:
-            spec = importlib.machinery.ModuleSpec(self.name, None, origin=self.library()._name)
+            file = self.library()._name
+            loader = importlib.machinery.ExtensionFileLoader(self.name, file)
             with self._lock:
                 if self._module is None:
                     public = sys.modules.pop(self.name, None)
                     try:
-                        module = _imp.create_dynamic(spec)
-                        _imp.exec_dynamic(module)
+                        module = importlib.util.module_from_spec(ModuleSpec(self.name, loader, origin=file))
+                        loader.exec_module(module)
                     finally:  # Python lists some kinds of extension there by itself.
                         sys.modules.pop(self.name, None)
                         sys.modules.update({self.name: public} if public else {})

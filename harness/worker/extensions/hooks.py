@@ -57,7 +57,9 @@ class _Hooks:
     def _at(self, file: str, name: str) -> Extension | None:
         """None for a file that can be loaded as it is."""
         path = Path(os.path.realpath(file))
-        if not (self._root and path.is_relative_to(self._root) and path.is_file()):
+        if not (
+            self._root and path.is_relative_to(self._root / self._settings.own_folder) and path.is_file()
+        ):
             return None
         if path not in self._extensions:
             found = recipe.read(path)

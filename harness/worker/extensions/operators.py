@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from harness.recording.operators import claim
 from harness.worker.extensions.extension import Extension
 from harness.worker.extensions.stand_ins import Missing
 
@@ -25,6 +26,7 @@ def expect(extension: Extension) -> None:
         extension.try_loading()
     elif named or extension.recipe is None:
         _waiting[extension] = named | {extension.name.rpartition(".")[2]}
+    claim(_waiting.get(extension, named))
 
 
 def _providers(namespace: str, name: str, is_defined: bool) -> list[Extension]:

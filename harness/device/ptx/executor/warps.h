@@ -152,7 +152,13 @@ class WarpRunner {
 
   void exchange(const Operation& operation) {
     if (operation.act) operation.act(step_);
-    races::order_lanes(step_.launch, warp_, step_.mask);
+    // Several groups, such as the halves of a warp, may come to one instruction at once.
+    const u64* named = step_.source(step_.op->sources - 1);
+    for (Mask left = step_.mask; left;) {
+      const Mask group = (named[__builtin_ctz(left)] & step_.mask) | (left & -left);
+      races::order_lanes(step_.launch, warp_, group);
+      left &= ~group;
+    }
   }
 
   // At the end of a loop. One that polls memory may be waiting for another thread, which must get a turn.

@@ -94,12 +94,13 @@ class Mirror:
                 real = self._real(entry)
                 if not os.path.islink(entry) or os.path.islink(real) or not os.access(real, os.R_OK):
                     continue
-                if os.path.isdir(real) and self._is_worth_copying(real):
-                    self._expand(entry)
-                    folders.append(entry)
-                elif os.path.isfile(real) and os.path.getsize(real) <= bytes_left:
-                    bytes_left -= os.path.getsize(real)
-                    self._copy(entry, keeps_content=True)
+                with contextlib.suppress(FileNotFoundError):  # Another program has just removed it.
+                    if os.path.isdir(real) and self._is_worth_copying(real):
+                        self._expand(entry)
+                        folders += [] if os.path.islink(entry) else [entry]
+                    elif os.path.isfile(real) and os.path.getsize(real) <= bytes_left:
+                        bytes_left -= os.path.getsize(real)
+                        self._copy(entry, keeps_content=True)
         return top
 
     def _is_worth_copying(self, folder: str) -> bool:

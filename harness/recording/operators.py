@@ -1,0 +1,33 @@
+"""The operators in `torch.ops` that belong to a package. A program's call of one is a call into the package."""
+
+from typing import Any
+
+import torch
+from torch._library.custom_ops import OPDEFS
+
+PREFIX = "torch.ops."
+KINDS = (torch._ops.OpOverloadPacket, torch._ops.OpOverload)
+_of_extensions: set[str] = set()
+
+
+def claim(namespaces: set[str]) -> None:
+    """For an extension of the release, which has or will have operators there."""
+    _of_extensions.update(namespaces - {"aten"})
+
+
+def belongs_to(module: str, operator: Any) -> bool:
+    """By its extension, by its Python function, or else by the custom of naming a namespace for its package."""
+    top = module.partition(".")[0]
+    namespace, name = str(operator).split(".")[:2]
+    definition = OPDEFS.get(f"{namespace}::{name}")
+    if definition:
+        return f"{definition._init_fn.__module__}.".startswith(f"{top}.")
+    return namespace in _of_extensions or f"{namespace.lstrip('_')}_".startswith(f"{top}_")
+
+
+def at(path: str) -> Any:
+    """None if there is none."""
+    found: Any = torch.ops
+    for name in path.removeprefix(PREFIX).split("."):
+        found = None if name.startswith("__") else getattr(found, name, None)
+    return found if isinstance(found, KINDS) else None
