@@ -28,7 +28,8 @@ _EXACT, _NEAR, _APART = range(3)
 def agreement_of(emulated: Outcome, real: Outcome) -> int:
     worst = _EXACT
     for (dtype, found), (_, expected) in zip(emulated.results, real.results, strict=True):
-        rounding = _ROUNDINGS[dtype] * torch.finfo(getattr(torch, dtype.removeprefix("torch."))).eps
+        kind = getattr(torch, dtype.removeprefix("torch."))
+        rounding = _ROUNDINGS[dtype] * torch.finfo(kind).eps if kind.is_floating_point else 0
         error = np.abs(np.subtract(found, expected)).max(initial=0)
         worst = max(
             worst, _EXACT if not error else _NEAR if error <= rounding * np.abs(expected).max() else _APART

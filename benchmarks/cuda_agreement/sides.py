@@ -20,6 +20,7 @@ from harness.device.running import describe
 from harness.suite.loading import load_suites
 from harness.targets import build, cache
 from harness.targets.download import download
+from harness.targets.extensions import toolkit
 from harness.targets.index import Index
 from harness.worker.extensions import hooks
 from harness.worker.extensions.settings import Settings
@@ -62,7 +63,7 @@ def run_instructions(is_emulated: bool) -> list[Words]:
 
 def run_extension(name: str, root: Path, is_emulated: bool) -> dict[str, Outcome]:
     watch = _start(is_emulated)
-    hooks.install(Settings(is_emulated, _BUILD_SECONDS), root)
+    hooks.install(Settings(is_emulated, _BUILD_SECONDS, toolkit.obtain(Index()).nvcc), root)
     sys.path.insert(0, str(root))
     outcomes = {}
     for label, call in EXTENSIONS[name]():

@@ -74,23 +74,29 @@ def causal_conv1d() -> Iterator[Call]:
                 )
 
 
-def mamba_ssm() -> Iterator[Call]:
-    extension: Any = importlib.import_module("selective_scan_cuda")
+def torch_scatter() -> Iterator[Call]:
+    package: Any = importlib.import_module("torch_scatter")
 
-    def call(dtype: torch.dtype, length: int, varies: bool) -> list[Tensor]:
-        u, delta, z, upstream = (_normal(2, 4, length, dtype=dtype) for _ in range(4))
-        b, c = (_normal(2, 1, 8, length, dtype=dtype) if varies else _normal(4, 8) for _ in range(2))
-        given = (u, delta, -_normal(4, 8).abs() - 0.5, b, c, _normal(4), z, _normal(4))
-        out, states, gated = extension.fwd(*given, True)
-        gradients = extension.bwd(*given, upstream, states, out, None, True, False)
-        return [out, gated, *gradients]
+    def scattered(dtype: torch.dtype, reduction: str) -> list[Tensor]:
+        # Whole numbers, whose sum does not depend on the order of the atomics.
+        source = (_normal(90, 7) * 3).round().to(dtype)
+        return [package.scatter(source, torch.randint(30, (90,)).cuda(), dim=0, reduce=reduction)]
 
-    for options in itertools.product(_DTYPES, (100, 256, 2300), (True, False)):
-        yield repr(options), functools.partial(call, *options)
+    def segments(dtype: torch.dtype, reduction: str, width: int) -> list[Tensor]:
+        bounds = torch.tensor([0, 3, 3, 50, 90], device="cuda")
+        return [package.segment_csr((_normal(90, width) * 3).to(dtype), bounds, reduce=reduction)]
+
+    for options in itertools.product(
+        (torch.float32, torch.float16, torch.int64), ("sum", "mean", "min", "max")
+    ):
+        yield repr(options), functools.partial(scattered, *options)
+        yield from (
+            (repr((*options, width)), functools.partial(segments, *options, width)) for width in (1, 7)
+        )
 
 
 EXTENSIONS: dict[str, Callable[[], Iterator[Call]]] = {
     "inplace-abn==1.1.0": inplace_abn,
     "causal-conv1d==1.6.1": causal_conv1d,
-    "mamba-ssm==2.3.1": mamba_ssm,
+    "torch-scatter==2.1.2": torch_scatter,
 }

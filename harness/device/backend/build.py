@@ -32,7 +32,7 @@ def _compile(folder: Path) -> None:
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     # It needs no path to torch's libraries at run time, since torch has loaded them by then.
     with_torch = [abi, "-isystem", str(_TORCH / "include"), f"-L{_TORCH / 'lib'}", "-ltorch_cpu", "-lc10"]
-    if torch.version.cuda and torch.distributed.is_available():
+    if torch.backends.cuda.is_built() and torch.distributed.is_available():
         with_torch.append("-DHAS_CUDA_TIMER")
     compiler.run(
         [str(_SOURCES / "device.cpp"), *with_torch, "-o", str(folder / DEVICE)],

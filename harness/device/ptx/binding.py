@@ -34,7 +34,7 @@ _FIELDS = (
     "variant",
 )
 _INSTRUCTION = np.dtype([("immediate", "i8"), *((name, "i4") for name in _FIELDS)])
-FIRST_RUN = np.dtype([("has_run", "u8"), ("values", "u8", 2), ("is_uniform", "u8", 2)])
+FIRST_RUN = np.dtype([("has_run", "u8"), ("values", "u8", 2), ("is_uniform", "u8", 2), ("shortcut", "V32")])
 _MOST_FINDINGS = 32
 _MOST_TENSORS = 1024
 _MOST_PRINTS = 1024
@@ -163,6 +163,6 @@ def _processor() -> str:
 
 
 def _compile(folder: Path) -> None:
-    exact = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-    flags = ["-O3", "-march=native", "-fvisibility=hidden", *exact]
+    exact = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]
+    flags = ["-O3", "-march=native", "-funroll-loops", "-fvisibility=hidden", *exact]
     compiler.run([*flags, str(_SOURCES / "executor.cpp"), "-o", str(folder / _LIBRARY)])

@@ -14,6 +14,7 @@ from harness.device.ptx.builder import SHARED_SHIFT, Address, Builder, Opcode, O
 from harness.device.ptx.instructions import translation_of
 from harness.device.ptx.instructions.accesses import emit_load
 from harness.device.ptx.instructions.integers import EQUAL
+from harness.device.ptx.simplifying import without_copies
 from harness.device.ptx.syntax import (
     Function,
     Label,
@@ -101,7 +102,7 @@ class _Lowering:
         b.emit("exit", [], [])
         if self._deepest > MOST_LOCAL_BYTES or end > MOST_PARAMETER_BYTES:
             raise Unreadable("more local memory or parameters than a card has")
-        operations = ordering.for_reconvergence(b.operations)
+        operations = ordering.for_reconvergence(without_copies(b.operations, b.widths))
         read = {slot for each in operations for slot in each.sources}
         for each in operations:
             if each.name.startswith("atomic") and read.isdisjoint(each.results):

@@ -57,6 +57,11 @@ class Extension:
         paths = (self.folder / name for name in self.recipe.sources)
         return "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
 
+    @functools.cached_property
+    def quoted(self) -> str:
+        """The strings among that."""
+        return "".join(re.findall(r'"[^"\n]*"', self.text)) if self.recipe else self.text.replace(" ", '" "')
+
     @property
     def is_loaded(self) -> bool:
         return self._library is not None

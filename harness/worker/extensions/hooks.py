@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import msgspec
+import torch
 
 from harness.device import children
 from harness.targets import cache
@@ -30,6 +31,11 @@ _EMBEDDED_KERNELS = b".nv_fatbin\0"
 
 def install(settings: Settings, root: Path | None, in_children: bool = False) -> None:
     """`root` is the release's folder, if there is a release."""
+    found = toolkit.at(settings.nvcc) if settings.nvcc else None
+    if (
+        found and settings.is_emulated
+    ):  # Packages check that it is the one that their extension was built with.
+        torch.version.cuda = "{}.{}".format(*found.version)
     hooks = _Hooks(settings, root)
     hooks.take_imports()
     hooks.take_libraries()

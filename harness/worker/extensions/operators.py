@@ -12,7 +12,7 @@ from harness.recording.operators import claim
 from harness.worker.extensions.extension import Extension
 from harness.worker.extensions.stand_ins import Missing
 
-_NAMESPACE = re.compile(r"TORCH_LIBRARY\w*\(\s*(\w+)")
+_NAMESPACE = re.compile(r'TORCH_LIBRARY\w*\(\s*(\w+)|\.op\(\s*"(\w+)::')
 _REGISTRATIONS = ("register_fake", "impl_abstract", "register_autograd", "register_vmap", "register_autocast")
 """Those of `torch.library` that need their operator to exist."""
 _waiting: dict[Extension, set[str]] = {}
@@ -21,23 +21,24 @@ _waiting: dict[Extension, set[str]] = {}
 
 def expect(extension: Extension) -> None:
     """The program has imported or opened it, and so may count on its operators."""
-    named = set(_NAMESPACE.findall(extension.text))
+    named = {each for pair in _NAMESPACE.findall(extension.text) for each in pair if each}
     if "aten" in named:  # Nothing announces a call of one of those.
         extension.try_loading()
-    elif named or extension.recipe is None:
+    else:
         _waiting[extension] = named | {extension.name.rpartition(".")[2]}
     claim(_waiting.get(extension, named))
 
 
 def _providers(namespace: str, name: str, is_defined: bool) -> list[Extension]:
     """Those that may define this operator, or give a kernel to one that Python has defined."""
-    found = []
-    for extension, namespaces in list(_waiting.items()):
-        if not extension.is_loaded and (namespace in namespaces or not is_defined):
-            is_named = re.search(rf"\b{re.escape(name)}\b", extension.text)
-            is_generated = not is_defined and namespace in namespaces and "##" in extension.text
-            found += [extension] if is_named or is_generated else []
-    return found
+    waiting = [each for each, own in list(_waiting.items()) if namespace in own or not is_defined]
+    quoted = [each for each in waiting if re.search(rf'"(\w+::)?{re.escape(name)}["(.]', each.quoted)]
+    if not quoted and not is_defined:  # A macro may spell it.
+        spelled = (each for each in waiting if namespace in _waiting[each])
+        quoted = [
+            each for each in spelled if "##" in each.text or re.search(rf"\b{re.escape(name)}\b", each.text)
+        ]
+    return [each for each in quoted if not each.is_loaded]
 
 
 def install() -> None:

@@ -39,6 +39,7 @@ class Addresses {
   Addresses(Step& step, int source, Space space, int bytes, i64 offset)
       : step_(step), values_(step.source(source)), offset_(offset), space_(space), bytes_(bytes) {
     const Tag tag = step.source_tag(source);
+    is_constant_ = step.operands[step.op->results + source] < 0;
     if (tag.undefined & step.mask) report_undefined(step, tag.undefined & step.mask);
     if (tag.origin > NO_ORIGIN && tag.origin != LOST) latest_ = origin_ = &step.launch.regions[tag.origin];
     step.launch.work += WORK_OF_AN_ACCESS;
@@ -63,12 +64,37 @@ class Addresses {
     return {latest_, offset, latest_->data + offset + (latest_->space == LOCAL ? lane * latest_->size : 0)};
   }
 
+  // The usual case, in which every lane's access is aligned and lies in one region, which is returned. Lanes
+  // that take no part get the first one's offset. Otherwise it is null, and nothing has been reported.
+  Region* all_within(u64* __restrict offsets) {
+    const u64 first = of(step_.first_lane());
+    Region* region = find(first);
+    if (!region || region->space == LOCAL || region->size < u64(bytes_)) return nullptr;
+    if (is_constant_ && first - region->start <= region->size - bytes_ && !(first & (bytes_ - 1))) {
+      std::fill_n(offsets, LANES, first - region->start);
+      return region;
+    }
+    const u64 start = region->start, last = region->size - bytes_, mask = step_.mask;
+    u64 is_odd = start;
+    const u64 kept = space_ == GLOBAL ? ~u64(0) : ~u32(0), moved = (u64(space_) << SPACE_SHIFT) - start;
+    const u64 *values = values_, added = offset_;
+    u64 signs = 0;  // The top bit is set for an offset below 0, or past the last.
+    for (int lane = 0; lane < LANES; ++lane) offsets[lane] = ((values[lane] + added) & kept) + moved;
+    for_lanes(~mask, [&](int lane) { offsets[lane] = first - start; });
+    for (int lane = 0; lane < LANES; ++lane) {
+      signs |= offsets[lane] | (last - offsets[lane]);
+      is_odd |= offsets[lane];
+    }
+    return is_odd & (bytes_ - 1) || signs >> 63 ? nullptr : region;
+  }
+
  private:
   Step& step_;
   const u64* values_;
   i64 offset_;
   Space space_;
   int bytes_;
+  bool is_constant_;  // Such an address is the same in every lane.
   Region* origin_ = nullptr;
   Region* latest_ = nullptr;
 
@@ -138,21 +164,71 @@ inline void remember_undefined(Step& step, const Place& place) {
   step.warp.undefined_start = place.region->start;
 }
 
+// Does a load in which nothing is amiss, all lanes at once. False if it may not be one.
+template <class T>
+bool load_plainly(Step& step, Addresses& addresses) {
+  const Instruction& op = *step.op;
+  u64 offsets[LANES];
+  Region* region = addresses.all_within(offsets);
+  if (!region || op.flags & VOLATILE || (step.launch.request.counts_bytes && region->space == GLOBAL))
+    return false;
+  u64 spread = 0, gaps = 0;
+  for (u64 lane = 0; lane < LANES; ++lane) {
+    spread |= offsets[lane] ^ offsets[0];
+    gaps |= offsets[lane] ^ (offsets[0] + lane * sizeof(T));
+  }
+  const Integer type(op.type);
+  Lanes loaded[4];
+  bool is_suspect = false;
+  auto gather = [&](const char* data, u64* __restrict out) {
+    auto at = [&](int lane) { return *reinterpret_cast<const T*>(data + offsets[lane]); };
+    if (!spread) return void(std::fill_n(out, LANES, at(0)));
+    if (!gaps) return void(std::copy_n(reinterpret_cast<const T*>(data + offsets[0]), LANES, out));
+    for (int lane = 0; lane < LANES; ++lane) out[lane] = at(lane);
+  };
+  auto holds = [](const u64* values, u64 bits) {
+    u64 found = 0;
+    for (int lane = 0; lane < LANES; ++lane) found |= values[lane] == bits;
+    return found;
+  };
+  for (int index = 0; index < op.results; ++index) {
+    u64* out = loaded[index].of;
+    if (region->space == SHARED) {
+      gather(reinterpret_cast<char*>(region->undefined.data()) + index * sizeof(T), out);
+      is_suspect |= holds(out, T(~T(0)));
+    }
+    gather(region->data + index * sizeof(T), out);
+    if (region->may_hold_poison) is_suspect |= sizeof(T) == 1 || holds(out, T(u64(POISON) << 32 | POISON));
+  }
+  if (is_suspect) return false;
+  for (int index = 0; index < op.results; ++index) {
+    u64* out = loaded[index].of;
+    for (int lane = 0; lane < LANES && type.sign; ++lane) out[lane] = type(out[lane]);
+    const bool may_point = sizeof(T) == 8 && region->space == PARAMETERS && !spread && out[0] >> 16;
+    const Region* origin = may_point ? step.launch.region_at(out[0]) : nullptr;
+    step.set_result(index, out, 0, origin ? origin->number : NO_ORIGIN);
+  }
+  if (!races::are_checked(step, *region, READS)) return true;
+  // Where all lanes read one address, two of them can stand for the rest.
+  const Mask readers = spread ? step.mask : (step.mask & -step.mask) | std::bit_floor(step.mask);
+  for_lanes(readers, [&](int lane) {
+    races::note<READS>(step, lane, *region, offsets[lane], op.results * sizeof(T), false);
+  });
+  return true;
+}
+
 template <class T>
 void load(Step& step) {
   const Instruction& op = *step.op;
   const int count = op.results, bytes = count * sizeof(T);
   const Integer type(op.type);
   Addresses addresses(step, 0, Space(op.space), bytes, op.immediate);
+  if (load_plainly<T>(step, addresses)) return;
   Mask undefined[8] = {};
   u64* results[8];
   for (int index = 0; index < count; ++index) results[index] = step.result(index);
-  // Most loads of parameters are from a constant address, for which one lane can stand.
-  const bool is_uniform = step.operands[count] < 0 && addresses.of(0) >> SPACE_SHIFT == PARAMETERS;
-  bool are_parameters = true;
-  for_lanes(is_uniform ? step.mask & -step.mask : step.mask, [&](int lane) {
+  for_lanes(step.mask, [&](int lane) {
     const Place place = addresses.place(lane, READS);
-    are_parameters &= place.region == &step.launch.parameters;
     for (int index = 0; index < count; ++index) {
       T value = ~T(0);  // A GPU would read garbage, so a stray load gives a NaN.
       if (place.data) {
@@ -166,16 +242,7 @@ void load(Step& step) {
     }
     if (place.data) note<READS>(step, lane, place, bytes, sizeof(T));
   });
-  for (int index = 0; index < count; ++index) {
-    const u64 value = results[index][step.first_lane()];
-    Region* origin = nullptr;
-    if (is_uniform) {
-      u64* out = results[index];
-      for (int lane = 0; lane < LANES; ++lane) out[lane] = step.mask >> lane & 1 ? value : out[lane];
-      if (sizeof(T) == 8 && are_parameters && value >> 16) origin = step.launch.region_at(value);
-    }
-    step.tag_result(index, undefined[index], origin ? origin->number : NO_ORIGIN);
-  }
+  for (int index = 0; index < count; ++index) step.tag_result(index, undefined[index]);
   if (op.flags & VOLATILE) races::signal(step, true, false);
 }
 
@@ -197,6 +264,35 @@ inline void write(Step& step, int lane, const Place& place, const char* data, in
   note<WRITES>(step, lane, place, bytes, itemsize, changes);
 }
 
+// Does a store to global memory that nothing in the launch has touched, in which each lane follows the last.
+// False if it is not one.
+template <class T, int COUNT>
+bool store_afresh(Step& step, Addresses& addresses) {
+  constexpr u64 BYTES = COUNT * sizeof(T);
+  u64 offsets[LANES];
+  Region* region = step.mask == ~Mask(0) ? addresses.all_within(offsets) : nullptr;
+  if (!region || region->space != GLOBAL || step.launch.request.counts_bytes) return false;
+  u64 is_odd = step.undefined_guard;
+  for (u64 lane = 0; lane < LANES; ++lane) is_odd |= offsets[lane] ^ (offsets[0] + lane * BYTES);
+  for (int index = 0; index < COUNT; ++index) is_odd |= step.source_tag(1 + index).undefined;
+  if (is_odd || !races::are_checked(step, *region, WRITES)) return false;
+  T values[LANES][COUNT];
+  T(*memory)[COUNT] = reinterpret_cast<T(*)[COUNT]>(region->data + offsets[0]);
+  u32 changes[LANES] = {};
+  for (int index = 0; index < COUNT; ++index) {
+    const u64* source = step.source(1 + index);
+    for (int lane = 0; lane < LANES; ++lane) {
+      values[lane][index] = source[lane];
+      changes[lane] |= values[lane][index] != memory[lane][index];
+    }
+  }
+  if (!races::note_first_writes(step, *region, offsets[0], BYTES, changes)) return false;
+  std::memcpy(memory, values, sizeof(values));
+  region->is_written = true;
+  ++step.launch.changes;
+  return true;
+}
+
 template <class T, int COUNT>
 [[gnu::flatten]] void store(Step& step) {
   const Instruction& op = *step.op;
@@ -207,7 +303,7 @@ template <class T, int COUNT>
     sources[index] = step.source(1 + index);
     undefined_lanes[index] = step.source_tag(1 + index).undefined | step.undefined_guard;
   }
-  for_lanes(step.mask, [&](int lane) {
+  for_lanes(store_afresh<T, COUNT>(step, addresses) ? 0 : step.mask, [&](int lane) {
     const Place place = addresses.place(lane, WRITES);
     T values[COUNT];
     Mask undefined = 0;

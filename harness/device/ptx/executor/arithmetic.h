@@ -3,6 +3,7 @@
 // Every loop is over all 32 lanes and has no state, so that the compiler turns it into vector instructions.
 #pragma once
 
+#include <numbers>
 #include <string>
 
 #include "floats.h"
@@ -11,28 +12,27 @@
 namespace ptx::arithmetic {
 
 template <class Function>
-inline void each_lane(u64* out, const u64* const* in, Function function) {
-  const u64 *a = in[0], *b = in[1], *c = in[2], *d = in[3];
+inline void each_lane(u64* out, Source a, Source b, Source c, Source d, Function function) {
 #pragma GCC ivdep
   for (int lane = 0; lane < LANES; ++lane) out[lane] = function(a[lane], b[lane], c[lane], d[lane]);
 }
 
 // `EXPRESSION` has the registers `a` to `d`, the sources' type `t`, and the instruction's `variant`.
-#define INTEGER(NAME, FLOW, EXPRESSION)                                                 \
-  define(NAME, FLOW, [](const Instruction& op, u64* out, const u64* const* in) {        \
-    const Integer t(op.type), result(op.result_type);                                   \
-    const u64 variant = op.variant;                                                     \
-    each_lane(out, in, [=](u64 a, u64 b, u64 c, u64 d) { return result(EXPRESSION); }); \
+#define INTEGER(NAME, FLOW, EXPRESSION)                                                    \
+  define(NAME, FLOW, [](const Instruction& op, u64* out, auto... in) {                     \
+    const Integer t(op.type), result(op.result_type);                                      \
+    const u64 variant = op.variant;                                                        \
+    each_lane(out, in..., [=](u64 a, u64 b, u64 c, u64 d) { return result(EXPRESSION); }); \
   })
 
 // `EXPRESSION` has the floats `a` to `c`.
-#define FLOATING(NAME, EXPRESSION)                                                             \
-  define(NAME + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) { \
-    const Float<F> t(op.flags);                                                                \
-    each_lane(out, in, [=](u64 x, u64 y, u64 z, u64) {                                         \
-      const F a = t.read(x), b = t.read(y), c = t.read(z);                                     \
-      return t.write(EXPRESSION);                                                              \
-    });                                                                                        \
+#define FLOATING(NAME, EXPRESSION)                                                   \
+  define(NAME + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) { \
+    const Float<F> t(op.flags);                                                      \
+    each_lane(out, in..., [=](u64 x, u64 y, u64 z, u64) {                            \
+      const F a = t.read(x), b = t.read(y), c = t.read(z);                           \
+      return t.write(EXPRESSION);                                                    \
+    });                                                                              \
   })
 
 // A comparison's variant has a bit for each outcome that makes it true.
@@ -132,6 +132,17 @@ inline F most(F a, F b) {
   return a != a || b > a || (a == b && std::signbit(a)) ? b : a;
 }
 
+// Two to the power of it, right for float32. Unlike the library's, it becomes vector instructions.
+inline double exponential(double power) {
+  const double bounded = power < -200 ? -200 : power > 200 ? 200 : power;
+  const double shifted = bounded + 0x1.8p52;  // Its low bits are the nearest whole number.
+  const double rest = (bounded - (shifted - 0x1.8p52)) * std::numbers::ln2;
+  double sum = 1;
+#pragma GCC unroll 9
+  for (int term = 9; term > 0; --term) sum = std::fma(sum, rest * (1.0 / term), 1);
+  return sum * Narrow::power_of_two(std::bit_cast<u64>(shifted));
+}
+
 // From a whole number. `is_wide` is whether the source or the result has 64 bits.
 inline u64 saturated(Integer t, double value, bool is_wide) {
   const double limit = Narrow::power_of_two(t.bits - (t.sign != 0));
@@ -156,7 +167,7 @@ void define_floats(const std::string& suffix) {
   FLOATING("rcp", 1 / a);
   FLOATING("sqrt", std::sqrt(a));
   FLOATING("rsqrt", 1 / std::sqrt(double(a)));
-  FLOATING("ex2", std::exp2(a));
+  FLOATING("ex2", exponential(a));
   FLOATING("lg2", std::log2(a));
   FLOATING("sin", std::sin(a));
   FLOATING("cos", std::cos(a));
@@ -164,38 +175,39 @@ void define_floats(const std::string& suffix) {
   FLOATING("round", std::nearbyint(a));
   FLOATING("saturate", a > 0 ? std::min<F>(a, 1) : 0);
   FLOATING("relu", a > 0 || a != a ? a : 0);
-  define("compare" + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) {
+  define("compare" + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) {
     const Float<F> t(op.flags);
     const u64 wanted = op.variant;
-    each_lane(out, in, [=](u64 a, u64 b, u64, u64) { return (outcome(t.read(a), t.read(b)) & wanted) != 0; });
+    each_lane(out, in...,
+              [=](u64 a, u64 b, u64, u64) { return (outcome(t.read(a), t.read(b)) & wanted) != 0; });
   });
-  define("from_integer" + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) {
+  define("from_integer" + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) {
     const Integer t(op.type);
-    each_lane(out, in,
+    each_lane(out, in...,
               [=](u64 a, u64, u64, u64) { return Float<F>().write(t.sign ? F(i64(t(a))) : F(t(a))); });
   });
-  define("to_integer" + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) {
+  define("to_integer" + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) {
     const Float<F> t(op.flags);
     const Integer result(op.result_type);
     const bool is_wide = sizeof(F) == 8 || result.bits == 64;
-    each_lane(out, in, [=](u64 a, u64, u64, u64) {
+    each_lane(out, in..., [=](u64 a, u64, u64, u64) {
       return result(saturated(result, std::nearbyint(t.read(a)), is_wide));
     });
   });
-  define("from_other" + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) {
+  define("from_other" + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) {
     const Float<F> t(op.flags);
     const Float<std::conditional_t<sizeof(F) == 8, float, double>> other(op.flags);
-    each_lane(out, in, [=](u64 a, u64, u64, u64) { return t.write(F(other.read(a))); });
+    each_lane(out, in..., [=](u64 a, u64, u64, u64) { return t.write(F(other.read(a))); });
   });
-  define("widen" + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) {
+  define("widen" + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) {
     const Narrow format(op.variant);
-    each_lane(out, in, [=](u64 a, u64, u64, u64) { return Float<F>().write(F(format.widened(a))); });
+    each_lane(out, in..., [=](u64 a, u64, u64, u64) { return Float<F>().write(F(format.widened(a))); });
   });
-  define("narrow" + suffix, Flow::ANY, [](const Instruction& op, u64* out, const u64* const* in) {
+  define("narrow" + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) {
     const Float<F> t(op.flags);
     const Narrow format(op.variant);
     const int flags = op.flags;
-    each_lane(out, in, [=](u64 a, u64, u64, u64) { return format.narrowed(t.read(a), flags); });
+    each_lane(out, in..., [=](u64 a, u64, u64, u64) { return format.narrowed(t.read(a), flags); });
   });
 }
 

@@ -18,21 +18,24 @@ inline Mask members(const Step& step, int lane) {
 inline void shuffle(Step& step) {
   enum { UP, DOWN, BUTTERFLY, INDEX };
   const u64 *values = step.source(0), *offsets = step.source(1), *segments = step.source(2);
-  const Tag tag = step.source_tag(0);
+  const int mode = step.op->variant;
+  int32_t others[LANES];
   u64 found[LANES], is_in_range[LANES];
-  Mask undefined = 0;
   for (int lane = 0; lane < LANES; ++lane) {
     const int offset = offsets[lane] & 31, segment = segments[lane] >> 8 & 31;
     const int limit = (lane & segment) | (segments[lane] & 31 & ~segment);
-    const int mode = step.op->variant;
-    int other = mode == UP          ? lane - offset
-                : mode == DOWN      ? lane + offset
-                : mode == BUTTERFLY ? lane ^ offset
-                                    : (lane & segment) | (offset & ~segment);
-    is_in_range[lane] = mode == UP ? other >= limit : other <= limit;
-    other = is_in_range[lane] ? other : lane;
-    found[lane] = step.mask >> other & 1 ? values[other] : 0;
-    undefined |= ((tag.undefined & step.mask) >> other & 1) << lane;
+    const int moved = mode == UP ? lane - offset : mode == DOWN ? lane + offset : lane ^ offset;
+    const int other = mode == INDEX ? (lane & segment) | (offset & ~segment) : moved;
+    const bool is_inside = mode == UP ? other >= limit : other <= limit;
+    is_in_range[lane] = is_inside;
+    others[lane] = is_inside ? other : lane;
+  }
+  for (int lane = 0; lane < LANES; ++lane) found[lane] = values[others[lane]];
+  const Mask given = step.source_tag(0).undefined & step.mask;
+  Mask undefined = 0;
+  for (int lane = 0; lane < LANES && (given || ~step.mask); ++lane) {
+    found[lane] = step.mask >> others[lane] & 1 ? found[lane] : 0;
+    undefined |= (given >> others[lane] & 1) << lane;
   }
   step.set_result(0, found, undefined);
   if (step.op->results > 1) step.set_result(1, is_in_range);

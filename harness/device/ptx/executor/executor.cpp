@@ -26,8 +26,15 @@ std::unique_ptr<Frame> fresh_frame(const Request& request) {
     frame = std::move(spare_frames.back());
     spare_frames.pop_back();
   }
-  frame->registers.resize(std::max<size_t>(frame->registers.size(), request.register_count));
-  frame->tags.assign(request.constant_count + request.register_count, {});
+  const size_t count = request.constant_count + request.register_count;
+  if (std::exchange(frame->launch, request.first_runs) != request.first_runs) {
+    frame->registers.resize(std::max(frame->registers.size(), count));
+    std::reverse_copy(request.constants, request.constants + request.constant_count,
+                      frame->registers.begin());
+  }
+  frame->tags.resize(count);
+  std::fill_n(std::fill_n(frame->tags.data(), request.constant_count, Tag{0, NO_ORIGIN}),
+              request.register_count, Tag{});
   Region& local = frame->local;
   local.space = LOCAL;
   local.start = u64(LOCAL) << SPACE_SHIFT;
@@ -200,6 +207,7 @@ extern "C" {
 // False if there was not enough memory.
 [[gnu::visibility("default")]] bool execute(Request* request) {
   Launch launch(*request);
+  for (auto& frame : spare_frames) frame->launch = nullptr;
   try {
     Scheduler(launch).run();
     list_moved(launch);

@@ -29,7 +29,6 @@ enum class Flow {
   PRODUCT_AND_SUM,
 };
 
-using Compute = void (*)(const Instruction&, u64* result, const u64* const* sources);
 using Act = void (*)(Step&);
 
 struct Operation {

@@ -78,11 +78,16 @@ struct Finding {
   u64 start, offset, size;  // The region's address, the place in it, and its size.
 };
 
-// The first two sources of an instruction, as it first ran.
+using Source = const u64*;
+using Compute = void (*)(const Instruction&, u64* result, Source, Source, Source, Source);
+
+// The first two sources of an instruction, as it first ran, and a quicker way to run it again.
 struct FirstRun {
   u64 has_run;
   u64 values[2];
   u64 is_uniform[2];
+  Compute shortcut;  // Null unless it is plain arithmetic, with no guard.
+  int32_t result, sources[4], flow;
 };
 
 struct Moved {
@@ -138,8 +143,9 @@ inline void for_lanes(Mask mask, Visit visit) {
 }
 
 inline Mask true_lanes(const u64* predicate) {
-  Mask found = 0;
-  for (int lane = 0; lane < LANES; ++lane) found |= u32(predicate[lane] & 1) << lane;
+  u64 found = 0;
+#pragma GCC unroll 1  // Unrolled, it would not become vector instructions.
+  for (u64 lane = 0; lane < LANES; ++lane) found |= (predicate[lane] & 1) << lane;
   return found;
 }
 

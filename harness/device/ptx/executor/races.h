@@ -78,6 +78,23 @@ inline void note(const Step& step, int lane, Region& region, u64 offset, int byt
   }
 }
 
+// For all lanes of a warp, each at the cell after the last. False, with nothing noted, if any was touched
+// before.
+inline bool note_first_writes(const Step& step, Region& region, u64 offset, int bytes, const u32* changes) {
+  History& history = region.history;
+  history.prepare(region.size, bytes, false);
+  const u64 first = offset >> history.shift;
+  if (history.reads || bytes != 1 << history.shift || first + LANES > history.cells) return false;
+  Visit* visits = history.writes + first;
+  u32 times = 0;
+  for (int lane = 0; lane < LANES; ++lane) times |= visits[lane].time;
+  if (times) return false;
+  const u32 who = u32(step.block.number) << Visit::THREAD_BITS | step.warp.number * LANES;
+  for (u32 lane = 0; lane < LANES; ++lane)
+    visits[lane] = {step.launch.now, who + lane, u32(step.pc), WRITES, !changes[lane]};
+  return true;
+}
+
 inline void order_lanes(Launch& launch, Warp& warp, Mask lanes) {
   const u32 now = launch.tick();
   if (lanes == warp.live) {

@@ -57,8 +57,9 @@ struct PendingCopy {
 
 // A warp holds one only while it runs, so warps that meet no barrier use the same memory in turn.
 struct Frame {
-  std::vector<Lanes> registers;
-  std::vector<Tag> tags;  // Those of the constants come first.
+  std::vector<Lanes> registers;  // The constants come first, in reverse, so that their operands are negative.
+  std::vector<Tag> tags;
+  const FirstRun* launch = nullptr;  // That whose constants it holds.
   Region local;
 };
 
@@ -167,7 +168,7 @@ struct Step {
       : launch(in),
         block(of),
         warp(by),
-        registers(by.frame->registers.data()),
+        registers(by.frame->registers.data() + in.request.constant_count),
         tags(by.frame->tags.data() + in.request.constant_count) {}
 
   void move_to(int32_t place, Mask lanes) {
@@ -177,9 +178,7 @@ struct Step {
     operands = launch.request.operands + op->first;
   }
 
-  const u64* values(int32_t operand) const {
-    return (operand < 0 ? launch.request.constants[~operand] : registers[operand]).of;
-  }
+  const u64* values(int32_t operand) const { return registers[operand].of; }
   const u64* source(int index) const { return values(operands[op->results + index]); }
   Tag source_tag(int index) const { return tags[operands[op->results + index]]; }
   u64* result(int index) const { return registers[operands[index]].of; }
@@ -191,10 +190,15 @@ struct Step {
     tag.origin = mask == warp.live || tag.origin == NOT_SET || tag.origin == origin ? origin : LOST;
   }
 
-  void set_result(int index, const u64* computed, Mask undefined = 0) const {
-    u64* out = result(index);
-    for (int lane = 0; lane < LANES; ++lane) out[lane] = mask >> lane & 1 ? computed[lane] : out[lane];
-    tag_result(index, undefined);
+  void set_result(int index, const u64* computed, Mask undefined = 0, int32_t origin = NO_ORIGIN) const {
+    u64* __restrict out = result(index);
+    const u64 lanes = mask;
+    if (mask == warp.live) {
+      std::copy_n(computed, LANES, out);
+    } else {
+      for (u64 lane = 0; lane < LANES; ++lane) out[lane] = lanes >> lane & 1 ? computed[lane] : out[lane];
+    }
+    tag_result(index, undefined, origin);
   }
 
   Party party(int lane, Touch touch = READS) const {

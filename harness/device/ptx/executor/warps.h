@@ -51,17 +51,22 @@ inline void compute(Step& step, const Operation& operation) {
   u64* out = step.result(0);
   const bool is_whole = step.mask == step.warp.live;
   if (op.flags & ROUNDING) std::fesetround(MODES[op.flags & ROUNDING]);
-  operation.compute(op, is_whole ? out : apart.of, sources);
+  operation.compute(op, is_whole ? out : apart.of, sources[0], sources[1], sources[2], sources[3]);
   if (op.flags & ROUNDING) std::fesetround(FE_TONEAREST);
-  if (!is_whole) {
-    const u64 mask = step.mask;
-    for (u64 lane = 0; lane < LANES; ++lane) out[lane] = mask >> lane & 1 ? apart.of[lane] : out[lane];
-  }
+  if (!is_whole) return step.set_result(0, apart.of, undefined, origin);
   step.tag_result(0, undefined, origin);
 }
 
 [[gnu::cold]] inline void note_first_run(const Step& step, FirstRun& first) {
   first.has_run = true;
+  const Operation& operation = operations[step.op->operation];
+  if (operation.compute && step.op->guard == NO_GUARD && !(step.op->flags & ROUNDING)) {
+    first.shortcut = operation.compute;
+    first.result = step.operands[0];
+    first.flow = int32_t(operation.flow);
+    for (int index = 0; index < 4; ++index)
+      first.sources[index] = step.operands[1 + std::min(index, step.op->sources - 1)];
+  }
   for (int index = 0; index < std::min(step.op->sources, 2); ++index) {
     const u64* values = step.source(index);
     first.values[index] = values[step.first_lane()];
@@ -70,11 +75,36 @@ inline void compute(Step& step, const Operation& operation) {
   }
 }
 
+// Runs plain arithmetic on a whole warp for as long as there is any, and returns where that ends.
+[[gnu::noinline]] inline int32_t take_shortcuts(const Step& step, int32_t pc) {
+  const Request& request = step.launch.request;
+  Lanes* const registers = step.registers;
+  Tag* const tags = step.tags;
+  const Instruction* op = request.code + pc;
+  const FirstRun* next = request.first_runs + pc;
+  for (; next->shortcut; ++next, ++op) {
+    const int32_t* at = next->sources;
+    auto bits = [&](int index) { return std::bit_cast<u64>(tags[at[index]]); };
+    Tag tag{0, NO_ORIGIN};
+    if (bits(0) | bits(1) | bits(2) | bits(3)) {
+      const Tag given[] = {tags[at[0]], tags[at[1]], tags[at[2]], tags[at[3]]};
+      if (given[0].undefined | given[1].undefined | given[2].undefined | given[3].undefined) break;
+      tag.origin = origin_of(Flow(next->flow), given, op->sources);
+    }
+    tags[next->result] = tag;
+    next->shortcut(*op, registers[next->result].of, registers[at[0]].of, registers[at[1]].of,
+                   registers[at[2]].of, registers[at[3]].of);
+  }
+  step.launch.work += (op - request.code - pc) * WORK_OF_AN_INSTRUCTION;
+  return op - request.code;
+}
+
 // The lanes that must come to a collective operation, and have not.
 inline Mask missing_lanes(const Step& step) {
   const u64* named = step.source(step.op->sources - 1);
+  if (step.mask == step.warp.live) return 0;
   Mask wanted = 0;
-  for (int lane = 0; lane < LANES; ++lane) wanted |= step.mask >> lane & 1 ? u32(named[lane]) : 0;
+  for_lanes(step.mask, [&](int lane) { wanted |= named[lane]; });
   return wanted & step.warp.live & ~step.mask;
 }
 
@@ -120,6 +150,7 @@ class WarpRunner {
     const int32_t others = earliest_ready();
     Launch& launch = step_.launch;
     for (; pc < others; ++pc) {
+      if (mask == warp_.live) pc = take_shortcuts(step_, pc);
       step_.move_to(pc, mask);
       const Instruction& op = *step_.op;
       launch.work += WORK_OF_AN_INSTRUCTION;

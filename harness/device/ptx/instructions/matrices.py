@@ -36,6 +36,8 @@ class _Fragment:
     @functools.cached_property
     def places(self) -> list[list[tuple[int, int]]]:
         """For each element that a lane holds, in order: every lane's row and column."""
+        if (self.role, self.rows, self.columns) == ("c", 8, 32):  # The card computes its transpose.
+            return [[(y, x) for x, y in lanes] for lanes in _Fragment("c", 32, 8, self.kind).places]
         run = 2 if self.role == "c" else self.per_register
         across, along = (self.columns, self.rows) if self.role == "b" else (self.rows, self.columns)
         tiles = [(first, second) for second in range(along // (4 * run)) for first in range(across // 8)]
