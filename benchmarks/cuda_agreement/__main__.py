@@ -1,118 +1,118 @@
-"""Compares the emulator with this machine's GPU on CUDA kernels: one for each instruction, and three extensions.
+"""Compares the emulator with an H100 or H200 on CUDA kernels: one for each instruction, and three extensions.
 
-    python -m benchmarks.cuda_agreement [--find-links DIR --offline] [--record tests/fixtures/gpu-instructions.npz]
+    python -m benchmarks.cuda_agreement [--find-links DIR --offline] [--record DIR | --against DIR]
 
-It needs an H100 or an H200. A kernel of an extension agrees if every call that launches it does. Exits with 1
-if any kernel differs.
+`--record` only saves the GPU's results, and `--against` takes them in place of a GPU. The tests keep
+`instructions.npz` as tests/fixtures/gpu-instructions.npz. A kernel of an extension agrees if every call that
+launches it does. Exits with 1 if any kernel differs.
 """
 
 import argparse
-import concurrent.futures
 import multiprocessing
 import sys
+import tempfile
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.cuda_agreement.instructions import KERNELS, Words
-from benchmarks.cuda_agreement.sides import Outcome, installed, run_extension, run_instructions
+from benchmarks.cuda_agreement.instructions import KERNELS
+from benchmarks.cuda_agreement.sides import INSTRUCTIONS, Results, Watch, run
 from benchmarks.cuda_agreement.workloads import EXTENSIONS
 from harness.targets.index import Index
 
-_ROUNDINGS = {"torch.float64": 64, "torch.float32": 64, "torch.float16": 1, "torch.bfloat16": 1}
+TARGETS = (INSTRUCTIONS, *EXTENSIONS)
+_ROUNDINGS = {"float64": 64, "float32": 64, "float16": 1, "bfloat16": 1}
 """Of a tensor's largest element. Wide sums differ by the order of their atomics."""
 _EXACT, _NEAR, _APART = range(3)
 
 
-def agreement_of(emulated: Outcome, real: Outcome) -> int:
-    worst = _EXACT
-    for (dtype, found), (_, expected) in zip(emulated.results, real.results, strict=True):
-        kind = getattr(torch, dtype.removeprefix("torch."))
-        rounding = _ROUNDINGS[dtype] * torch.finfo(kind).eps if kind.is_floating_point else 0
-        error = np.abs(np.subtract(found, expected)).max(initial=0)
-        worst = max(
-            worst, _EXACT if not error else _NEAR if error <= rounding * np.abs(expected).max() else _APART
-        )
-    return worst
-
-
-def instruction_row(emulated: list[Words], real: list[Words], problems: list[str]) -> list[int]:
+def of_instructions(emulated: Results, real: Results) -> list[int]:
+    ends = np.cumsum([len(each.results) for each in KERNELS])[:-1]
     levels = []
-    for kernel, found, expected in zip(KERNELS, emulated, real, strict=True):
+    for kernel, found, expected in zip(
+        KERNELS, *(np.split(each["results"], ends) for each in (emulated, real)), strict=True
+    ):
         difference = kernel.difference(found, expected)
-        problems += [f"{kernel.name}: {difference}"] if difference else []
+        if difference:
+            print(f"{kernel.name}: {difference}", file=sys.stderr)
         levels.append(_APART if difference else _EXACT if np.array_equal(found, expected) else _NEAR)
     return levels
 
 
-def extension_row(
-    name: str, emulated: dict[str, Outcome], real: dict[str, Outcome], problems: list[str]
-) -> list[int]:
-    levels: dict[str, int] = {}
-    for label, outcome in emulated.items():
-        level = agreement_of(outcome, real[label])
-        problems += [f"{name} {label} differs"] if level == _APART else []
-        levels |= {kernel: max(level, levels.get(kernel, _EXACT)) for kernel in outcome.kernels}
-    faults = {fault.partition(":")[0]: fault for each in emulated.values() for fault in each.faults}
-    print(
-        *(f"The emulator reports that in {name}, {fault}" for fault in faults.values()),
-        sep="\n",
-        file=sys.stderr,
-    )
-    return list(levels.values())
+def of_extension(emulated: Results, real: Results, watch: Watch) -> list[int]:
+    by_call: dict[str, int] = {}
+    for key, found in emulated.items():
+        call, place, dtype = key.split("\t")
+        rounding = _ROUNDINGS[dtype] * torch.finfo(getattr(torch, dtype)).eps if dtype in _ROUNDINGS else 0
+        error = np.abs(found - real[key]).max()
+        level = _EXACT if not error else _NEAR if error <= rounding * np.abs(real[key]).max() else _APART
+        if level == _APART:
+            print(
+                f"Result {place} of {call} is off by {error:.3g} of {np.abs(real[key]).max():.3g}",
+                file=sys.stderr,
+            )
+        by_call[call] = max(level, by_call.get(call, _EXACT))
+    for fault in watch.faults.values():
+        print(f"The emulator reports: {fault}", file=sys.stderr)
+    return [max(map(by_call.__getitem__, calls)) for calls in watch.kernels.values()]
+
+
+def record(pool: Executor, index: Index, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    runs = {pool.submit(run, target, index, False): target for target in TARGETS}
+    for each in as_completed(runs):
+        if failure := each.exception():
+            print(f"{runs[each]} failed on the GPU: {failure!r}", file=sys.stderr)
+        else:
+            np.savez_compressed(_file(folder, runs[each]), **each.result()[0])
+
+
+def _file(folder: Path, target: str) -> Path:
+    return folder / f"{target.partition('==')[0]}.npz"
+
+
+def compare(pool: Executor, index: Index, folder: Path) -> bool:
+    runs = {target: pool.submit(run, target, index, True) for target in TARGETS}
+    print("| source | kernels | bit for bit | within rounding | differ |", "| --- " * 5 + "|", sep="\n")
+    agree = True
+    for target, each in runs.items():
+        emulated, watch = each.result()
+        real = dict(np.load(_file(folder, target)))
+        levels = (
+            of_instructions(emulated, real) if target == INSTRUCTIONS else of_extension(emulated, real, watch)
+        )
+        counts = " | ".join(str(levels.count(level)) for level in (_EXACT, _NEAR, _APART))
+        print(f"| {target} | {len(levels)} | {counts} |", flush=True)
+        agree &= _APART not in levels
+    return agree
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--target", action="append", choices=["instructions", *EXTENSIONS])
     parser.add_argument("--find-links", type=Path, action="append", default=[])
     parser.add_argument("--offline", action="store_true")
-    parser.add_argument(
-        "--record", type=Path, help="save the GPU's result for each instruction, for the tests"
-    )
+    halves = parser.add_mutually_exclusive_group()
+    halves.add_argument("--record", type=Path, metavar="DIR")
+    halves.add_argument("--against", type=Path, metavar="DIR")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs a GPU")
+    if not (options.against or torch.cuda.is_available()):
+        parser.error("this needs a GPU, or --against")
     index = Index(options.find_links, options.offline)
-    problems: list[str] = []
-    rows = {}
-    with concurrent.futures.ProcessPoolExecutor(
-        8, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        instructions = [pool.submit(run_instructions, is_emulated) for is_emulated in (True, False)]
-        roots = {
-            name: pool.submit(installed, name, index)
-            for name in EXTENSIONS
-            if name in (options.target or EXTENSIONS)
-        }
-        runs = {
-            name: [pool.submit(run_extension, name, root.result(), side) for side in (True, False)]
-            for name, root in roots.items()
-        }
-        emulated, real = (each.result() for each in instructions)
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(len(TARGETS), spawn, max_tasks_per_child=1) as pool,
+    ):
+        folder = options.record or options.against or Path(scratch)
+        if not options.against:
+            record(pool, index, folder)
         if options.record:
-            np.savez_compressed(
-                options.record, names=[each.name for each in KERNELS], results=np.concatenate(real)
-            )
-        rows["instructions"] = instruction_row(emulated, real, problems)
-        for name, (first, second) in runs.items():
-            if failure := first.exception() or second.exception():
-                problems.append(f"{name}: {failure!r}")
-            else:
-                rows[name] = extension_row(name, first.result(), second.result(), problems)
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    print("| source | kernels | bit for bit | within rounding | differ |", "| --- " * 5 + "|", sep="\n")
-    for name, levels in rows.items():
-        print(
-            f"| {name} | {len(levels)} |",
-            " | ".join(str(levels.count(each)) for each in (_EXACT, _NEAR, _APART)),
-            "|",
-        )
-    print(*problems, sep="\n")
-    return int(bool(problems))
+            return int(not all(_file(folder, target).is_file() for target in TARGETS))
+        return int(not compare(pool, index, folder))
 
 
 if __name__ == "__main__":

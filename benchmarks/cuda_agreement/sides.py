@@ -5,11 +5,14 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from packaging.version import Version
 
-from benchmarks.cuda_agreement.instructions import KERNELS, Words
+from benchmarks.cuda_agreement.instructions import KERNELS
 from benchmarks.cuda_agreement.launching import results_of
 from benchmarks.cuda_agreement.workloads import EXTENSIONS
 from harness.device import cards
@@ -25,52 +28,49 @@ from harness.targets.index import Index
 from harness.worker.extensions import hooks
 from harness.worker.extensions.settings import Settings
 
+INSTRUCTIONS = "instructions"
 _BUILD_SECONDS = 3600
 
 
+Results = dict[str, NDArray[Any]]
+"""Each tensor under its call's name, its place among the results and its dtype, with tabs between."""
+
+
 @dataclass
-class Outcome:
-    """Of one call. Only the emulator fills in the kernels and the faults."""
+class Watch(Monitor):
+    """What the emulator saw."""
 
-    results: list[tuple[str, list[float]]] = field(default_factory=list)
-    """The dtype and the elements of each tensor."""
-    kernels: set[str] = field(default_factory=set)
-    faults: list[str] = field(default_factory=list)
-
-
-class _Watch(Monitor):
-    outcome = Outcome()
+    call: str = ""
+    kernels: dict[str, set[str]] = field(default_factory=dict)
+    """The calls that launched each."""
+    faults: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def launched_cuda(self, launch: CudaLaunch) -> None:
-        self.outcome.kernels.add(launch.kernel.symbol)
+        self.kernels.setdefault(launch.kernel.symbol, set()).add(self.call)
 
     def fault(self, fault: DeviceFault) -> None:
-        self.outcome.faults.append(describe(fault))
+        self.faults.setdefault((fault.kernel, fault.what), describe(fault))
 
 
-def _start(is_emulated: bool) -> _Watch:
-    watch = _Watch()
+def run(target: str, index: Index, is_emulated: bool) -> tuple[Results, Watch]:
+    """In a process of its own."""
+    root = None if target == INSTRUCTIONS else installed(target, index)
+    watch = Watch()
     if is_emulated:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         installing.install(cards.CARDS["sm_90"], watch, cache.devices()).set_fresh(Fresh.TRACEABLE_NANS)
-    return watch
-
-
-def run_instructions(is_emulated: bool) -> list[Words]:
-    _start(is_emulated)
-    return list(map(results_of, KERNELS))
-
-
-def run_extension(name: str, root: Path, is_emulated: bool) -> dict[str, Outcome]:
-    watch = _start(is_emulated)
-    hooks.install(Settings(is_emulated, _BUILD_SECONDS, toolkit.obtain(Index()).nvcc), root)
+    if root is None:
+        names = np.array([each.name for each in KERNELS])
+        return {"names": names, "results": np.concatenate(list(map(results_of, KERNELS)))}, watch
+    hooks.install(Settings(is_emulated, _BUILD_SECONDS, toolkit.obtain(index).nvcc), root)
     sys.path.insert(0, str(root))
-    outcomes = {}
-    for label, call in EXTENSIONS[name]():
-        torch.manual_seed(0)
-        watch.outcome = outcomes[label] = Outcome()
-        watch.outcome.results = [(str(each.dtype), each.flatten().tolist()) for each in call()]
-    return outcomes
+    results = {}
+    for watch.call, call in EXTENSIONS[target]():
+        np.random.seed(0)
+        for place, tensor in enumerate(call()):
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            results[f"{watch.call}\t{place}\t{dtype}"] = tensor.detach().cpu().double().numpy()
+    return results, watch
 
 
 def installed(requirement: str, index: Index) -> Path:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,8 +15,8 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _normal(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Drawn on the host, since the two devices draw other numbers."""
-    return torch.randn(shape).to("cuda", dtype)
+    """By numpy's legacy generator, which draws the same numbers on any machine."""
+    return torch.from_numpy(np.random.randn(*shape)).float().to("cuda", dtype)
 
 
 def _with_gradients(result: Tensor, *inputs: Tensor) -> list[Tensor]:
@@ -80,7 +81,11 @@ def torch_scatter() -> Iterator[Call]:
     def scattered(dtype: torch.dtype, reduction: str) -> list[Tensor]:
         # Whole numbers, whose sum does not depend on the order of the atomics.
         source = (_normal(90, 7) * 3).round().to(dtype)
-        return [package.scatter(source, torch.randint(30, (90,)).cuda(), dim=0, reduce=reduction)]
+        return [
+            package.scatter(
+                source, torch.from_numpy(np.random.randint(30, size=90)).cuda(), dim=0, reduce=reduction
+            )
+        ]
 
     def segments(dtype: torch.dtype, reduction: str, width: int) -> list[Tensor]:
         bounds = torch.tensor([0, 3, 3, 50, 90], device="cuda")
