@@ -5,6 +5,8 @@
 A reader must take the copy or refuse it with its own error, and leave the file as it was.
 """
 
+from harness.changes.cpp.outline import outline_of
+from harness.device.ptx import lowering, syntax
 import argparse
 import copy
 import io
@@ -135,12 +137,27 @@ def read_ir(path):
     ir.parse(path.read_text(errors="replace"), lambda file, line: (0, line))
 
 
+def read_ptx(path):
+    module = syntax.Module(path.read_text(errors="replace"))
+    for function in module.functions.values():
+        lowering.lower(module, function, lambda variable: 0)
+
+
+def read_cpp(path):
+    outline = outline_of(path)
+    outline.symbol_at(1)
+    if not outline.is_whole:
+        raise UsageError(f"{path.name} would be unchecked as a whole")
+
+
 READERS = {
     "report": (FIXTURES / "report-format-1.json", damaged_json, read_report),
     "history": (FIXTURES / "project-0.1.0/history.json", damaged_json, read_history),
     "recording": (FIXTURES / "toy-format-1.calls", damaged_recording, read_recording),
     "configuration": (FIXTURES / "project-0.1.0/pyproject.toml", damaged_text, config.load_config),
     "IR": (FIXTURES / "row-sums.mlir", damaged_text, read_ir),
+    "PTX": (FIXTURES / "row-sums.ptx", damaged_text, read_ptx),
+    "C++": (FIXTURES / "row-sums.cu", damaged_text, read_cpp),
 }
 
 
@@ -156,8 +173,8 @@ def fuzz(name, rounds, seed, folder):
         try:
             read(path)
             counts["taken"] += 1
-        except (UsageError, ir.UnreadableIR) as error:
-            assert name == "IR" or path.name in str(error)
+        except (UsageError, ir.UnreadableIR, syntax.Unreadable) as error:
+            assert name in ("IR", "PTX") or path.name in str(error)
             counts["refused"] += 1
         except BaseException as error:
             place = traceback.extract_tb(error.__traceback__)[-1]

@@ -176,6 +176,8 @@ class _Reader:
     def _node(
         self, kind: Kind, own: list[_Token], blocks: list[list[Node]], names: tuple[str, ...] = ()
     ) -> Node:
+        if not own:
+            raise _Unbalanced
         last = self._tokens[self._at - 1].line
         starts = [block[0].first for block in blocks if block]
         last_own = max(each.line for each in own if not starts or each.line <= starts[0] or each is own[0])
@@ -329,7 +331,7 @@ def _declared_names(outer: list[str], own: list[_Token]) -> tuple[str, ...]:
     if "(" in outer and "=" not in outer[: outer.index("(")]:
         name = _function_name(outer)
         return () if name and _MACRO.fullmatch(name[0]) else name  # What a macro declares cannot be told.
-    ends = zip(outer, [*outer[1:], ";"], strict=True)
+    ends = itertools.pairwise([*outer, ";"])
     found = []
     is_in_value = False
     for word, following in ends:
