@@ -4,6 +4,7 @@ To run on the torch that is already installed, pass nox's own `--no-venv`.
 """
 
 import hashlib
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,13 @@ nox.options.default_venv_backend = (
     "virtualenv"  # And so pip, whose configuration says which torch build to take.
 )
 nox.options.reuse_venv = "yes"
+_HEADER_FOLDERS = """
+import json
+from harness.targets.extensions import commands, toolkit
+from harness.targets.index import Index
+machine = commands.Machine(toolkit.obtain(Index()), 90, is_emulated=True)
+print(json.dumps([*machine.system_folders, str(commands.RUNTIME / "include")]))
+"""
 
 
 def install(session: nox.Session, extras: str = "") -> None:
@@ -118,9 +126,9 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
     native = sorted(str(path) for kind in ("*.cpp", "*.h") for path in Path("harness").rglob(kind))
     session.run("clang-format", "--dry-run", "--Werror", *native)
-    # Only torch's headers are needed, so it is not imported.
-    where = "import importlib.util; print(importlib.util.find_spec('torch').submodule_search_locations[0])"
-    headers = Path(str(session.run("python", "-c", where, silent=True)).strip(), "include")
+    folders = json.loads(str(session.run("python", "-c", _HEADER_FOLDERS, silent=True)))
+    headers = [part for folder in folders for part in ("-isystem", folder)]
+    defines = ["-DHAS_CUDA_TIMER", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
     warnings = ["-fsyntax-only", "-std=c++20", "-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror"]
     units = [path for path in native if path.endswith(".cpp")]
-    session.run("c++", *warnings, "-DHAS_CUDA_TIMER", "-isystem", str(headers), *units, external=True)
+    session.run("c++", *warnings, *defines, *headers, *units, external=True)

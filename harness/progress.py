@@ -28,7 +28,7 @@ class Progress:
         )
 
     def with_urgent(self) -> tuple["Progress", Callable[[str], None]]:
-        """A second way to show a step, for what the current one is waiting for. It hides the first a while."""
+        """With a second way to show a step, for what the current one waits for. That hides it for a while."""
         hidden_until = 0.0
 
         def show(step: str) -> None:

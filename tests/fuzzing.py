@@ -5,8 +5,6 @@
 A reader must take the copy or refuse it with its own error, and leave the file as it was.
 """
 
-from harness.changes.cpp.outline import outline_of
-from harness.device.ptx import lowering, syntax
 import argparse
 import copy
 import io
@@ -23,7 +21,9 @@ from pathlib import Path
 import msgspec
 from rich.console import Console
 
+from harness.changes.cpp.outline import outline_of
 from harness.device import ir
+from harness.device.ptx import lowering, syntax
 from harness.errors import UsageError
 from harness.project import config
 from harness.recording import file

@@ -105,7 +105,7 @@ class Kernel:
         shape = (INPUTS, THREADS * 8 // dtype.itemsize)
         values = chance.randn(*shape)
         if not self.values.startswith("tame"):
-            values *= chance.choice([1, 1, 1, 1e2, 1e-5, 1e9], shape)
+            values *= chance.choice([1, 1, 1, 1e2, 9.999999999999999e-06, 1e9], shape)
             values = np.where(chance.rand(*shape) < 0.35, chance.choice(_SPECIAL, shape), values)
         with np.errstate(all="ignore"):
             return values.astype(dtype).view(np.uint64)

@@ -24,8 +24,8 @@ from harness.targets.spec import parse_target
 from harness.verdict import concluded, exit_status
 
 _OPTIONAL_FLAGS = (
-    "architecture", "budget", "build_limit", "cases", "cold_start", "deep", "explain", "fail_fast", "full", "jobs",
-    "modes", "out", "seed", "shard", "steps",
+    "architecture", "budget", "build_limit", "cases", "cold_start", "deep", "explain", "fail_fast", "full",
+    "jobs", "modes", "out", "seed", "shard", "steps",
 )  # fmt: skip
 
 

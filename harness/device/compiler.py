@@ -20,7 +20,7 @@ _ADVICE = "Install g++ 10 or later (apt install g++, or conda install cxx-compil
 def built(
     cache: Path, name: str, toolchain: Sequence[object], sources: Sequence[Path], fill: Callable[[Path], None]
 ) -> Path:
-    """The folder that `fill` makes of these sources. It is whole or absent, however many runs start at once."""
+    """The folder that `fill` makes of these sources. It is whole or absent, however many runs race."""
     identity = [*toolchain, os.uname().machine, *map(Path.read_bytes, sources)]
     folder = cache / f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
     if _is_whole(folder):
@@ -85,6 +85,7 @@ def run(arguments: list[str], against: str = "", other_advice: str = "") -> None
     if done.returncode:
         said = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr[-300:])
         subject = f"against {against} with {compiler[0]}" if against else f"with {compiler[0]}"
+        advice = f"{_ADVICE} {other_advice}".strip()
         raise DeviceUnavailable(
-            f"The emulated GPU does not compile {subject}: {said.strip()[:300]}\n{_ADVICE} {other_advice}".strip()
+            f"The emulated GPU does not compile {subject}: {said.strip()[:300]}\n{advice}"
         )

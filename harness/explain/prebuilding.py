@@ -1,4 +1,4 @@
-"""Compiles ahead for the experiments that are likely to come, since each of them would wait for a compiler."""
+"""Compiles ahead for the experiments that are likely to come, since each would wait for a compiler."""
 
 import contextlib
 import tempfile
@@ -18,7 +18,7 @@ from harness.worker.process import Pool
 
 @contextlib.contextmanager
 def prebuilding(diff: Diff, experiments: Sequence[Collection[Hunk]], pool: Pool) -> Iterator[None]:
-    """Each experiment is the hunks that it undoes. The objects go to the cache, where its worker finds them."""
+    """Each experiment is the hunks that it undoes. Its worker then finds the objects in the cache."""
     release = diff.release
     native = [each for each in experiments if not all(hunk.file.endswith(".py") for hunk in each)]
     found = toolkit.at(release.nvcc) if len(native) > 1 else None

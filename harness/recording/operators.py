@@ -1,4 +1,4 @@
-"""The operators in `torch.ops` that belong to a package. A program's call of one is a call into the package."""
+"""The operators in `torch.ops` that belong to a package. Calling one is a call into the package."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def claim(namespaces: set[str]) -> None:
 
 
 def belongs_to(module: str, operator: Any) -> bool:
-    """By its extension, by its Python function, or else by the custom of naming a namespace for its package."""
+    """By its extension, its Python function, or the custom of naming a namespace for its package."""
     top = module.partition(".")[0]
     namespace, name = str(operator).split(".")[:2]
     definition = OPDEFS.get(f"{namespace}::{name}")

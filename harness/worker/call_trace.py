@@ -26,7 +26,7 @@ class CallTrace:
     """The functions of extensions, as `file::name`."""
     faults: dict[Fault, str] = field(default_factory=dict)
     kernels: dict[Any, int] = field(default_factory=dict)
-    """Those that the CPU device ran, in order. Each has the most dynamic shared memory that a launch gave it."""
+    """Those that the CPU device ran, in order. Each has the most dynamic shared memory that it was given."""
     work_left: float = math.inf
     """For the CPU device, in its own measure."""
     runs_corners_only: bool = False

@@ -1,1 +1,1 @@
-"""Changes to the C++ of a CUDA extension: which statements changed, what shows that they ran, and what they reach."""
+"""Changes to the C++ of a CUDA extension: its statements, what shows that they ran, and what they reach."""

@@ -61,7 +61,7 @@ def reach_of(diff: Diff) -> Reach | None:
 
 
 def _names_of(node: Node) -> set[str]:
-    """Its function's, and those of the types that it is part of, whose operators and constructors go unnamed."""
+    """Its function's, and those of the types that it is part of, whose operators go unnamed."""
     names: set[str] = set()
     outer: Node | None = node.function or node
     while outer:

@@ -38,7 +38,8 @@ class Wording:
         thread = self._thread(finding.party)
         match Problem(finding.problem):
             case Problem.MISALIGNED:
-                text = f"misaligned address: `{operation.opcode}` at byte {finding.offset} of {self._memory(finding)}"
+                place = f"byte {finding.offset} of {self._memory(finding)}"
+                text = f"misaligned address: `{operation.opcode}` at {place}"
             case Problem.NEVER_ENDS:
                 text = f"the kernel never ends: {thread} waits for something that no other thread will do"
             case Problem.STOPPED if operation.note == ASSERTION:

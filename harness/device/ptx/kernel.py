@@ -1,4 +1,4 @@
-"""A CUDA kernel, as far as it is known without running it: its name, its lines, and what it needs of a card."""
+"""A CUDA kernel, apart from running it: its name, its lines, and what it needs of a card."""
 
 import ctypes
 import functools
@@ -31,7 +31,7 @@ _FATBIN_HEADER = 16
 
 @dataclass
 class Sources:
-    """Tells a project's own files from the headers of CUDA and torch. PTX has the paths of its first build."""
+    """Tells a project's own files from CUDA's and torch's. PTX has the paths of its first build."""
 
     paths: dict[str, str] = field(default_factory=dict)
     """Where each file is now, by its name in the project."""

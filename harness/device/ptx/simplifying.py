@@ -8,7 +8,7 @@ from harness.device.ptx.ordering import LABEL
 
 
 def without_copies(operations: list[Operation], widths: dict[Slot, int]) -> list[Operation]:
-    """Where a register is only ever a copy, its users get the original. Every source line keeps an operation."""
+    """Where a register is only ever a copy, its users get the original. Each line keeps an operation."""
     definitions = Counter(slot for each in operations for slot in each.results)
     in_loop = _in_loops(operations)
     settled = {

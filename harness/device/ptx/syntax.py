@@ -1,4 +1,4 @@
-"""Reads PTX text. A module may hold thousands of kernels, so a function's body is read only when asked for."""
+"""Reads PTX text. A module may hold thousands of kernels, so a function's body is read on demand."""
 
 import functools
 import math

@@ -104,9 +104,7 @@ def _compile(
                 # After two rounds the pace is known well enough not to wait for the limit.
                 expected = taken * len(tasks) / (done + at_once) if done >= 2 * at_once else 0
                 if max(taken, expected) > limit:
-                    raise NotBuilt(
-                        f"compiling its {len(tasks)} files takes longer than {limit:.0f} s. Raise --build-limit"
-                    )
+                    raise NotBuilt(f"compiling it takes longer than {limit:.0f} s. Raise --build-limit")
                 finished, pending = futures.wait(pending, 0.5, futures.FIRST_COMPLETED)
                 for task in finished:
                     units[tasks[task]] = task.result()

@@ -18,7 +18,7 @@ _DIRECTIVE = re.compile(
 def instrumented(
     assembly: str, symbol: str, name_of: Callable[[str], str]
 ) -> tuple[str, list[tuple[str, int]]]:
-    """With the file and the line of each byte of `symbol`. `name_of` is empty for a file of another project."""
+    """With the file and the line of each byte of `symbol`. `name_of` is empty for a foreign file."""
     names: dict[str, str] = {}
     places: dict[tuple[str, int], int] = {}
     is_statement = True
@@ -45,5 +45,6 @@ def instrumented(
 
     text = _DIRECTIVE.sub(with_flag, assembly) if IS_AVAILABLE else assembly
     size = len(places) + 1
-    text += f"\n\t.bss\n\t.globl {symbol}\n\t.size {symbol}, {size}\n{symbol}:\n.Lharness_lines:\n\t.zero {size}\n"
+    text += f"\n\t.bss\n\t.globl {symbol}\n\t.size {symbol}, {size}\n"
+    text += f"{symbol}:\n.Lharness_lines:\n\t.zero {size}\n"
     return text, list(places)

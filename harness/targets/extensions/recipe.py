@@ -1,4 +1,4 @@
-"""How to build an extension, as its project declared it. It is saved in the place of the extension's binary."""
+"""How to build an extension, as its project declared it. It is saved in the place of the binary."""
 
 from pathlib import Path
 

@@ -16,8 +16,8 @@ from harness.targets.pip import PipFailed, last_words
 
 _OLDEST = (12, 0)
 _WHEELS = (
-    "nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-crt==13.0.88", "nvidia-cuda-cccl==13.0.85",
-    "nvidia-cuda-runtime==13.0.96", "nvidia-curand==10.4.0.35",
+    "nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-cccl==13.0.85", "nvidia-cuda-runtime==13.0.96", "nvidia-curand==10.4.0.35",
 )  # fmt: skip
 _USUAL_HOME = "/usr/local/cuda"
 

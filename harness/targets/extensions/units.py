@@ -1,7 +1,7 @@
-"""Compiles one source to an object, and caches that by its command and by the content of all that it includes.
+"""Compiles one source to an object, and caches that by its command and by all that it includes.
 
-Commands have paths relative to the project, so another release, or an experiment with a hunk undone, finds the
-object of any source that it has not changed.
+Commands have paths relative to the project, so another release, or an experiment with a hunk undone, finds
+the object of any source that it has not changed.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ class _Record(msgspec.Struct):
     files: dict[str, str]
     """The digest of each of the project's own that it read."""
     folders: dict[str, list[str]]
-    """For each that it searched, the entries with the name of a header that it read. A new one could hide that."""
+    """For each that it searched, the entries named like a header that it read. A new one could hide that."""
     headers: frozenset[str]
     lines: list[tuple[str, int]]
     checksum: str

@@ -1,4 +1,4 @@
-"""Tells the call's trace what an extension did: its functions and lines that ran, and what its kernels compared.
+"""Tells the call's trace what an extension did: which lines ran, and what its kernels compared.
 
 The emulator says which lines of a kernel ran. On a GPU, all lines of a launched kernel count, and only those
 operands are known that are constants. Host code sets a byte for each line in both.

@@ -106,7 +106,7 @@ class Extension:
     def _load(self) -> None:
         if self.recipe is None:
             raise building.NotBuilt(
-                "it came as a binary, and the CPU device runs only what it compiles. Give the project's source"
+                "it came as a binary, which the CPU device cannot run. Give the project's source"
             )
         machine = self._machine()
         # The other workers of the run need not spend the same time on the same failure.

@@ -13,7 +13,7 @@ _FUNCTION = re.compile(r'\w\s*\.\s*def\(\s*"([A-Za-z_]\w*)"')
 
 
 class Missing:
-    """Anything of an extension that could not be built. It can be passed around and taken apart, but not called."""
+    """Anything of an extension that could not be built. It can be passed around, but not called."""
 
     def __init__(self, extension: Extension) -> None:
         self._extension = extension

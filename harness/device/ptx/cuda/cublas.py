@@ -60,7 +60,8 @@ class Cublas:
 
     def gemm_strided_batched_ex(
         self, _: Word, turns_a: int, turns_b: int, m: int, n: int, k: int, alpha: Word,
-        a: Word, a_type: int, a_leading: int, a_stride: Word, b: Word, b_type: int, b_leading: int, b_stride: Word,
+        a: Word, a_type: int, a_leading: int, a_stride: Word,
+        b: Word, b_type: int, b_leading: int, b_stride: Word,
         beta: Word, c: Word, c_type: int, c_leading: int, c_stride: Word, batch: int, computed_in: int,
     ) -> int | None:  # fmt: skip
         matrices = (
