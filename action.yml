@@ -4,6 +4,9 @@ inputs:
   arguments:
     description: Further arguments for `harness gate`. They may take several lines, and are quoted as in a shell.
     default: --base-policy
+  folder:
+    description: The project's folder, if it is not the top of the repository.
+    default: .
   python-version:
     description: The Python to run on.
     default: "3.11"
@@ -19,7 +22,7 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       with:
         python-version: ${{ inputs.python-version }}
     - name: Name the cache and the artifact
@@ -40,7 +43,7 @@ runs:
         fi
         printf 'cache=%s\ntests=%s\nartifact=%s\n' "$digest" "$tests" "${ARTIFACT//$'\n'/}" >>"$GITHUB_OUTPUT"
     # GitHub scopes what a pull request saves to that pull request, so a fork cannot poison other runs.
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: |
           ~/.cache/pip
@@ -49,7 +52,7 @@ runs:
         key: kernel-harness-${{ runner.os }}-${{ steps.names.outputs.cache }}
     # What the last step saved for the base, or else for the latest commit that has any.
     - id: base
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ~/.cache/kernel-harness/tests
         key: kernel-harness-tests-${{ runner.os }}-${{ steps.names.outputs.tests }}-${{ github.event.pull_request.base.sha || github.sha }}
@@ -69,9 +72,14 @@ runs:
         split_words toolchain "$TOOLCHAIN"
         toolchain=("${words[@]}")
         split_words requirements "$REQUIREMENTS"
-        python -m pip install --quiet "${index[@]}" "${toolchain[@]}" "${words[@]}" "$GITHUB_ACTION_PATH"
+        python -m pip install --quiet "${index[@]}" "${toolchain[@]}" "$GITHUB_ACTION_PATH"
+        # Apart, since one requirement with a hash makes pip ask for a hash of all the others.
+        if [ "${#words[@]}" != 0 ]; then
+          python -m pip install --quiet "${index[@]}" "${words[@]}"
+        fi
     - name: Gate
       shell: bash
+      working-directory: ${{ inputs.folder }}
       env:
         ARGUMENTS: ${{ inputs.arguments }}
         DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
@@ -103,7 +111,7 @@ runs:
         fi
         exit "$status"
     - if: ${{ always() }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v6
       with:
         name: ${{ steps.names.outputs.artifact }}
         path: ${{ runner.temp }}/kernel-harness
@@ -112,6 +120,7 @@ runs:
       continue-on-error: true
       if: ${{ !cancelled() && github.event_name == 'push' && github.ref == format('refs/heads/{0}', github.event.repository.default_branch) }}
       shell: bash
+      working-directory: ${{ inputs.folder }}
       env:
         ARGUMENTS: ${{ inputs.arguments }}
       run: |
@@ -124,7 +133,7 @@ runs:
         echo "::$pause::"
         exit "$status"
     - if: ${{ !cancelled() && steps.fill.outcome == 'success' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ~/.cache/kernel-harness/tests
         key: ${{ steps.base.outputs.cache-primary-key }}

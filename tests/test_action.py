@@ -14,7 +14,7 @@ import yaml
 ROOT = Path(__file__).parents[1]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 PYTHON = f"""#!/bin/sh
-if [ "$2" = pip ]; then printf '%s\\n' "$@" >"$RUNNER_TEMP/pip"; else exec "{sys.executable}" "$@"; fi
+if [ "$2" = pip ]; then printf '%s\\n' "$@" >>"$RUNNER_TEMP/pip"; else exec "{sys.executable}" "$@"; fi
 """
 
 
@@ -60,7 +60,8 @@ class Job:
 
     def installed(self):
         assert self.run("Install") == (0, "")
-        return (self.folder / "pip").read_text().splitlines()[4:]
+        calls = (self.folder / "pip").read_text().split("-m\npip\ninstall\n--quiet\n")
+        return [call.splitlines() for call in calls[1:]]
 
 
 def test_the_cache_key_holds_no_comma_and_follows_the_toolchain(tmp_path):
@@ -84,10 +85,9 @@ def test_every_line_is_installed_and_only_a_gpu_gets_cuda(tmp_path, has_gpu):
         'triton; os_name == "posix"',
         "$(touch",
         "ran)",
-        "-r",
-        "my tests/needs.txt",
     ]
-    assert (job.installed(), (tmp_path / "ran").exists()) == ([*index, *wanted, str(ROOT)], False)
+    assert job.installed() == [[*index, *wanted, str(ROOT)], [*index, "-r", "my tests/needs.txt"]]
+    assert not (tmp_path / "ran").exists()
 
 
 def test_an_open_quote_is_explained(tmp_path):

@@ -15,7 +15,7 @@ def test_blank_lines_are_skipped(blank):
     error = OSError(f"{blank}no driver\nInstall one.\n")
     assert (first_line(str(error)), first_line(blank)) == ("no driver", "")
     assert (_one_line(error), _one_line(OSError(blank))) == ("OSError: no driver", "OSError")
-    assert first_line(import_failure(error, Path("release")).message) == "OSError: no driver"
+    assert first_line(import_failure(error, Path("release"), "package").message) == "OSError: no driver"
 
 
 @pytest.mark.parametrize("blank", BLANKS)

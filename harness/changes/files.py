@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 
 from harness.errors import without_credentials
 from harness.report.model import FileChange, Source
-from harness.targets.dependencies import applicable
 from harness.targets.release import Release
+from harness.targets.resolving import applicable
 
 MODULE_LEVEL = "<module>"
 MAX_PARSED_BYTES = 4 * 2**20

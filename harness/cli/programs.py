@@ -84,7 +84,9 @@ def prefer_target(options: argparse.Namespace, target: str) -> Release:
     config = load_config(find_config(Path.cwd()))
     suites = load_suites(config.suites)
     (spec,) = resolve_targets(Request([Side(target)], config, options.package), suites)
-    release = install_target(spec, suites, Index(options.find_links, options.offline), options.pins)
+    release = install_target(
+        spec, suites, Index(options.find_links, options.offline), options.pins, config.requires
+    )
     sys.path[:0] = map(str, release.dependencies)
     importing.prefer(release.root, release.module, on_path=not release.in_place)
     importing.prefer_in_children(release.root, release.module, not release.in_place, release.dependencies)

@@ -113,14 +113,10 @@ def history(options: argparse.Namespace) -> int:
 
 def init(options: argparse.Namespace) -> int:
     with progress() as say:
-        from harness.scaffold import initialise
+        from harness.scaffold.writing import initialise
 
         done = initialise(options.package, Index(options.find_links, options.offline), options.action, say)
-    print(
-        *map(printable, done),
-        "Next: commit these, and run `harness gate` on a branch.",
-        sep="\n",
-    )
+    print(*map(printable, done), sep="\n")
     return 0
 
 

@@ -59,7 +59,10 @@ def _among_pins(context: Context, results: Results, subjects: list[Subject]) -> 
             break
         context.progress(f"causes: with {name} as it was")
         try:
-            release = install_target(spec, plan.suites, plan.request.index, list(filter(None, pins.values())))
+            kept = list(filter(None, pins.values()))
+            release = install_target(
+                spec, plan.suites, plan.request.index, kept, plan.request.config.requires
+            )
         except HarnessError:
             continue  # These versions do not go together.
         release = replace(release, wants_cuda=new.wants_cuda)

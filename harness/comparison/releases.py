@@ -1,5 +1,6 @@
 """The stages that get the releases ready, and those that compare them without running an op."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,9 +27,11 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
     releases = []
     notices: list[str] = []
     for spec, side, package in zip(plan.specs, plan.request.sides, plan.packages, strict=True):
-        progress(f"installing {package} {label_of(spec)}")
+        stage = f"installing {package} {label_of(spec)}"
+        progress(stage)
+        index = plan.request.index.showing(functools.partial(_show_step, progress, stage))
         try:
-            release = install_target(spec, plan.suites, plan.request.index, side.pins)
+            release = install_target(spec, plan.suites, index, side.pins, plan.request.config.requires)
         except BrokenRelease as broken:
             targets.append(Target(package, label_of(spec), broken=str(broken)))
             continue
@@ -49,6 +52,10 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
     if len(set(plan.packages)) == 1 and any(release.wants_cuda for release in releases):
         releases = [replace(release, wants_cuda=True) for release in releases]  # Both sides get the same.
     return Results(tuple(targets), tuple(releases), notices=tuple(notices))
+
+
+def _show_step(progress: Callable[[str], None], stage: str, step: str) -> None:
+    progress(f"{stage}: {step}")
 
 
 def compare_source(context: Context, results: Results) -> Results:

@@ -108,7 +108,8 @@ def replay_finding(report: Report, name: str, request: Request, folder: Path) ->
     if case.op not in suites.labels([spec.package or ""]):
         raise UsageError(f"No suite binds {spec.package} to the op {case.op!r}. Add one with --suite.")
     release = dataclasses.replace(
-        install_target(spec, suites, request.index), build_limit=request.build_limit
+        install_target(spec, suites, request.index, requires=request.config.requires),
+        build_limit=request.build_limit,
     )
     with Pool(suites.paths, resolve_device(request.device), request.architecture) as pool:
         pool.share_recording(recording)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from harness.errors import UsageError, suggestion
@@ -42,6 +43,8 @@ class Config:
     programs: Programs = field(default_factory=Programs)
     fails_unchecked: bool = False
     """Whether changed code that never ran makes a run incomplete."""
+    requires: tuple[str, ...] = ()
+    """What the tests and scripts need, beyond the release's own dependencies."""
 
     def threshold(self, op: str, metric: str, default: float) -> float:
         matches = [
@@ -83,7 +86,17 @@ def load_config(path: Path | None, project: Path | None = None) -> Config:
         table = _table(
             raw,
             "tool.harness",
-            ["package", "suites", "fail_on", "thresholds", "workloads", "accept", "unchecked", *_PROGRAMS],
+            [
+                "package",
+                "suites",
+                "fail_on",
+                "thresholds",
+                "workloads",
+                "accept",
+                "unchecked",
+                "requires",
+                *_PROGRAMS,
+            ],
         )
         fail_on = [kind.lower() for kind in _list(table.get("fail_on", list(KINDS)), str, "fail_on")]
         for kind in fail_on:
@@ -106,9 +119,19 @@ def load_config(path: Path | None, project: Path | None = None) -> Config:
                 "unchecked",
             )
             == "fail",
+            tuple(map(_requirement, _list(table.get("requires", []), str, "requires"))),
         )
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _requirement(text: str) -> str:
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise UsageError(
+            f'{text!r} in requires is not a requirement. Write it as in "einops>=0.7".'
+        ) from None
 
 
 def parse_threshold(text: str) -> tuple[str, str, float]:

@@ -1,13 +1,14 @@
 """GitHub workflow commands that mark the lines which caused each regression."""
 
 import os
+from pathlib import Path
 
 from harness.report import digest, formatting, summary
 from harness.report.digest.entry import plain
 from harness.report.model import Report
 
-_MOST_WARNINGS = 10
-"""GitHub shows no more for one step."""
+_MOST_OF_A_KIND = 10
+"""GitHub shows no more errors, and no more warnings, for one step."""
 
 
 def _escaped(text: str, in_property: bool = False) -> str:
@@ -17,27 +18,33 @@ def _escaped(text: str, in_property: bool = False) -> str:
 
 def _in_checkout(file: str) -> str:
     """A report names files as they are installed; a checkout may keep them in a folder such as src."""
-    return next(filter(os.path.isfile, (f"{top}/{file}" for top in ("src", "python", "lib"))), file)
+    found = next(filter(os.path.isfile, (f"{top}/{file}" for top in ("src", "python", "lib"))), file)
+    # GitHub wants it from the top of the repository, which may be above the project.
+    workspace = os.environ.get("GITHUB_WORKSPACE")
+    return os.path.relpath(found, workspace) if workspace and Path.cwd().is_relative_to(workspace) else found
 
 
 def render(report: Report, everything: bool = False) -> str:
     commands = []
     if report.changed_lines or report.unchecked:
         commands.append(f"::notice title=kernel-harness::{_escaped(summary.headline(report))}\n")
-    for each in report.unchecked[:_MOST_WARNINGS]:
+    for each in report.unchecked[:_MOST_OF_A_KIND]:
         place = f"file={_escaped(_in_checkout(each.file), True)},line={min(each.lines, default=1)}"
         message = ": ".join(filter(None, [each.symbol, each.advice]))
         commands.append(f"::warning {place},title=Unchecked::{_escaped(message)}\n")
+    firsts, further = [], []
     for entry in digest.entries(report):
         if entry.tone != "bad":
             continue
         title = f"title={_escaped(entry.label.capitalize(), True)}"
         message = _escaped("\n".join(map(plain, [entry.title, *entry.lines])))
         places = dict.fromkeys((c.file, c.line) for f in entry.findings for c in f.cause if c.proven)
-        for file, line in places:
-            commands.append(
-                f"::error file={_escaped(_in_checkout(file), True)},line={max(line, 1)},{title}::{message}\n"
-            )
-        if not places:
-            commands.append(f"::error {title}::{message}\n")
-    return "".join(commands)
+        spots = [f"file={_escaped(_in_checkout(file), True)},line={max(line, 1)}," for file, line in places]
+        first, *rest = (f"::error {spot}{title}::{message}\n" for spot in spots or [""])
+        firsts.append(first)
+        further += rest
+    # Each regression gets a place before any gets a second, and the last place counts those that get none.
+    if len(firsts) > _MOST_OF_A_KIND:
+        left_out = len(firsts) - _MOST_OF_A_KIND + 1
+        firsts[-left_out:] = [f"::error title=kernel-harness::{left_out} more are in the job's summary.\n"]
+    return "".join([*commands, *[*firsts, *further][:_MOST_OF_A_KIND]])

@@ -94,6 +94,7 @@ def install_tree(
     if excerpt.is_wanted(package):
         excerpt.copy(tree, title, site, package)
     elif is_project(tree):
+        index.show("building")
         listing = native_sources.listing_of(tree)  # Before the build generates any.
         with tempfile.TemporaryDirectory() as wheels:
             wheel = _build(tree, title, Path(wheels), index, package, has_history)

@@ -2,27 +2,27 @@
 
 import importlib.metadata
 import importlib.util
-import json
 import re
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from harness.errors import HarnessError, UsageError
+from harness.report.formatting import listed
 from harness.targets import cache, lease
 from harness.targets.index import Index
 from harness.targets.pip import PipFailed, last_words
 from harness.targets.repair import DamagedCache
+from harness.targets.resolving import applicable, installed_version, is_met, resolve
 from harness.targets.toolchain import TRITON
 
 SHARED = ("torch", "triton")
 """Gigabytes each and tied to the machine, so releases use the installed ones unless the user pins others."""
 _TRITON_FOR_TORCH = {"2.11": "triton==3.6.*", "2.13": "triton==3.7.*", "2.14": "triton==3.8.*"}
+_PIN_ONE = "They do not go together. Pin one of them with --old-with or --new-with."
 _ANY_TRITON = TRITON.requirement
 
 
@@ -44,34 +44,21 @@ def lacking_triton(index: Index) -> tuple[Path, ...]:
         return ()
 
 
-def installed_version(name: str) -> str | None:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(name)
-    return None
-
-
-def applicable(requires: Iterable[str]) -> list[Requirement]:
-    """The requirements that hold on this machine, with no extras asked for."""
-    found = []
-    for text in requires:
-        with suppress(ValueError):  # Not a requirement, or a marker that cannot be evaluated.
-            requirement = Requirement(text)
-            if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-                requirement.marker = None
-                found.append(requirement)
-    return found
-
-
-def is_met(requirement: Requirement) -> bool:
-    version = None if requirement.url else installed_version(requirement.name)
-    return version is not None and requirement.specifier.contains(version, prereleases=True)
-
-
 def overruled(requires: Iterable[str], pins: Sequence[str]) -> list[Requirement]:
     """What a release asks of torch and Triton that the installed ones, which it gets, do not meet."""
     shared = {name for name in SHARED if installed_version(name)}
     shared -= {canonicalize_name(_pin(pin).name) for pin in pins}
     return [r for r in applicable(requires) if canonicalize_name(r.name) in shared and not is_met(r)]
+
+
+def overruled_in(folders: Sequence[Path], pins: Sequence[str]) -> list[tuple[str, Requirement]]:
+    """The same for the packages in these folders, each with its name and version."""
+    found = importlib.metadata.distributions(path=list(map(str, folders)))
+    return [
+        (f"{each.name} {each.version}", need)
+        for each in found
+        for need in overruled(each.requires or (), pins)
+    ]
 
 
 def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> tuple[Path, ...]:
@@ -82,38 +69,33 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
     if all(is_met(need) and not need.extras for need in needs):
         return ()
     wanted = sorted(map(str, needs))
-    direct = {canonicalize_name(need.name): str(need) for need in needs if need.url}
     # Another torch brings the Triton that it was built for.
     shared = [] if "torch" in pinned else [name for name in SHARED if name not in pinned]
-    installed = {name: installed_version(name) for name in shared}
-    kept = [f"{name}=={version}" for name, version in installed.items() if version]
+    installed = {name: installed_version(name) or "" for name in shared}
+    # pip does not know a build of Triton by another name.
+    kept = {
+        name: version for name, version in installed.items() if version or (name == "triton" and has_triton())
+    }
 
     def fill(draft: Path) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            constraints = Path(scratch, "constraints.txt")
-            plan = Path(scratch, "plan.json")
-            constraints.write_text("\n".join(kept))
-            try:
-                # A dry run says what is missing; a plain --target install would fetch torch again.
-                index.pip(
-                    "install", "--dry-run", "--quiet", "--report", plan, "--constraint", constraints, *wanted
-                )
-                missing = [item["metadata"] for item in json.loads(plan.read_text("utf-8"))["install"]]
-                exact = {canonicalize_name(m["name"]): f"{m['name']}=={m['version']}" for m in missing}
-                if "triton" in shared and has_triton():
-                    exact.pop(
-                        canonicalize_name("triton"), None
-                    )  # pip does not know a build of it by another name.
-                if exact:
-                    index.install(draft, *(direct.get(name, pin) for name, pin in exact.items()))
-            except PipFailed as failure:
-                absent = re.search(r"No matching distribution found for ([\w.-]+)", str(failure))
-                if absent:
-                    index.listing(absent[1]).require_whole()
-                raise HarnessError(
-                    f"Could not install {', '.join(wanted)}:\n{last_words(str(failure))}\n"
-                    "Without a network, pass --find-links with a folder that holds their wheels."
-                ) from None
+        try:
+            exact = resolve(needs, kept, index)
+            if exact:
+                index.show(f"fetching {listed(exact, 4)}")
+                index.install(draft, *exact)
+        except PipFailed as failure:
+            absent = re.search(r"No matching distribution found for ([\w.-]+)", str(failure))
+            if absent:
+                index.listing(absent[1]).require_whole()
+            is_conflict = "ResolutionImpossible" in str(failure)
+            advice = (
+                _PIN_ONE
+                if is_conflict
+                else "Without a network, pass --find-links with a folder that holds their wheels."
+            )
+            raise HarnessError(
+                f"Could not install {', '.join(wanted)}:\n{last_words(str(failure))}\n{advice}"
+            ) from None
 
     present = [installed_version(need.name) for need in needs]
     name = "+".join(need.name for need in needs if not is_met(need)) or "extras"

@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -43,6 +43,8 @@ class Listing:
 class Index:
     find_links: Sequence[Path] = ()
     offline: bool = False
+    show: Callable[[str], None] = field(default=lambda _: None, compare=False, repr=False)
+    """Takes each step of an install."""
 
     def __post_init__(self) -> None:
         for folder in self.find_links:
@@ -50,6 +52,9 @@ class Index:
                 raise UsageError(
                     f"--find-links {folder} is not a folder. Give one that holds wheels or sdists."
                 )
+
+    def showing(self, show: Callable[[str], None]) -> "Index":
+        return replace(self, show=show)
 
     def pip(self, *arguments: str | Path, environment: Mapping[str, str] | None = None) -> str:
         links = [f"--find-links={folder.resolve().as_uri()}" for folder in self.find_links]
@@ -60,22 +65,28 @@ class Index:
         """pip never writes to `site`: it outlives a killed run, and the next run reuses that folder."""
         with tempfile.TemporaryDirectory() as scratch:
             flags = ["--no-deps", "--no-compile", "--target", scratch]
+            flags += ["--prefix=", "--root=/"]  # In place of any that pip's settings give.
             self.pip("install", *flags, *wanted, environment=UNCONSTRAINED)
             for path in list(Path(scratch).iterdir()):
                 shutil.move(path, site / path.name)
 
     def listing(self, package: str) -> Listing:
-        try:
-            # Only at this verbosity does pip tell an index that failed from one that lacks the package.
-            said = self.pip("index", "versions", "-vv", package, "--pre", "--ignore-requires-python")
-        except pip.PipFailed as failure:
-            said = str(failure)
+        said = self._listed(package, "--pre")
+        if "--pre cannot be used" in said:  # pip's settings say which releases count.
+            said = self._listed(package)
         found = []
         for listed in re.findall(r"^Available versions: (.*)$", said, re.MULTILINE):
             for text in listed.split(","):
                 with suppress(InvalidVersion):
                     found.append(Version(text))
         return Listing(sorted(found), _foreign(package, said), _trouble(package, said, bool(found)))
+
+    def _listed(self, package: str, *flags: str) -> str:
+        try:
+            # Only at this verbosity does pip tell an index that failed from one that lacks the package.
+            return self.pip("index", "versions", "-vv", package, *flags, "--ignore-requires-python")
+        except pip.PipFailed as failure:
+            return str(failure)
 
     def versions(self, package: str) -> list[Version]:
         """Every release that is not yanked, oldest first."""
@@ -130,6 +141,10 @@ def _trouble(package: str, said: str, found: bool) -> str:
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             return f"{index} has a certificate that pip does not trust. Set PIP_CERT to its authority's."
         return f"{index} {f'failed with HTTP {status}' if status else 'could not be reached'}. {_RETRY}"
+    empty = re.search(r"^Fetched page (https?://\S+)", said, re.MULTILINE)
+    if empty and not found and not re.search(r"^\s*(Found|Skipping) link", said, re.MULTILINE):
+        index = f"The index at {pip.hosts_only(empty[1])}"
+        return f"{index} gave an empty page for {package}. Check the name. {_RETRY}"
     if found or "No matching distribution found" in said:
         return ""
     return f"pip could not list the releases of {package}:\n{pip.last_words(said)}\n{_RETRY}"

@@ -21,11 +21,12 @@ import harness
 from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
 from harness.suite.loading import HARNESS, Package, Suites
 from harness.targets import build, cache, excerpt, git, lease, trees
-from harness.targets.dependencies import SHARED, installed_version, lacking_triton, overlay, overruled
+from harness.targets.dependencies import SHARED, lacking_triton, overlay, overruled, overruled_in
 from harness.targets.download import download
 from harness.targets.extensions import toolkit
 from harness.targets.index import Index
 from harness.targets.release import ORIGIN, Release
+from harness.targets.resolving import installed_version
 from harness.targets.spec import Origin, Spec
 from harness.targets.uv_settings import unread_index
 
@@ -66,9 +67,11 @@ def label_of(spec: Spec) -> str:
     return "installed" if spec.kind is Origin.INSTALLED else spec.package or ""
 
 
-def install_target(spec: Spec, suites: Suites, index: Index, pins: Sequence[str] = ()) -> Release:
-    """`spec` has its package decided."""
-    return Installer(suites.package(spec.package or ""), index).install(spec, pins)
+def install_target(
+    spec: Spec, suites: Suites, index: Index, pins: Sequence[str] = (), requires: Sequence[str] = ()
+) -> Release:
+    """`spec` has its package decided. `requires` count as the release's own, which `pins` overrule."""
+    return Installer(suites.package(spec.package or ""), index).install(spec, pins, requires)
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,10 @@ class Installer:
     package: Package
     index: Index
 
-    def install(self, spec: Spec, pins: Sequence[str] = ()) -> Release:
+    def install(self, spec: Spec, pins: Sequence[str] = (), requires: Sequence[str] = ()) -> Release:
         unread = unread_index() if not self.index.offline else ""
         try:
-            release = self._install(spec, pins)
+            release = self._install(spec, pins, requires)
         except HarnessError as error:
             if type(error) is HarnessError and unread:
                 raise HarnessError(f"{error}\n{unread}") from None
@@ -88,7 +91,7 @@ class Installer:
             return dataclasses.replace(release, notices=(*release.notices, unread))
         return release
 
-    def _install(self, spec: Spec, pins: Sequence[str]) -> Release:
+    def _install(self, spec: Spec, pins: Sequence[str], requires: Sequence[str]) -> Release:
         by_origin = {
             Origin.INDEX: self._from_index,
             Origin.ARCHIVE: self._from_archive,
@@ -102,10 +105,15 @@ class Installer:
         release = by_origin[spec.kind](spec)
         needs = () if release.in_place or excerpt.is_wanted(self.package) else release.requires
         label = f"{release.label} with {without_credentials(', '.join(pins))}" if pins else release.label
+        dependencies = overlay([*needs, *requires], self.index, pins)
+        asked = [
+            *((release.title, need) for need in overruled(needs, pins)),
+            *overruled_in(dependencies, pins),
+        ]
         unmet = [
-            f"{release.title} asks for {need}, and gets the installed {installed_version(need.name)}. "
+            f"{title} asks for {need}, and gets the installed {installed_version(need.name)}. "
             f"To give it its own, pass '{need}' to --old-with or --new-with."
-            for need in overruled(needs, pins)
+            for title, need in asked
         ]
         builds_cuda = release.builds_cuda()
         wants_cuda = builds_cuda or (not self.package.on_host and release.mentions_cuda())
@@ -114,7 +122,6 @@ class Installer:
             nvcc = toolkit.obtain(self.index).nvcc if builds_cuda else ""
         except HarnessError as error:
             unmet.append(f"The CUDA extensions of {release.title} cannot be built: {error}.")
-        dependencies = overlay(needs, self.index, pins)
         if wants_cuda and not any((folder / "triton").is_dir() for folder in dependencies):
             dependencies += lacking_triton(self.index)
         return dataclasses.replace(
@@ -178,6 +185,7 @@ class Installer:
 
         def fill(site: Path) -> None:
             with tempfile.TemporaryDirectory() as scratch:
+                self.index.show("downloading")
                 got = download(name, version, self.index, Path(scratch), excerpt.is_wanted(self.package))
                 origin = {"version": str(version), "file": got.archive.name, "yanked": got.yanked}
                 origin["fingerprint"] = trees.fingerprint(got.archive.parent, [got.archive])

@@ -48,7 +48,8 @@ def save(listing: Mapping[str, str], site: Path) -> None:
 
 
 def has_cuda(tree: Path) -> bool:
-    return any(tree.rglob("*.cu"))
+    """An sdist may leave its kernels out, and still ask for nvcc as soon as its `setup.py` runs."""
+    return any(tree.rglob("*.cu")) or b"CUDAExtension" in (tree / "setup.py").read_bytes()
 
 
 def keep(tree: Path, site: Path) -> None:

@@ -14,9 +14,18 @@ from pathlib import Path
 from harness.errors import HarnessError, require_room, without_credentials
 
 # Settings that are meant for the user's own installs, or that would hide the output which is read here.
-_NEUTRAL = {
-    f"PIP_{name}": "0" for name in ("USER", "REQUIRE_VIRTUALENV", "REQUIRE_HASHES", "QUIET", "VERBOSE")
-}
+_SWITCHES = (
+    "USER",
+    "REQUIRE_VIRTUALENV",
+    "REQUIRE_HASHES",
+    "QUIET",
+    "VERBOSE",
+    "DRY_RUN",
+    "NO_DEPS",
+    "UPGRADE",
+)
+_PLACES = ("TARGET", "PYTHON", "REQUIREMENT", "EDITABLE")
+_NEUTRAL = {f"PIP_{name}": "0" for name in _SWITCHES} | {f"PIP_{name}": "" for name in _PLACES}
 
 
 class PipFailed(HarnessError):

@@ -34,7 +34,7 @@ def describe_module(session: Session, request: DescribeModule) -> ModuleSeen:
             missing = error.name if isinstance(error, ModuleNotFoundError) else None
             if missing and f"{request.module}.".startswith(f"{missing}."):
                 return ModuleSeen({})
-            return ModuleSeen({}, failure=import_failure(error, session.root).message)
+            return ModuleSeen({}, failure=import_failure(error, session.root, session.module).message)
         listed = [name for name in getattr(module, "__all__", ()) if isinstance(name, str)]
         looker = _Looker(session)
         names: dict[str, NameSeen] = {}
@@ -92,7 +92,7 @@ class _Looker:
             if isinstance(owner, type) and any(name in _declared(each) for each in owner.__mro__):
                 yield path, NameSeen(SymbolKind.VALUE)  # Only its instances have it.
             elif is_lazy and not _says_there_is_none(owner, error):
-                failure = import_failure(error, self.root).message
+                failure = import_failure(error, self.root, self.package).message
                 yield path, NameSeen(SymbolKind.VALUE, is_lazy=True, failure=failure)
             return
         try:

@@ -14,6 +14,7 @@ from harness.errors import first_line
 from harness.report.model import State
 from harness.suite.binding import Unsupported
 from harness.suite.loading import HARNESS, suite_mistake
+from harness.worker.moved_dependency import advice_on
 from harness.worker.outcome import Failure, Gap
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def sendable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def import_failure(error: BaseException, root: Path) -> Failure:
+def import_failure(error: BaseException, root: Path, module: str) -> Failure:
     """With the release's own line that was reached last, if there is one."""
     name = type(error).__name__
     places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
@@ -55,7 +56,7 @@ def import_failure(error: BaseException, root: Path) -> Failure:
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
         message = error.msg
-    text = f"{name}: {message}".replace(f"{root}/", "")[:500]
+    text = f"{name}: {message}".replace(f"{root}/", "")[:500] + advice_on(error, module)
     own = [(Path(file), line) for file, line in places if Path(file).is_relative_to(root)]
     # A release that is installed in place shares its folder with the harness.
     own = [(file, line) for file, line in own if not file.is_relative_to(HARNESS)]

@@ -66,7 +66,7 @@ def serve(channel: socket.socket, suites: Suites) -> None:
         wire.send(channel, messages.Obstacle(str(error)))
         return
     except BaseException as error:
-        wire.send(channel, messages.Failed(import_failure(error, Path(setup.root))))
+        wire.send(channel, messages.Failed(import_failure(error, Path(setup.root), setup.module)))
         return
     gc.freeze()  # Later collections need not walk the release's modules again.
     wire.send(channel, ready)
