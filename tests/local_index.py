@@ -84,7 +84,7 @@ class LocalIndex(http.server.ThreadingHTTPServer):
         """Attributes of a file's link, such as data-yanked."""
         self.hashes = {}
         self.faults = {}
-        """By a page's or a file's name: an HTTP status, or "cut" to hang up halfway."""
+        """By a page's or a file's name: an HTTP status, "cut" to hang up halfway, or "empty"."""
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
@@ -101,6 +101,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             status = 401
         elif isinstance(fault, int):
             status = fault
+        elif fault == "empty":
+            body = b"<!DOCTYPE html>"
         elif (index.folder / name).is_file():
             body = (index.folder / name).read_bytes()
         elif files := sorted(path.name for path in index.folder.glob(f"{name.replace('-', '_')}-*")):

@@ -29,6 +29,7 @@ def test_a_failing_index_is_not_taken_for_a_missing_or_a_broken_release(index):
     file = wheel(index.folder, "1.0").name
     for faults, words in (
         ({"toy": 502}, "failed with HTTP 502"),
+        ({"toy": "empty"}, "gave an empty page for toy"),
         ({file: 404}, "could not be fetched"),
         ({file: "cut"}, "could not be fetched"),
     ):

@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from harness.report import html, markdown, store
+from harness.report import annotations, digest, html, markdown, store
 from harness.report.model import Cause, Evidence, Finding, Report, State, Status, Target
 
 ROOT = Path(__file__).parents[1]
@@ -120,6 +120,14 @@ def test_a_cause_stands_once_with_its_diff_and_all_that_it_broke(cli, monkeypatc
     assert all(f"{op}: " in text for op in ("repeat, repeat_interleave", "stride") for text in (out["terminal"], out["annotations"]))  # fmt: skip
     assert (out["terminal"].count("OLD BUG"), len(out["terminal"].splitlines()) < 40) == (1, True)
     assert cli("report", EXAMPLE, "--all").out.count("OLD BUG") > 7
+
+
+def test_annotations_count_the_regressions_that_github_would_not_show(monkeypatch):
+    report = store.load(EXAMPLE / "report.json")
+    (regression,) = (entry for entry in digest.entries(report) if entry.tone == "bad")
+    monkeypatch.setattr(digest, "entries", lambda _: [regression] * 14)
+    errors = [line for line in annotations.render(report).splitlines() if line.startswith("::error")]
+    assert (len(errors), errors[-1].endswith("::5 more are in the job's summary.")) == (10, True)
 
 
 def test_in_markdown_cases_paths_and_commands_can_be_copied(hostile):

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +67,8 @@ def record(pool: Executor, index: Index, folder: Path) -> None:
         if failure := each.exception():
             print(f"{runs[each]} failed on the GPU: {failure!r}", file=sys.stderr)
         else:
-            np.savez_compressed(_file(folder, runs[each]), **each.result()[0])
+            arrays: dict[str, Any] = each.result()[0]
+            np.savez_compressed(_file(folder, runs[each]), **arrays)
 
 
 def _file(folder: Path, target: str) -> Path:

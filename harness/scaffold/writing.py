@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import UsageError
@@ -47,6 +48,7 @@ def initialise(package: str | None, index: Index, action: str, progress: Callabl
     start = Path.cwd()
     project = locating.project_folder(package)
     top = next((each for each in (project, *project.parents) if (each / ".git").exists()), start)
+    index = replace(index, find_links=[folder.resolve() for folder in index.find_links])
     with contextlib.chdir(project):
         done = _configure(package, index, top, os.path.relpath(project, start), progress)
     workflow = Path(os.path.relpath(top / WORKFLOW))
@@ -100,7 +102,7 @@ def _configure(
     gated = (
         f", which gates on {listed(trial.paths, 3)} and the calls made there"
         if trial.paths
-        else "; no tests can run"
+        else ", with no tests to gate on"
     )
     return [
         f"{Path(shown, SUITE)}: {summary}" if suite else f"No suite was written: {summary}",

@@ -142,7 +142,9 @@ def _trouble(package: str, said: str, found: bool) -> str:
             return f"{index} has a certificate that pip does not trust. Set PIP_CERT to its authority's."
         return f"{index} {f'failed with HTTP {status}' if status else 'could not be reached'}. {_RETRY}"
     empty = re.search(r"^Fetched page (https?://\S+)", said, re.MULTILINE)
-    if empty and not found and not re.search(r"^\s*(Found|Skipping) link", said, re.MULTILINE):
+    # pip also takes the page's own address for a link, and skips it as not a file.
+    has_links = re.search(r"^\s*(Found link|Skipping link(?!: not a file))", said, re.MULTILINE)
+    if empty and not found and not has_links:
         index = f"The index at {pip.hosts_only(empty[1])}"
         return f"{index} gave an empty page for {package}. Check the name. {_RETRY}"
     if found or "No matching distribution found" in said:

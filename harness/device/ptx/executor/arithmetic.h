@@ -21,7 +21,7 @@ inline void each_lane(u64* out, Source a, Source b, Source c, Source d, Function
 #define INTEGER(NAME, FLOW, EXPRESSION)                                                    \
   define(NAME, FLOW, [](const Instruction& op, u64* out, auto... in) {                     \
     const Integer t(op.type), result(op.result_type);                                      \
-    const u64 variant = op.variant;                                                        \
+    [[maybe_unused]] const u64 variant = op.variant;                                       \
     each_lane(out, in..., [=](u64 a, u64 b, u64 c, u64 d) { return result(EXPRESSION); }); \
   })
 
@@ -30,7 +30,7 @@ inline void each_lane(u64* out, Source a, Source b, Source c, Source d, Function
   define(NAME + suffix, Flow::ANY, [](const Instruction& op, u64* out, auto... in) { \
     const Float<F> t(op.flags);                                                      \
     each_lane(out, in..., [=](u64 x, u64 y, u64 z, u64) {                            \
-      const F a = t.read(x), b = t.read(y), c = t.read(z);                           \
+      [[maybe_unused]] const F a = t.read(x), b = t.read(y), c = t.read(z);          \
       return t.write(EXPRESSION);                                                    \
     });                                                                              \
   })
