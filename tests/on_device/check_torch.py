@@ -123,6 +123,16 @@ def test_an_override_for_cuda_runs_and_can_be_taken_back():
     assert x.neg().item() == -1
 
 
+def test_an_override_of_copy_can_hand_its_work_back_to_torch():
+    composite = torch._C.DispatchKeySet(torch._C.DispatchKey.CompositeExplicitAutograd)
+    x = torch.arange(3.0, device=CARD)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl(
+            "copy_", lambda *given: torch.ops.aten.copy_.default.redispatch(composite, *given), "CUDA"
+        )
+        assert torch.zeros(2, 3, device=CARD, dtype=torch.half).copy_(x).cpu().tolist() == [[0, 1, 2]] * 2
+
+
 def test_a_custom_operator_gets_its_cuda_kernel_and_passes_opcheck():
     @torch.library.triton_op("checks::add_one", mutates_args={})
     def op(x: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 TWICE = "def twice(x):\n    return x + x\ndef store(x, path):\n    torch.save(x, path)\n"
 WRITER = """
-    import os, pathlib, shutil, sqlite3, subprocess
+    import importlib, inspect, os, pathlib, shutil, sqlite3, subprocess, sys
     folder = pathlib.Path({folder})
     assert sorted(os.listdir(folder / "runs")) == ["first"], "an earlier run's files are here"
     assert (folder / "log").read_text() == "before"
@@ -27,6 +27,10 @@ WRITER = """
     shutil.rmtree(folder / "old")
     assert not (folder / "old").exists()
     sqlite3.connect(folder / "metrics.db").execute("create table loss (value)")
+    (folder / "generated.py").write_text("WORD = 'after'")
+    sys.path.insert(0, str(folder.resolve()))
+    importlib.invalidate_caches()
+    assert "after" in inspect.getsource(importlib.import_module("generated"))
     subprocess.run(["sh", "-c", "echo after > by_a_shell"], check=True)
     print(toy.twice(torch.randn(64)))
 """

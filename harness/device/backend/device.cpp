@@ -3,7 +3,9 @@
 // This file registers its parts, and has the functions that library.py calls. Autocast, autograd, custom
 // operators, overrides and subclasses are then torch's own.
 #include <ATen/Context.h>
+#include <ATen/TensorIterator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/native/Copy.h>
 #include <ATen/native/DispatchStub.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_reshape_alias_native.h>
@@ -93,6 +95,14 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride, std::opti
 
 void record_stream(at::Tensor&, at::Stream) {}
 
+// An override of `copy_` hands what it cannot do back to torch, which then picks a kernel by the device.
+void copy_elements(at::TensorIterator& operands, bool non_blocking) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  static const Traits traits(op, c10::DispatchKey::CPU);
+  torch::jit::Stack stack{operands.tensor(0), operands.tensor(1), non_blocking};
+  Call(op, traits).run(stack);
+}
+
 // Attention always runs as plain operators. It is refused where no back end that is enabled would take it.
 int64_t choose_attention(const at::Tensor& query, const at::Tensor&, const at::Tensor&,
                          const std::optional<at::Tensor>& mask, double, bool, std::optional<double>, bool) {
@@ -157,6 +167,7 @@ void register_operators() {
   add("unfold", TORCH_FN(at::native::unfold));
   add("native_dropout", TORCH_FN(at::native::native_dropout_cpu));
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_attention);
+  at::native::copy_stub.set_cuda_dispatch_ptr(copy_elements);
 
   serve_from_host(c10::DispatchKey::CUDA, c10::DispatchKey::CPU, own);
   serve_from_host(c10::DispatchKey::SparseCUDA, c10::DispatchKey::SparseCPU, {});

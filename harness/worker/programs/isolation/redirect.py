@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import threading
+import tokenize
 from collections.abc import Callable
 from typing import Any
 
@@ -62,6 +63,10 @@ def install(mirror: Mirror) -> None:
         for name in functions:
             if hasattr(os, name):
                 _redirect(os, name, {0: "path"}, _always(locate))
+    # Imports bypass `os` and `open`, and a package may import code that it has just written.
+    for module, name in (("_io", "open_code"), ("posix", "stat"), ("posix", "listdir")):
+        _redirect(sys.modules[module], name, {0: "path"}, _always(mirror.for_reading))
+    _redirect(tokenize, "open", {0: "filename"}, _always(mirror.for_reading))  # For a kernel's source.
     _redirect(os, "symlink", {1: "dst"}, _always(mirror.for_changing))
     for name in ("rename", "replace", "link"):
         _redirect(os, name, {0: "src"}, _always(mirror.for_moving))
