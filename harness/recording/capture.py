@@ -19,6 +19,7 @@ from harness.recording import activations, model, names, options
 from harness.recording.construction import SCALARS, Construction, construction_of, plain_attributes
 from harness.recording.file import MOST_RANK
 from harness.recording.model import ATTRIBUTES, CONSTRUCTOR, Invocation, Node, Sample, Use, node
+from harness.recording.overrides import inspecting
 from harness.suite.op import DTYPES, Args
 from harness.suite.tensors import Recorded, RecordedFloats, RecordedInts, TensorSpec
 
@@ -41,7 +42,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def sample_of(tensor: torch.Tensor) -> Sample:
     limit = _MOST_FLOATS if holds_floats(tensor) else _MOST_INTS
-    with torch._C.DisableTorchFunction():
+    with inspecting():
         corner = samples.corner(tensor.detach(), limit)
         flat = torch.empty(corner.numel(), dtype=corner.dtype, device="cpu")
         flat.view(corner.shape).copy_(corner)
@@ -230,7 +231,7 @@ class Capture:
 
     def tensor(self, tensor: torch.Tensor, path: str, strided: bool = True) -> Any:
         is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        with torch._C.DisableTorchFunction():
+        with inspecting():
             is_plain &= not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
             if (
                 not is_plain
@@ -307,7 +308,7 @@ class Capture:
 
 
 def _is_unchanged(buffer: torch.Tensor, made: torch.Tensor | None) -> bool:
-    with torch._C.DisableTorchFunction():
+    with inspecting():
         return made is not None and torch.equal(made.to(buffer.device, buffer.dtype), buffer)
 
 

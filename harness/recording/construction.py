@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from harness.recording.names import Place
+from harness.recording.overrides import inspecting
 
 _ATTRIBUTE = "_kernel_harness_construction"
 _MOST_BUFFER_ELEMENTS = 2**20
@@ -41,7 +42,7 @@ class Construction:
     def note_state(self, made: Any) -> None:
         self.attributes = plain_attributes(made)
         if isinstance(made, torch.nn.Module):
-            with torch._C.DisableTorchFunction():
+            with inspecting():
                 self.buffers = {
                     name: buffer.detach().to("cpu", copy=True)
                     for name, buffer in made.named_buffers()

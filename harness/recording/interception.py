@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import torch
 from torch._library.custom_ops import CustomOpDef
 
-from harness.recording import operators
+from harness.recording import operators, overrides
 from harness.recording.names import defined_in
 
 Function = Callable[..., Any]
@@ -50,6 +50,7 @@ def intercept(module: str, listener: Listener) -> None:
         if wrapper.owns(name) and isinstance(loaded, ModuleType):
             wrapper.wrap_module(loaded)
     sys.meta_path.insert(0, wrapper)
+    overrides.install()
     for kind in operators.KINDS:
         _hear_operators(kind, module, listener)
     if importlib.util.find_spec("triton"):

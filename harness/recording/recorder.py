@@ -28,6 +28,7 @@ from harness.recording.journal import Journal
 from harness.recording.line_trace import LineTrace
 from harness.recording.model import Call, Sample, Unrecorded, Use, invocation_of, with_invocation
 from harness.recording.optimizers import OptimizerRun
+from harness.recording.overrides import inspecting
 from harness.recording.signatures import Signature
 from harness.suite.op import Args
 
@@ -141,7 +142,7 @@ class Recorder:
         depth = self._depth
         if depth.is_inside or _current_backward_pass() != -1:
             return callee.function(*args, **kwargs)
-        with torch._C.DisableTorchFunction():
+        with inspecting():
             signature = (
                 callee,
                 torch.is_grad_enabled(),

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
+from triton.compiler.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from harness.device.faults import CannotExecute
 from harness.device.inspection import rounds_to, uses_tf32
+from harness.device.kernel import Kernel
 from harness.errors import first_line
 from harness.recording import names
 from harness.worker.programs.trace.calls import Call, CallTracer
@@ -59,19 +62,21 @@ class Launches:
         name = kernel.fn.__qualname__
         place = names.caller()
         arguments = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-        compiled = None
+        returned = None
 
         def make() -> None:
-            nonlocal compiled
-            compiled = self._run(kernel, lambda: launch(*args, **kwargs), arguments)
-            if compiled is not None:
-                self._calls.note_rounding(self._rounding(compiled))
+            nonlocal returned
+            returned = self._run(kernel, lambda: launch(*args, **kwargs), arguments)
+            # A package's own wrapper may return more than the compiled kernel, or nothing.
+            for each in tree_leaves(returned):
+                if isinstance(each, Kernel | CompiledKernel):
+                    self._calls.note_rounding(self._rounding(each))
 
         if self._calls.can_trace:
             self._calls.trace(Call(name, place, arguments, self._calls.role_at(place)), make)
         else:
             make()
-        return compiled
+        return returned
 
     def _run(self, kernel: Any, launch: Callable[[], Any], arguments: dict[str, Any]) -> Any:
         instructions = self._log.instructions

@@ -18,6 +18,7 @@ import numpy
 import torch
 
 from harness.recording import names
+from harness.recording.overrides import inspecting
 from harness.worker.programs.trace import events
 from harness.worker.programs.trace.alignment import Counterparts
 from harness.worker.programs.trace.digests import digest_of, real_values
@@ -100,7 +101,7 @@ class Log:
         sys.settrace(None)
         try:
             with (
-                torch._C.DisableTorchFunction(),
+                inspecting(),
                 torch._C._DisableTorchDispatch(),
                 torch._C._DisableFuncTorch(),
             ):
