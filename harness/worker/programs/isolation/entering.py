@@ -49,7 +49,8 @@ def _shared_folders() -> list[str]:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", usual)
     named = [value for name, value in os.environ.items() if _CACHE_VARIABLE.fullmatch(name)]
     at_home = [os.path.expanduser(f"~/{name}") for name in (".cache", ".triton", ".nv")]
-    caches = [folder for folder in (*named, *at_home, str(cache.cache_root())) if os.path.isabs(folder)]
+    own = map(str, (cache.cache_root(), cache.devices()))  # The second may be a link to another place.
+    caches = [folder for folder in (*named, *at_home, *own) if os.path.isabs(folder)]
     for folder in caches:
         with contextlib.suppress(OSError):
             os.makedirs(folder, exist_ok=True)
