@@ -28,7 +28,6 @@ from harness.recording.journal import Journal
 from harness.recording.line_trace import LineTrace
 from harness.recording.model import Call, Sample, Unrecorded, Use, invocation_of, with_invocation
 from harness.recording.optimizers import OptimizerRun
-from harness.recording.overrides import inspecting
 from harness.recording.signatures import Signature
 from harness.suite.op import Args
 
@@ -142,7 +141,7 @@ class Recorder:
         depth = self._depth
         if depth.is_inside or _current_backward_pass() != -1:
             return callee.function(*args, **kwargs)
-        with inspecting():
+        with torch._C.DisableTorchFunction():
             signature = (
                 callee,
                 torch.is_grad_enabled(),

@@ -15,8 +15,9 @@ def advice_on(error: BaseException, module: str) -> str:
         return ""
     distributions = importlib.metadata.packages_distributions().get(top)
     if not distributions:
-        is_absent = isinstance(error, ModuleNotFoundError) and name == top
-        return ". The release does not declare it: pass its package to --old-with and --new-with" * is_absent
+        if isinstance(error, ModuleNotFoundError) and name == top:
+            return ". The release does not declare it: pass its package to --old-with and --new-with"
+        return ""
     package = distributions[0]
     version = importlib.metadata.version(package)
     return (

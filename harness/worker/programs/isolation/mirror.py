@@ -97,7 +97,8 @@ class Mirror:
                 with contextlib.suppress(FileNotFoundError):  # Another program has just removed it.
                     if os.path.isdir(real) and self._is_worth_copying(real):
                         self._expand(entry)
-                        folders += [] if os.path.islink(entry) else [entry]
+                        if not os.path.islink(entry):
+                            folders.append(entry)
                     elif os.path.isfile(real) and os.path.getsize(real) <= bytes_left:
                         bytes_left -= os.path.getsize(real)
                         self._copy(entry, keeps_content=True)
