@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from harness.errors import without_credentials
 from harness.report.model import FileChange, Source
+from harness.targets import native_sources
 from harness.targets.release import Release
 from harness.targets.resolving import applicable
 
@@ -29,7 +30,20 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 def diff_source(old: Release, new: Release) -> Source:
     differing = list(differing_files(old, new))
     changes = [_change(*each) for each in differing if new.matters(each[0])]
-    return Source(changes, _requirements(old, new), elsewhere=len(differing) - len(changes))
+    elsewhere = len(differing) - len(changes)
+    shipped = {each.path for each in changes}
+    changes += [each for each in _built_in_changes(old, new) if each.path not in shipped]
+    return Source(changes, _requirements(old, new), elsewhere)
+
+
+def _built_in_changes(old: Release, new: Release) -> Iterator[FileChange]:
+    """Native sources are compiled into a package, and are seldom among its installed files."""
+    before, after = (native_sources.of_release(side.root, side.files()) for side in (old, new))
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) != after.get(name) and new.matters(name) and not is_test(name):
+            yield FileChange(
+                name, "added" if name not in before else "changed" if name in after else "removed"
+            )
 
 
 def differing_files(old: Release, new: Release) -> Iterator[tuple[str, Path | None, Path | None]]:

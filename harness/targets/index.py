@@ -39,11 +39,15 @@ class Listing:
             raise HarnessError(self.trouble)
 
 
+def _show_nothing(step: str) -> None:
+    """A function with a name, so that an index can be pickled for another process."""
+
+
 @dataclass(frozen=True)
 class Index:
     find_links: Sequence[Path] = ()
     offline: bool = False
-    show: Callable[[str], None] = field(default=lambda _: None, compare=False, repr=False)
+    show: Callable[[str], None] = field(default=_show_nothing, compare=False, repr=False)
     """Takes each step of an install."""
 
     def __post_init__(self) -> None:

@@ -77,6 +77,7 @@ def test_a_fault_in_a_kernel_is_found_with_its_line_and_its_hunk(gate):
     assert "writes out of bounds, outside the tensor of argument 2 in twice_kernel (k.cu:4)" in done.words
     assert "REGRESSED csrc/k.cu:4, twice_kernel - if (at < count)" in done.words
     assert [(each["file"], each["lines"]) for each in done.report["unchecked"]] == [("csrc/k.cu", [9])]
+    assert [each["path"] for each in done.report["source"]["files"] if not each["noise"]] == ["csrc/k.cu"]
     assert "SHORT PASS toy.half" in done.words and "1 kernel compiled for sm_90" in done.words
 
 
