@@ -5,6 +5,7 @@ the call got the very same inputs on both sides.
 """
 
 import collections
+import math
 from dataclasses import dataclass, field, replace
 
 from harness.judge import drift
@@ -15,6 +16,7 @@ from harness.worker.programs.trace.events import MAIN, VARIABLES, Event, Role, w
 
 _MOST_LEADS = 64
 _MOST_DIVERGENCES = 20
+_MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class _Tracker:
         """The functions and classes that have had other inputs since the runs parted, and may remember them.
         """
         self._last_origin = -1
+        self._narrowed: Lead | None = None
+        """A call that keeps a value in a narrower dtype, until a result shows it."""
 
     def take(self, pair: Pair) -> None:
         self._count(pair)
@@ -103,6 +107,7 @@ class _Tracker:
         elif value is None and parted and not has_parted:
             self._note(Lead(old, parted[0]))
         if value is None and not now_raises:
+            self._blame_narrowing(pair)
             return
         if old.role is Role.INNER_CALL:
             if begins_here:
@@ -113,6 +118,13 @@ class _Tracker:
             self._blame_call(pair, value, draws)
         else:
             self._blame_earlier(pair, value, parted_inputs, has_parted)
+
+    def _blame_narrowing(self, pair: Pair) -> None:
+        """Its error is one rounding, so it stays under any noise floor. It is a loss all the same."""
+        moved = max((each for each in pair.outputs if each.is_repeatable), key=_excess, default=None)
+        if self._narrowed and moved and pair.old.role is not Role.INNER_CALL:
+            self._add(Divergence(pair, moved, self._narrowed))
+            self._narrowed = None
 
     def _blame_call(self, pair: Pair, value: Value | None, draws: bool) -> None:
         old = pair.old
@@ -161,6 +173,7 @@ class _Tracker:
             for name in old.outputs
             if name in new.outputs and old.aliases.get(name) != new.aliases.get(name)
         ]
+        self._narrowed = self._narrowed or _narrowing(old, new)
         if parted:
             self._note(Lead(old, parted, is_random=draws and _is_other_draw(parted)))
         elif old.raised and not new.raised:
@@ -214,6 +227,14 @@ class _Tracker:
                     difference, floor, allowed = (min(limit, 10.0) for limit in limits)
                     point = replace(point, difference=difference, noise=floor, allowed=allowed)
             comparison.steps[old.step] = point
+
+
+def _narrowing(old: Event, new: Event) -> Lead | None:
+    for name, before in old.side_effects.items():
+        now = new.side_effects.get(name, before).dtype
+        if _MANTISSA_BITS.get(now, math.inf) < _MANTISSA_BITS.get(before.dtype, 0):
+            return Lead(old, words=f"`{name}` is now kept in {now}, and was {before.dtype}")
+    return None
 
 
 def _owner(event: Event) -> str:

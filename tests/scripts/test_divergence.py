@@ -64,7 +64,23 @@ LAYER = """
         def forward(self, x):
             return x @ self.weight
 """
+QUANTISED = """
+    class Packed(torch.Tensor):
+        def __new__(cls, steps, scale):
+            return cls._make_wrapper_subclass(cls, steps.shape, dtype=torch.bfloat16)
+        def __init__(self, steps, scale):
+            self.steps, self.scale = steps, scale
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            return operator(*((a.steps * a.scale).bfloat16() if isinstance(a, cls) else a for a in args))
+    def pack(model):
+        weight = model._parameters.pop("weight").detach().float()
+        scale = weight.abs().amax(1, keepdim=True) / 127
+        model.register_buffer("weight", Packed((weight / scale).round().char(), scale))
+"""
+QUANTISING = "m = torch.nn.Linear(64, 64).bfloat16()\ntoy.pack(m)\nm(torch.randn(4, 64).bfloat16())"
 FAULTS = {
+    "scales in a narrower dtype": (QUANTISED, {".char(), scale)": ".char(), scale.bfloat16())"}, QUANTISING, "toy.pack", "forward", "train.py:3"),
     "state across calls": (CACHE, {"_at += len": "_at = len"}, "c = toy.Cache()\nfor _ in range(3): c.append(torch.randn(2, 8))\nc.total()", "toy.Cache.total", "forward", "train.py:4"),
     "a warm-up that never ends": (SGD, {"min(self.count / 10, 1.0)": "self.count / 10"}, STEPS, "toy.Sgd", "forward", "train.py:5"),
     "a running mean": ("class Mean(torch.nn.Module):\n    _mean = None\n    def forward(self, x):\n        self._mean = 0.9 * (x if self._mean is None else self._mean) + 0.1 * x\n        return self._mean", {"0.9 *": "0.1 *", "0.1 * x": "0.9 * x"}, "mean = toy.Mean()\nfor _ in range(3): mean(torch.randn(64))", "toy.Mean", "forward", "train.py:3"),
@@ -113,6 +129,7 @@ def test_what_follows_from_a_fault_is_not_blamed_and_another_fault_is(compared):
 
 
 HARMLESS = {
+    "another layout inside a subclass": (QUANTISED, {".char(), scale)": ".char().neg(), -scale.double())"}, QUANTISING),
     "a sum that cancels": ("def total(x):\n    return x.sum()", {"x.sum()": "x.flip(0).cumsum(0)[-1]"}, "x = torch.randn(4096)\nprint(toy.total(x - x.mean()).item())"),
     "a tight assertion": (TWICE, {"x + x": "x * 3 - x"}, "x = torch.randn(99)\nassert (toy.twice(x) - 2 * x).abs().max() < 1e-6\nprint(toy.twice(x + 1))"),
     "an import that draws numbers": (TWICE, {"def twice": "TABLE = torch.randn(9)\ndef twice"}, "toy.twice(torch.randn(64))"),

@@ -200,7 +200,9 @@ def _difference(event: Event, value: Value, is_elsewhere: bool) -> str:
         direction = "larger" if new.norm > old.norm else "smaller"
         limit = _percent(value.allowance.norm)
         return f"{what} is {_percent(value.gap.norm * scale)} {direction} (rounding explains up to {limit})"
-    return f"{what} is off in {value.elements.wrong if value.elements else 0} of its elements: {example}"
+    if value.elements and value.elements.wrong:
+        return f"{what} is off in {value.elements.wrong} of its elements: {example}"
+    return f"{what} moves by {_percent(value.gap.distance * scale)}"
 
 
 def _percent(share: float) -> str:

@@ -18,7 +18,7 @@ from harness.worker.programs.trace.events import Event, Role, written_name
 from harness.worker.programs.trace.gradients import GraphBefore, trace_backward
 from harness.worker.programs.trace.log import Log, digests, generator_state, keeping_generators
 from harness.worker.programs.trace.noise import rounding_of
-from harness.worker.programs.trace.values import memory_of, parameters_of, tensors_of
+from harness.worker.programs.trace.values import held_in_subclasses, memory_of, parameters_of, tensors_of
 
 _REMEMBERED_RESULTS = 4
 """Of each op, to see whether a later call hands out the same memory."""
@@ -124,6 +124,7 @@ class CallTracer:
         with self.log.looking():
             made = {} if isinstance(args[0], torch.optim.Optimizer) else tensors_of(args[0], "")
             event = self._event(op, "constructor", self.role_at(place), place)
+            made |= held_in_subclasses(args[0], "")
             event.side_effects = digests({f"initial {name}": each for name, each in made.items()})
             event.rounding = rounding_of(made.values())
             event.generators = (before, generator_state())
@@ -141,6 +142,7 @@ class CallTracer:
             inputs = _inputs(call.arguments)
             event.inputs = digests(inputs)
             event.rounding = rounding_of(inputs.values())
+            held_before = _held(call)
             generators = generator_state()
             graph = GraphBefore(inputs)
             perturber = log.perturber(event.start)
@@ -169,6 +171,10 @@ class CallTracer:
                     perturber.perturb(tensor, event.rounding)
             event.generators = (generators, generator_state())
             written = self._note_results(event, call, outputs)
+            held = held_in_subclasses(result, "result") | _held(call)
+            event.side_effects |= digests(
+                {name: each for name, each in held.items() if each is not held_before.get(name)}
+            )
             if not call.is_container:
                 trace_backward(log, event, graph, outputs)
             log.write(event, outputs | written)
@@ -239,6 +245,10 @@ class CallTracer:
             is_step = callee and callee.method == "step" and issubclass(named, torch.optim.Optimizer)
             self._ops[key] = path if is_plain or is_step or not callee else f"{path}.{callee.method}"
         return self._ops[key]
+
+
+def _held(call: Call) -> dict[str, torch.Tensor]:
+    return held_in_subclasses(call.arguments, "")
 
 
 def _inputs(arguments: dict[str, Any], with_numbers: bool = True) -> dict[str, torch.Tensor]:

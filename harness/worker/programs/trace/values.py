@@ -36,6 +36,17 @@ def tensors_of(value: Any, name: str, with_numbers: bool = True) -> dict[str, to
     return found
 
 
+def held_in_subclasses(value: Any, name: str) -> dict[str, torch.Tensor]:
+    """The tensors inside those that have their own dispatch, such as a quantised weight's scales."""
+    found = {}
+    for path, each in itertools.islice(_walk(value, name, 0), _MOST_VISITS):
+        if isinstance(each, torch.Tensor) and type(each).__torch_dispatch__ is not _PLAIN_DISPATCH:
+            for key, inner in vars(each).items():
+                if isinstance(inner, torch.Tensor) and has_values(inner):
+                    found[f"{path}.{key}"] = inner
+    return found
+
+
 def _is_numeric(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) > _SHORT_LIST and all(isinstance(each, int | float) for each in value)
@@ -78,7 +89,7 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
 
 
 def has_values(tensor: torch.Tensor) -> bool:
-    """A subclass with its own dispatch has its own representation. What is computed from it is traced."""
+    """A subclass with its own dispatch has its own representation: see `held_in_subclasses`."""
     is_plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH and not torch.nn.parameter.is_lazy(tensor)
     if not is_plain or tensor.is_meta or tensor.is_nested or tensor.is_mkldnn:
         return False
