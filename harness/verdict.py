@@ -66,6 +66,8 @@ def _lapsed(acceptance: Acceptance, version: str) -> bool:
 
 
 def verdict_of(report: Report) -> Verdict:
+    if report.new.broken and report.old and report.old.broken:
+        return Verdict.INCOMPLETE  # The change is not what broke it.
     if report.new.broken or any(f.status is Status.REGRESSED and not f.waived for f in report.findings):
         return Verdict.REGRESSED
     missed = any(f.status is Status.NOT_CHECKED and not f.expected_gap for f in report.findings)

@@ -51,6 +51,7 @@ def pair(write, tmp_path):
     [
         (GOOD, "input('Accept the licence? ')", 1, "does not import: toy/__init__.py:1: EOFError"),
         ("import os; os.abort()", GOOD, 0, "SIGABRT The new release was checked alone"),
+        ("import absent", "import absent", 3, "neither release builds or imports"),
         (RAISES, RAISES, 3, "nothing could be checked"),
         (GOOD, "def double(x):\n    return (x + x).detach()", 1, "its result carries no gradient"),
         (GOOD, "def double(x):\n    print('x' * 10**6)\n    return x + x", 0, "no regression"),
@@ -58,6 +59,7 @@ def pair(write, tmp_path):
     ids=[
         "prompts at import",
         "repairs a broken base",
+        "neither imports",
         "both always raise",
         "loses autograd",
         "floods stdout",

@@ -49,3 +49,21 @@ def test_of_two_projects_with_kernels_the_user_chooses(cli, write, tmp_path):
         write(tmp_path / name, {"pyproject.toml": PROJECT.format(name), f"{name}/__init__.py": KERNEL})
     done = cli("init", cwd=tmp_path)
     assert (done.status, "several projects here: one" in done.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_library_that_has_moved_on_is_capped(cli, write, tmp_path):
+    for version, code in (("1.0", "NAME = 1"), ("1.1", "NAME = 1"), ("2.0", "")):
+        wheel(tmp_path / "wheels", version, code, name="library")
+    wheel(tmp_path / "wheels", "1", name="add_on")
+    project = write(
+        tmp_path / "project",
+        {
+            "pyproject.toml": PROJECT.format("toy")
+            + 'dependencies = ["library"]\noptional-dependencies = {all = ["add-on"]}\n',
+            "toy/__init__.py": "from library import NAME\ntry: import add_on\nexcept ImportError: raise ImportError('Run `pip install add-on`')",
+        },
+    )
+    done = cli("init", "--offline", "--find-links", "../wheels", cwd=project)
+    table = tomllib.loads((project / "pyproject.toml").read_text())["tool"]["harness"]
+    assert (table["requires"], "does not import" in done.words) == (["add-on", "library<2"], False)

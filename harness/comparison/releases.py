@@ -1,7 +1,7 @@
 """The stages that get the releases ready, and those that compare them without running an op."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.changes.coverage import Coverage
@@ -14,8 +14,6 @@ from harness.report.model import Target
 from harness.targets import excerpt, trees
 from harness.targets.dependencies import SHARED
 from harness.targets.install import install_target, label_of
-
-_CHECKED_ALONE = "{}\nThe new release was checked alone, against the oracles."
 
 
 def not_installed(plan: Plan) -> Results:
@@ -46,12 +44,17 @@ def install(plan: Plan, progress: Callable[[str], None]) -> Results:
         is_toolchain = package in SHARED and bool(plan.programs)
         releases.append(replace(release, is_toolchain=is_toolchain, build_limit=plan.request.build_limit))
         notices += release.notices
-    notices += [_CHECKED_ALONE.format(target.broken) for target in targets[:-1] if target.broken]
+    notices += _broken_base(targets)
     if targets[-1].broken:
         releases = []
     if len(set(plan.packages)) == 1 and any(release.wants_cuda for release in releases):
         releases = [replace(release, wants_cuda=True) for release in releases]  # Both sides get the same.
     return Results(tuple(targets), tuple(releases), notices=tuple(notices))
+
+
+def _broken_base(targets: Sequence[Target]) -> list[str]:
+    sequel = "" if targets[-1].broken else "\nThe new release was checked alone, against the oracles."
+    return [target.broken + sequel for target in targets[:-1] if target.broken]
 
 
 def _show_step(progress: Callable[[str], None], stage: str, step: str) -> None:
@@ -89,20 +92,19 @@ def import_releases(context: Context, results: Results) -> Results:
         worker.start()
     targets = list(results.targets)
     workers = []
-    notices = list(results.notices)
     for index, worker in enumerate(started, len(targets) - len(started)):
         try:
             worker.ready()
         except BrokenRelease as broken:
             targets[index] = replace(targets[index], broken=str(broken))
-            if index < len(targets) - 1:
-                notices.append(_CHECKED_ALONE.format(broken))
             continue
         shims = worker.facts.shims
         if excerpt.is_wanted(plan.suites.package(worker.release.package)):
             shims = [f"only {worker.release.module} is taken from the release, and nothing is built", *shims]
         targets[index] = replace(targets[index], libraries=worker.facts.libraries, shims=shims)
         workers.append(worker)
+    notices = [each for each in results.notices if each not in _broken_base(results.targets)]
+    notices += _broken_base(targets)
     if targets[-1].broken:
         workers = []
     findings = list(results.findings)

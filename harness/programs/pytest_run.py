@@ -128,6 +128,17 @@ class TestRun:
     def state(self, test: str) -> TestState:
         return self.outcome(test).state
 
+    def by_function(self, tests: Iterable[str]) -> list[list[str]]:
+        """Generated tests each have a name of their own, so a function goes by its file and its code."""
+        groups = defaultdict(list)
+        for test in tests:
+            groups[test.partition("::")[0], self.collected.get(test) or test.partition("[")[0]].append(test)
+        return list(groups.values())
+
+    def some_of_each(self, tests: Iterable[str]) -> list[str]:
+        """The first few parameter sets of each function. One fault can fail thousands of them."""
+        return [test for alike in self.by_function(tests) for test in alike[:_SAMPLE]]
+
     def lacks(self, test: str) -> bool:
         """Whether collecting went well, and found no such test."""
         return test not in self.collected and self.state(test) is TestState.MISSING and not self.problem
@@ -185,14 +196,6 @@ class TestRun:
         if left <= 0:
             raise WorkerFailed(Failure(State.HUNG, "the budget ran out"))
         return self.worker.next_message(min(wait, left))
-
-
-def some_of_each(tests: Iterable[str]) -> list[str]:
-    """The first few parameter sets of each function. One fault can fail thousands of them."""
-    by_function = defaultdict(list)
-    for test in tests:
-        by_function[test.partition("[")[0]].append(test)
-    return [test for alike in by_function.values() for test in alike[:_SAMPLE]]
 
 
 def run_together(runs: Sequence[tuple[TestRun, Recording | None]]) -> None:

@@ -15,7 +15,7 @@ import msgspec
 
 from harness.changes.impact import Impact
 from harness.programs.base_cache import BaseCache, FileResults, Part
-from harness.programs.pytest_run import TestRun, run_together, some_of_each
+from harness.programs.pytest_run import TestRun, run_together
 from harness.programs.reach import Reach
 from harness.recording import merging
 from harness.recording.model import Recording
@@ -82,7 +82,7 @@ class Selection:
             if event.state in _VERDICTS and new.state(test) not in (TestState.PASSED, TestState.LEFT_OUT)
         ]
         passed = [test for test in doubtful if self._cached[test].state is TestState.PASSED]
-        checked = {*some_of_each(passed), *set(doubtful).difference(passed)}
+        checked = {*old.some_of_each(passed), *set(doubtful).difference(passed)}
         if checked:
             old.run(only=sorted(checked))
         if any(

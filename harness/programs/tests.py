@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.changes.marks import Mark
-from harness.programs.pytest_run import TestRun, some_of_each
+from harness.programs.pytest_run import TestRun
 from harness.recording.model import Recording
 from harness.report.model import REMOVED_TEST, TEST, Finding, Kind, Status, finding_id
 from harness.worker.messages import TestEvent, TestState
@@ -243,7 +243,7 @@ def _run_again(run: TestRun, tests: Sequence[str]) -> None:
         test for test, event in run.events.items() if event.state in (TestState.PASSED, TestState.FAILED)
     ]
     # The other failures of a function stand if these do.
-    others = set(failed).difference(some_of_each(failed))
+    others = set(failed).difference(run.some_of_each(failed))
     run.run(only=[test for test in tests if test not in others])
     if others and any(run.state(test) is not TestState.FAILED for test in failed):
         run.run(only=sorted(others))

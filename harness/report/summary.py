@@ -35,6 +35,8 @@ def is_time(finding: Finding) -> bool:
 
 
 def answer(report: Report) -> str:
+    if report.new.broken and report.old and report.old.broken:
+        return "neither release builds or imports"
     if report.new.broken:
         return "the new release does not build or import" if report.old else "it does not build or import"
     on_scripts = _answer_on_scripts(report)

@@ -3,63 +3,59 @@
 import collections
 import os
 import random
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from harness.errors import BrokenRelease
-from harness.files import read_toml
+from harness.errors import BrokenRelease, HarnessError, first_line
 from harness.programs.pytest_run import TestRun
 from harness.report.formatting import counted, listed
-from harness.targets.dependencies import SHARED
+from harness.scaffold.requirements import MISSING, amended
+from harness.targets.install import Installer
 from harness.targets.release import Release
-from harness.targets.resolving import applicable
+from harness.targets.spec import Spec
 from harness.worker.messages import Options, RunTests, TestState
 from harness.worker.process import Pool
 
 _SECONDS = 45.0
 _MOST_TRIED = 20
-_MOST_INSTALLS = 4
+_MOST_INSTALLS = 6
 _TESTS_OF_A_FUNCTION = 5
 """About as many parameter sets as a gate runs of one."""
-_MISSING = re.compile(r"(?:needs the module|No module named) '?(\w+)")
 
 
 @dataclass(frozen=True)
 class Trial:
     release: Release
     requires: list[str]
-    """What the project declares for development, and its tests or its import were seen to need."""
+    """What its tests or its import were seen to need: development dependencies, or an older library."""
     paths: list[str]
     """Those that hold tests which can be collected."""
     notes: list[str]
 
 
 def try_tests(
-    paths: list[str], install: Callable[[list[str]], Release], pool: Pool, progress: Callable[[str], None]
+    paths: list[str], installer: Installer, spec: Spec, pool: Pool, progress: Callable[[str], None]
 ) -> Trial:
-    """`install` gives the project with these further requirements."""
     requires: list[str] = []
-    for _ in range(_MOST_INSTALLS):
-        release = install(requires)
+    release = installer.install(spec)
+    for attempt in range(_MOST_INSTALLS):
         request = RunTests(paths, os.getcwd(), saves_time=pool.device == "cpu" and release.wants_cuda)
         run = TestRun(pool.worker(release, Options(runs_programs=True)), request, lambda _: None)
         progress("collecting the tests")
         began = time.monotonic()
         broken = _collect(run)
         problems = [broken] if broken else [each.message for each in run.events.values()]
-        missing = {name for text in problems for name in _MISSING.findall(text)}
-        more = sorted(
-            {str(need) for need in _declared(release) if missing & _modules_of(need)} - set(requires)
-        )
-        if not more:
+        following = amended(requires, problems, release, installer.index)
+        if following == requires or attempt + 1 == _MOST_INSTALLS:
             break
-        requires += more
+        try:
+            release = installer.install(spec, requires=following)
+        except HarnessError as error:  # They do not go with what the project itself asks for.
+            progress(first_line(str(error)))
+            break
+        requires = following
     if broken:
         return Trial(release, requires, paths, [broken])
     usable = [
@@ -87,33 +83,8 @@ def _collect(run: TestRun) -> str:
     return ""
 
 
-def _declared(release: Release) -> Iterator[Requirement]:
-    """In any extra, dependency group or requirements file. A guessed name could be anyone's package."""
-    texts = [re.sub(r";.*\bextra\b.*", "", each) for each in release.requires]
-    if Path("pyproject.toml").is_file():
-        groups = read_toml(Path("pyproject.toml")).get("dependency-groups", {})
-        texts += [each for group in groups.values() for each in group if isinstance(each, str)]
-    for pattern in ("*requirements*.txt", "requirements/*.txt", "test*/*requirements*.txt"):
-        texts += [
-            line.partition(" #")[0]
-            for file in Path().glob(pattern)
-            for line in file.read_text("utf-8-sig", "replace").splitlines()
-        ]
-    first: dict[str, Requirement] = {}
-    for need in applicable(texts):
-        first.setdefault(canonicalize_name(need.name), need)
-    return (need for name, need in first.items() if name not in SHARED)
-
-
-def _modules_of(need: Requirement) -> set[str]:
-    """The names that a package is likely to be imported by."""
-    name = canonicalize_name(need.name).replace("-", "_")
-    return {name, re.sub(r"^py(thon_)?|_py(thon)?$", "", name)}
-
-
 def _collection_notes(run: TestRun) -> Iterator[str]:
-    functions = {test.partition("[")[0] for test in run.collected}
-    yield f"{counted(len(functions), 'test function')} can be collected"
+    yield f"{counted(len(run.by_function(run.collected)), 'test function')} can be collected"
     if run.problem:
         yield f"pytest did not finish collecting: {run.problem}"
     by_reason = collections.defaultdict(list)
@@ -122,13 +93,13 @@ def _collection_notes(run: TestRun) -> Iterator[str]:
             by_reason[event.message].append(event.test)
     for reason, files in sorted(by_reason.items(), key=lambda item: -len(item[1]))[:3]:
         yield f"{listed(files, 2)} cannot: {reason}"
-    if any(_MISSING.search(reason) for reason in by_reason):
+    if any(MISSING.search(reason) for reason in by_reason):
         yield "add what they need to `requires` in [tool.harness]"
 
 
 def _sample_notes(collected: TestRun, collecting: float, progress: Callable[[str], None]) -> Iterator[str]:
     """From the first parameter set of a few functions. `collecting` is how long pytest takes to start."""
-    firsts = list({test.partition("[")[0]: test for test in reversed(collected.collected)}.values())
+    firsts = [alike[0] for alike in collected.by_function(collected.collected)]
     sample = random.Random(0).sample(firsts, min(len(firsts), _MOST_TRIED))
     starts: list[float] = []
 

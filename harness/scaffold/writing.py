@@ -38,6 +38,7 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+          submodules: recursive
       # Set this to the repository and release that you installed kernel-harness from.
       - uses: {action}
 """
@@ -84,7 +85,8 @@ def _configure(
         pool.show = progress
         trial = try_tests(
             locating.tests_of(_CONFIG, top),
-            lambda more: installer.install(spec, requires=more),
+            installer,
+            spec,
             pool,
             progress,
         )

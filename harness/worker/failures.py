@@ -48,11 +48,16 @@ def sendable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def message_of(error: BaseException) -> str:
+    """Without the file that Python adds to a failed import: a report has no paths of this machine."""
+    return str(error).replace(f" ({error.path})", "") if isinstance(error, ImportError) else str(error)
+
+
 def import_failure(error: BaseException, root: Path, module: str) -> Failure:
     """With the release's own line that was reached last, if there is one."""
     name = type(error).__name__
     places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
-    message = str(error).strip()
+    message = message_of(error).strip()
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
         message = error.msg
@@ -104,7 +109,7 @@ def _is_at_raise(frame: FrameType) -> bool:
 
 
 def _one_line(error: BaseException) -> str:
-    text = str(error).strip().removesuffix(":")
+    text = message_of(error).strip().removesuffix(":")
     first = ": ".join(filter(None, [type(error).__name__, first_line(text)]))
     # Compilers open with a position or a listing, and give their reason last or as the cause.
     if first.endswith(":"):

@@ -3,6 +3,9 @@
 The package's function takes a callback, so no recorded call can show the fault in place of the tests.
 """
 
+import functools
+from types import SimpleNamespace
+
 import pytest
 
 from harness.project.programs import parse_programs
@@ -209,6 +212,7 @@ def test_no_cheap_test_is_left_out(pull_request):
 class Item:
     def __init__(self, function, **parameters):
         self.nodeid = f"{function}[{parameters}]"
+        self.name = self.nodeid
         self.callspec = self
         self.params = parameters
 
@@ -228,6 +232,28 @@ def test_costly_tests_are_left_out_once_the_smallest_have_tried_every_option():
     assert {each["bias"] for each in chosen} == {False, True}
     assert {each["shape"] for each in chosen} == {(64,), (8, 32)}
     assert len(ran) - len(chosen) == len(cheap)
+
+
+def test_generated_tests_are_parameter_sets_of_one_function():
+    def test_product(size): ...
+
+    def generated(number, parameters):
+        @functools.wraps(test_product)
+        def wrapper():
+            test_product(*parameters)
+
+        name = f"test_product{number}"
+        parent = SimpleNamespace(nodeid="Tests")
+        return SimpleNamespace(name=name, nodeid=f"Tests::{name}", parent=parent, function=wrapper)
+
+    items = [generated(number, (4096 - number,)) for number in range(50)]
+    budget = Budget(items)
+    ran = []
+    for item in budget.ordered(items):
+        if budget.seconds_for(item) is not None:
+            ran.append(item.name)
+            budget.charge(item, 200)
+    assert ran == ["test_product49", "test_product48"]
 
 
 @pytest.mark.parametrize("text", ["tests --mode quick", "--level 3 tests -W error", "--slow tests -n 4"])

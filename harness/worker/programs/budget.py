@@ -4,10 +4,11 @@ Each test function has a share. Its parameter sets run from the smallest up: fir
 options, which always start, and then the others for as long as their measured cost allows.
 """
 
+import inspect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _SECONDS_IN_ALL = 120.0
@@ -72,7 +73,31 @@ class Budget:
 
 
 def _function_of(item: Any) -> str:
-    return str(item.nodeid).partition("[")[0]
+    original = _generated_from(item)
+    return f"{item.parent.nodeid}::{original.__name__}" if original else str(item.nodeid).partition("[")[0]
+
+
+def _generated_from(item: Any) -> Any:
+    """The function behind a test that absl, `parameterized` or torch made for one parameter set, or None."""
+    function = getattr(item, "function", None)
+    original = inspect.unwrap(function) if function else None
+    name = getattr(original, "__name__", item.name)
+    return original if item.name.partition("[")[0] != name and item.name.startswith(name) else None
+
+
+def _parameters(item: Any) -> dict[str, Any]:
+    """A generated test holds its own in the defaults or the closure of a wrapper."""
+    if not _generated_from(item):
+        return getattr(getattr(item, "callspec", None), "params", {})
+    found: dict[str, Any] = {}
+    wrapper = item.function
+    while inspect.isfunction(wrapper) and hasattr(wrapper, "__wrapped__"):
+        for held in (*(wrapper.__defaults__ or ()), *inspect.getclosurevars(wrapper).nonlocals.values()):
+            if isinstance(held, Mapping | list | tuple):
+                values = held.values() if isinstance(held, Mapping) else held
+                found |= {str(len(found) + place): value for place, value in enumerate(values)}
+        wrapper = wrapper.__wrapped__
+    return found
 
 
 def _essential_among(items: list[Any]) -> list[Any]:
@@ -110,7 +135,7 @@ def _described(item: Any) -> tuple[int, set[_Feature]]:
     """A guess at a test's size, which is the product of its whole numbers, and its options."""
     size = 1
     features: set[_Feature] = set()
-    for name, value in getattr(getattr(item, "callspec", None), "params", {}).items():
+    for name, value in _parameters(item).items():
         numbers = value if isinstance(value, list | tuple) else [value]
         if numbers and all(type(number) is int for number in numbers):
             size *= math.prod(max(number, 1) for number in numbers)

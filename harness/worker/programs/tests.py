@@ -29,7 +29,7 @@ from harness.device.faults import CannotExecute
 from harness.errors import first_line
 from harness.report.model import State
 from harness.worker.call_trace import TRACE
-from harness.worker.failures import classify, sendable
+from harness.worker.failures import classify, message_of, sendable
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import Message, ProgramEnded, RunTests, TestEvent, TestsCollected, TestState
 from harness.worker.programs.budget import Budget
@@ -317,7 +317,7 @@ class _Plugin:
         )
         if reason:
             return TestEvent("", TestState.CANNOT_RUN, sendable(reason[:300]), lacks_module=bool(missing))
-        message = f"{type(error).__name__}: {first_line(str(error))}".removesuffix(": ")
+        message = f"{type(error).__name__}: {first_line(message_of(error))}".removesuffix(": ")
         return TestEvent("", TestState.FAILED, sendable(message[:300]))
 
     def _missing_module(self, error: BaseException | None) -> str:
@@ -330,8 +330,8 @@ class _Plugin:
     def _why_not_here(self, error: BaseException | None) -> str:
         if TRACE.work_left < 0:
             return _TOO_LARGE
-        if self.request.tolerates_lost_names and self._is_lost_name(error):
-            lost = first_line(str(error)).partition(" (")[0]  # Without the module's path.
+        if error and self.request.tolerates_lost_names and self._is_lost_name(error):
+            lost = first_line(message_of(error))
             return f"it uses a name that the new release no longer has ({lost})"
         while error is not None:
             if isinstance(error, CannotExecute | _CannotRun):
