@@ -74,6 +74,23 @@ def analyse_impact(old: Release, new: Release) -> Impact | None:
         return None
 
 
+def names_by_distance(old: Release, new: Release) -> Iterator[frozenset[str]]:
+    """The names that the change edits, then those that use them, and so on. This only orders work."""
+    native = _native_reach(old, new)
+    edited = [name for name, _, _ in differing_files(old, new)]
+    after = _index(new, {})
+    before = _index(old, {name: file for name, file in after.files.items() if name not in edited})
+    change = _Change(before, after, edited, new.module, Reach())
+    names = {name for each in change.statements if not each.alias for name in each.binds}
+    names.update(native[0].names if native else ())
+    seen: set[str] = set()
+    while names:
+        yield frozenset(names)
+        seen |= names
+        users = (each for name in names for each in after.using(name) if each.is_definition)
+        names = {name for each in users for name in each.binds} - seen
+
+
 def _native_reach(old: Release, new: Release) -> tuple[Reach, list[str]] | None:
     """With the files that it accounts for. None if other native code changed too."""
     before, after = (native_sources.of_release(each.root, each.files()) for each in (old, new))

@@ -39,6 +39,8 @@ class Plan:
     ops: tuple[Op, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
     """What the report calls each op."""
+    starts_with_nearest_tests: bool = False
+    """Whether a regression in the tests nearest to the change, or in their calls, ends the run."""
 
     @property
     def packages(self) -> list[str]:
@@ -110,6 +112,7 @@ def make_plan(request: Request) -> Plan:
         programs,
         recordings,
         tuple(request.notices),
+        starts_with_nearest_tests=not (request.finds_old_bugs or request.shard or programs.scripts),
     )
     plan = _with_ops(plan, is_final=not programs)
     if programs or not {"numerics", "performance"} & set(checks) or suites.select(packages, request.ops):

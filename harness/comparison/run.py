@@ -1,10 +1,11 @@
 """Takes a plan through the stages of a comparison, in order, to its report."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ from harness.comparison.reporting import build_report, describe_run
 from harness.comparison.reproducers_stage import write_reproducers
 from harness.comparison.scripts_stage import settle_script_findings
 from harness.comparison.speed_stages import compile_kernels, time_workloads
-from harness.comparison.stage import Context, Interrupted, Stage, must_stop
+from harness.comparison.stage import Context, Interrupted, Results, Stage, has_failed, must_stop
 from harness.progress import Progress
 from harness.report import store
 from harness.report.model import Report
@@ -32,11 +33,11 @@ FIRST_STAGES: dict[str, Stage] = {
     "source": compare_source,
     "import": import_releases,
     "api": compare_api,
-    "programs": run_programs,
 }
 """They follow the install."""
-OP_STAGES: dict[str, Stage] = {
-    "numerics": check_numerics,
+SEARCH_STAGES: dict[str, Stage] = {"programs": run_programs, "numerics": check_numerics}
+"""A gate may run them twice: for the tests nearest to the change, and if those show nothing, for all."""
+LAST_STAGES: dict[str, Stage] = {
     "scripts": settle_script_findings,
     "coverage": find_unchecked,
     "reproducers": write_reproducers,
@@ -44,9 +45,11 @@ OP_STAGES: dict[str, Stage] = {
     "timing": time_workloads,
     "causes": find_causes,
 }
-"""By these, the plan has the recorded ops too."""
 _EXPLAINING_STAGES = ("scripts", "reproducers", "causes")
 _STOPPED = "The run stopped at the first regression, as --fail-fast asks. There may be others."
+_STOPPED_AT_NEAREST = (
+    "Only the tests nearest to the change ran, since the gate fails already. --full runs them all."
+)
 _MARGIN_SECONDS = 4.0
 """Kept back from a budget, up to a tenth of it, for the last step."""
 
@@ -63,6 +66,15 @@ class Comparison:
         return store.save(self.report, self.folder, self.files)
 
 
+@dataclass
+class _Latest:
+    """As the last stage left them, so that an interruption loses nothing."""
+
+    plan: Plan
+    results: Results
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
 def compare(
     plan: Plan, progress: Progress | None = None, pool: Pool | None = None, started: float | None = None
 ) -> Comparison:
@@ -75,8 +87,7 @@ def compare(
     torch.set_num_threads(1)  # The oracles' tensors are tiny, and the workers need the cores.
     progress = progress or Progress()
     run = describe_run(plan)
-    seconds: dict[str, float] = {}
-    results = not_installed(plan)
+    latest = _Latest(plan, not_installed(plan))
     interrupted = False
     try:
         with contextlib.ExitStack() as stack:
@@ -85,45 +96,54 @@ def compare(
             )
             progress, pool.show = progress.with_urgent()
             pool.warm_up()
-            with _timed(seconds, "install"):
-                results = install(plan, progress)
+            with _timed(latest.seconds, "install"):
+                latest.results = install(plan, progress)
 
+            run_stages = functools.partial(
+                _run_stages, Context(plan, pool, progress, deadline, stack), latest
+            )
             pool.share_recording(None)
-            for name, stage in FIRST_STAGES.items():
-                if must_stop(plan, results):
-                    break
-                with _timed(seconds, name):
-                    results = stage(
-                        Context(plan, pool, _in_stage(progress, plan, name), deadline, stack), results
-                    )
-            if results.recording:
-                plan = with_recorded_ops(plan, results.recording)
-                pool.share_recording(results.recording)
-                for worker in results.workers:
-                    worker.stop()  # They start again with it.
-            for name, stage in OP_STAGES.items():
-                if name not in _EXPLAINING_STAGES and must_stop(plan, results):
-                    continue
-                with _timed(seconds, name):
-                    results = stage(
-                        Context(plan, pool, _in_stage(progress, plan, name), deadline, stack), results
-                    )
-            if must_stop(plan, results):
-                results = replace(results, unfinished=(_STOPPED, *results.unfinished))
-            for worker in results.workers:
+            run_stages(FIRST_STAGES)
+            prepared = latest.results
+            run_stages(SEARCH_STAGES)
+            if latest.results.defers_tests and not has_failed(latest.plan, latest.results):
+                latest.plan, latest.results = replace(plan, starts_with_nearest_tests=False), prepared
+                pool.share_recording(None)
+                run_stages(SEARCH_STAGES)
+            run_stages(LAST_STAGES)
+            for worker in latest.results.workers:
                 worker.stop()
     except KeyboardInterrupt as interruption:
         interrupted = True
         if isinstance(interruption, Interrupted):
-            results = interruption.results
-        results = replace(results, unfinished=("The run was interrupted.", *results.unfinished))
+            latest.results = interruption.results
 
+    plan, results, seconds = latest.plan, latest.results, latest.seconds
+    if interrupted:
+        results = replace(results, unfinished=("The run was interrupted.", *results.unfinished))
+    elif must_stop(plan, results) or results.defers_tests:
+        reason = _STOPPED if plan.request.fail_fast else _STOPPED_AT_NEAREST
+        results = replace(results, unfinished=(reason, *results.unfinished))
     ops = [plan.labels[op.name] for op in plan.ops]
     run = replace(
         run, ops=ops, seconds=round(sum(seconds.values()), 1), stages=seconds, interrupted=interrupted
     )
     report, files = despite_interruption(lambda: build_report(plan, results, run))
     return Comparison(report, files, plan.folder([target.label for target in results.targets]), interrupted)
+
+
+def _run_stages(context: Context, latest: _Latest, stages: dict[str, Stage]) -> None:
+    for name, stage in stages.items():
+        if name not in _EXPLAINING_STAGES and must_stop(latest.plan, latest.results):
+            continue
+        progress = _in_stage(context.progress, latest.plan, name)
+        with _timed(latest.seconds, name):
+            latest.results = stage(replace(context, plan=latest.plan, progress=progress), latest.results)
+        if stage is run_programs and latest.results.recording:
+            latest.plan = with_recorded_ops(latest.plan, latest.results.recording)
+            context.pool.share_recording(latest.results.recording)
+            for worker in latest.results.workers:
+                worker.stop()  # They start again with it.
 
 
 def without_running(plan: Plan) -> Comparison:
@@ -151,7 +171,7 @@ def _in_stage(progress: Progress, plan: Plan, stage: str) -> Progress:
         "timing": has_ops and "performance" in plan.checks,
         "causes": has_ops and plan.request.explain and len(plan.specs) == 2,
     }
-    names = [*FIRST_STAGES, *OP_STAGES]
+    names = [*FIRST_STAGES, *SEARCH_STAGES, *LAST_STAGES]
     return progress.followed_by([name for name in names[names.index(stage) + 1 :] if is_planned.get(name)])
 
 
@@ -161,4 +181,4 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
     try:
         yield
     finally:
-        seconds[name] = round(time.monotonic() - started, 2)
+        seconds[name] = round(seconds.get(name, 0.0) + time.monotonic() - started, 2)

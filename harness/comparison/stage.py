@@ -57,6 +57,8 @@ class Results:
     unreached_tests: int = 0
     """The test functions that were left out, since the change cannot reach them."""
     reaches_no_test: bool = False
+    defers_tests: bool = False
+    """Whether only the tests nearest to the change ran, of those that can reach it."""
     cached_tests: int = 0
     """The results on the old release that came from the cache."""
     searches: tuple[OpResult, ...] = ()
@@ -92,6 +94,10 @@ class Results:
 
 def must_stop(plan: Plan, results: Results) -> bool:
     """Whether `--fail-fast` has what it was waiting for."""
+    return plan.request.fail_fast and has_failed(plan, results)
+
+
+def has_failed(plan: Plan, results: Results) -> bool:
     found = [
         *results.findings,
         *results.compiled,
@@ -99,7 +105,7 @@ def must_stop(plan: Plan, results: Results) -> bool:
         *(each.finding for each in results.from_scripts if not each.is_a_value),
         *(each for search in results.searches for each in search.findings),
     ]
-    return plan.request.fail_fast and any(plan.fails(results.targets[-1].version, each) for each in found)
+    return any(plan.fails(results.targets[-1].version, each) for each in found)
 
 
 Stage = Callable[[Context, Results], Results]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.changes.impact import Impact, analyse_impact
+from harness.changes.impact import Impact, analyse_impact, names_by_distance
 from harness.checks.used_names import check_uses
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
@@ -16,6 +16,7 @@ from harness.programs import base_tests
 from harness.programs.base_cache import cache_for
 from harness.programs.checkout_code import CheckoutCode
 from harness.programs.edits import Checkouts, checkouts
+from harness.programs.nearest import nearest_tests
 from harness.programs.pytest_run import TestRun, run_together
 from harness.programs.reach import reach_of_tests
 from harness.programs.selection import Selection, StaleCache, without_unreached_calls
@@ -39,7 +40,8 @@ def run_tests(context: Context, results: Results, workers: list[Worker], recordi
     request = tests_request(plan, results)
     pair = checkouts(*plan.specs) if len(workers) == 2 and plan.request.is_current else None
     impact = _impact(plan, results)
-    selection = _selection(plan, workers[0], request, impact, pair) if len(workers) == 2 else None
+    selection, defers_tests = _selection(plan, workers, request, impact, pair)
+    results = replace(results, defers_tests=defers_tests)
     made = Recording(recording.package, recording.module)
     deadline = context.share_of_budget(_SHARE_IN_ALL)
     tests = _comparison(context, workers, request)
@@ -48,6 +50,7 @@ def run_tests(context: Context, results: Results, workers: list[Worker], recordi
             _run(tests, selection, made, deadline)
         except StaleCache:
             selection = impact = None
+            results = replace(results, defers_tests=False)
             made = Recording(recording.package, recording.module)
             tests = _comparison(context, workers, request)
             _run(tests, None, made, deadline)
@@ -86,16 +89,22 @@ def _impact(plan: Plan, results: Results) -> Impact | None:
 
 
 def _selection(
-    plan: Plan, old: Worker, request: RunTests, impact: Impact | None, pair: Checkouts | None
-) -> Selection | None:
-    if not (plan.request.may_save_work and request.arguments):
-        return None
+    plan: Plan, workers: list[Worker], request: RunTests, impact: Impact | None, pair: Checkouts | None
+) -> tuple[Selection | None, bool]:
+    """With whether it leaves out tests that the change can reach."""
+    if not (len(workers) == 2 and plan.request.may_save_work and request.arguments):
+        return None, False
+    old, new = workers
+    edits = pair.edits if pair else []
     try:
         code = CheckoutCode(plan.programs.with_existing_tests().test_paths, old.release.module)
-        reach = reach_of_tests(code, impact, pair.edits if pair else [])
-        return Selection(reach, impact, cache_for(old, request, code, plan.suites.paths))
+        chosen = reached = reach_of_tests(code, impact, edits)
+        if plan.starts_with_nearest_tests:
+            chosen = nearest_tests(reached, code, names_by_distance(old.release, new.release), edits)
+        cache = cache_for(old, request, code, plan.suites.paths)
+        return Selection(chosen, impact, cache), chosen is not reached
     except (OSError, RecursionError, UsageError):  # The tests' source cannot all be read, so they all run.
-        return None
+        return None, False
 
 
 def _comparison(context: Context, workers: list[Worker], request: RunTests) -> TestComparison:
@@ -143,7 +152,7 @@ def _with_tests(
         notices=(*results.notices, *notices),
         unfinished=(*results.unfinished, *unfinished),
         cached_tests=selection.reused if selection else 0,
-        unreached_tests=spared,
+        unreached_tests=0 if results.defers_tests else spared,
         reaches_no_test=has_nothing_to_run,
     )
 

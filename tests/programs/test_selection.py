@@ -148,3 +148,20 @@ def test_a_budget_ends_the_tests_and_blames_none(pull_request):
     done = pull_request(files, {INIT: BREAK}, "--budget", 4)
     assert (done.status, statuses(done)) == (3, {})
     assert "The budget ran out before the tests had finished" in done.words
+
+
+@pytest.mark.parametrize(
+    ("edit", "status", "far_tests"), [("x * 3", 1, 0), ("x * 2 if x else 1", 1, 61), ("x + x", 0, 61)]
+)
+def test_the_nearest_tests_run_first_and_a_regression_in_them_ends_the_gate(
+    pull_request, edit, status, far_tests
+):
+    files = {
+        INIT: "def double(x):\n    return x * 2\ndef model(x):\n    return double(x)\n",
+        TESTS: "import toy\ndef test_near(): assert toy.double(1) == 2",
+        "tests/test_far.py": "import toy\n"
+        + "".join(f"def test_{n}(): assert toy.model({n}) == {2 * n}\n" for n in range(61)),
+    }
+    done = pull_request(files, {INIT: ("x * 2", edit)})
+    assert (done.status, len(statuses(done))) == (status, 1 + far_tests), done.out
+    assert ("Only the tests nearest" in done.words) == (not far_tests)
