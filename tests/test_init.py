@@ -5,6 +5,8 @@ import tomllib
 import pytest
 import yaml
 
+from harness.targets.install import package_named_by
+from harness.targets.spec import parse_target
 from tests.local_index import wheel
 
 PROJECT = '[project]\nname = "{}"\nversion = "1"\n'
@@ -67,3 +69,9 @@ def test_a_library_that_has_moved_on_is_capped(cli, write, tmp_path):
     done = cli("init", "--offline", "--find-links", "../wheels", cwd=project)
     table = tomllib.loads((project / "pyproject.toml").read_text())["tool"]["harness"]
     assert (table["requires"], "does not import" in done.words) == (["add-on", "library<2"], False)
+
+
+def test_the_name_is_read_from_setup_where_the_folders_do_not_tell(write, tmp_path):
+    setup = 'NAME = "fast_ops"\nraise SystemExit\nsetuptools.setup(name=NAME)'
+    write(tmp_path, {"setup.py": setup, "fast_ops/__init__.py": "", "hopper/__init__.py": ""})
+    assert package_named_by(parse_target(str(tmp_path))) == "fast_ops"

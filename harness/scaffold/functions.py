@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import time
 from dataclasses import dataclass
 from inspect import Parameter
 from pathlib import Path
@@ -26,6 +27,7 @@ from harness.worker.wire import Packed
 SUITE = Path("harness_suite.py")
 _MOST_FUNCTIONS = 30
 _PROBES = 4
+_SECONDS = 60.0
 _SHAPES = ("shapes(rank=2)", "shapes(rank=1)", "shapes(rank=2, square=True)")
 
 _HEAD = '''"""What kernel-harness checks in {package}.
@@ -115,7 +117,10 @@ def _probe(head: str, functions: list[_Function], release: Release) -> dict[str,
         with Pool(suites.paths, resolve_device("auto")) as pool:
             needs_a_kernel = pool.device == "cpu" and _has_kernels(release)
             workers = WorkerGroup([pool.worker(release)])
+            deadline = time.monotonic() + _SECONDS
             for name, (function, shapes) in trials.items():
+                if time.monotonic() > deadline:
+                    break
                 seeds = DrawnSeeds(suites, suites.ops[name], seed=0, cases=1)
                 cases = (seeds.case(InputClass(), args) for args in seeds.candidates(InputClass(), _PROBES))
                 if function.path not in working and all(

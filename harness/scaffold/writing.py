@@ -91,7 +91,9 @@ def _configure(
             progress,
         )
     progress("trying the public functions")
-    suite, summary = functions.first_suite(package, trial.release)
+    # Where there are tests, guessed arguments are not worth minutes of compiling.
+    release = replace(trial.release, build_limit=1.0) if trial.paths else trial.release
+    suite, summary = functions.first_suite(package, release)
     lists = {"suites": [str(SUITE)] if suite else [], "pytest": trial.paths, "requires": trial.requires}
     table = f'\n[tool.harness]\npackage = "{package}"\nunchecked = "fail"\n'
     table += "".join(

@@ -1,5 +1,6 @@
 """Turns a wheel, an sdist or a source tree into importable files."""
 
+import ast
 import os
 import re
 import sys
@@ -56,6 +57,23 @@ def pyproject(folder: Path) -> dict[str, Any]:
         "The release's pyproject.toml needs text for project.name, and a list of text for "
         "build-system.requires."
     )
+
+
+def name_in_setup(folder: Path) -> str | None:
+    """The name that `setup.py` passes to `setup`, as text or through a constant. The file is not run."""
+    try:
+        nodes = list(ast.walk(ast.parse((folder / "setup.py").read_bytes())))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return None
+    constants = {ast.unparse(each.targets[0]): each.value for each in nodes if isinstance(each, ast.Assign)}
+    calls = (
+        each for each in nodes if isinstance(each, ast.Call) and ast.unparse(each.func).endswith("setup")
+    )
+    for given in (each.value for call in calls for each in call.keywords if each.arg == "name"):
+        value = constants.get(ast.unparse(given), given)
+        if isinstance(value, ast.Constant) and isinstance(value.value, str):
+            return value.value
+    return None
 
 
 def tool_environment(requires: Sequence[str], index: Index) -> dict[str, str]:

@@ -53,7 +53,8 @@ def package_named_by(spec: Spec) -> str | None:
     inside = [name for name in inside if name not in trees.NOT_PACKAGES]
     if len(inside) == 1:
         return inside[0]
-    return next((name for name in inside if canonicalize_name(name) == canonicalize_name(folder.name)), None)
+    like_folder = (name for name in inside if canonicalize_name(name) == canonicalize_name(folder.name))
+    return next(like_folder, None) or build.name_in_setup(folder)
 
 
 def label_of(spec: Spec) -> str:
