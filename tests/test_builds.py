@@ -101,3 +101,8 @@ def test_where_there_is_no_triton_a_release_that_needs_one_gets_it(index, write,
     assert [path.name for path in install(folder).dependencies[0].glob("*.dist-info")] == [
         "triton-99.dist-info"
     ]
+
+
+def test_a_setup_file_that_needs_pkg_resources_builds(write, tmp_path):
+    setup = "import pkg_resources, setuptools\nsetuptools.setup(name='toy', version='3', packages=['toy'])"
+    assert install(write(tmp_path, {"setup.py": setup, "toy/__init__.py": ""})).version == "3"

@@ -31,7 +31,9 @@ class TestComparison:
         """Once the tests have run: those that tell the releases apart run again."""
         if len(self.runs) == 2:
             _run_again(self.old, [test for test in self.old.collected if self._may_be_unfair_to_old(test)])
-            _run_again(self.new, [test for test in self.new.collected if self._may_be_unfair_to_new(test)])
+            passed_before = [test for test in self.new.collected if self._may_be_unfair_to_new(test)]
+            self.new.choose(required=passed_before)
+            _run_again(self.new, passed_before)
             self._retry_with_late_import()
 
     @property

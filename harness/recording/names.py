@@ -33,7 +33,7 @@ def defined_in(module: str, value: Any) -> bool:
     if isinstance(inner, functools.partial):
         return defined_in(module, inner.func)
     if isinstance(inner, CustomOpDef):
-        inner = inner._init_fn
+        inner = operators.function_of(inner)
     if inspect.ismethod(inner):
         inner = inner.__self__
     return f"{getattr(inner, '__module__', '')}.".startswith(f"{module.partition('.')[0]}.")

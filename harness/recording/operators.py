@@ -1,9 +1,10 @@
 """The operators in `torch.ops` that belong to a package. Calling one is a call into the package."""
 
+import inspect
 from typing import Any
 
 import torch
-from torch._library.custom_ops import OPDEFS
+from torch._library.custom_ops import OPDEFS, CustomOpDef
 
 PREFIX = "torch.ops."
 KINDS = (torch._ops.OpOverloadPacket, torch._ops.OpOverload)
@@ -21,8 +22,16 @@ def belongs_to(module: str, operator: Any) -> bool:
     namespace, name = str(operator).split(".")[:2]
     definition = OPDEFS.get(f"{namespace}::{name}")
     if definition:
-        return f"{definition._init_fn.__module__}.".startswith(f"{top}.")
+        return f"{function_of(definition).__module__}.".startswith(f"{top}.")
     return namespace in _of_extensions or f"{namespace.lstrip('_')}_".startswith(f"{top}_")
+
+
+def function_of(definition: CustomOpDef) -> Any:
+    """The one that was decorated. `triton_op` registers a wrapper of torch's own around it."""
+    function = definition._init_fn
+    if function.__module__ == "torch._library.triton":
+        return inspect.getclosurevars(function).nonlocals["fn"]
+    return function
 
 
 def at(path: str) -> Any:

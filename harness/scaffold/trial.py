@@ -1,8 +1,10 @@
 """Tries a project's tests as a gate would run them: what they need, how many work, and how long they take."""
 
 import collections
+import itertools
 import os
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -125,7 +127,10 @@ def _sample_notes(collected: TestRun, collecting: float, progress: Callable[[str
     )
     if failed:
         yield f"{failed.test} {failed.state}: {failed.message}"
-    start, each = starts[0] - began, (time.monotonic() - starts[0]) / tried * _TESTS_OF_A_FUNCTION
+    start = starts[0] - began
+    durations = [end - begin for begin, end in itertools.pairwise([*starts, time.monotonic()])]
+    # The slowest has often waited for an extension to be built, which is then cached.
+    each = statistics.fmean(sorted(durations)[:-1] or durations) * _TESTS_OF_A_FUNCTION
     yield (
         f"a gate runs those that a change reaches, and then varies their calls. Its tests take about "
         f"{_duration(start + each)} for one function, and {_duration(start + each * len(firsts))} for all"

@@ -23,6 +23,7 @@ from harness.targets.pip import PipFailed, last_words, other_python, run_tool
 
 # From this version setuptools builds wheels without the `wheel` package.
 _SETUPTOOLS = "setuptools>=70.1"
+_WITH_PKG_RESOURCES = "setuptools<81"
 
 
 class _Uninstallable(HarnessError):
@@ -130,6 +131,8 @@ def install_tree(
 def _build(tree: Path, title: str, wheels: Path, index: Index, package: Package, has_history: bool) -> Path:
     declared = pyproject(tree).get("build-system", {}).get("requires", ["setuptools"])
     requires = [*declared, *package.build_requires]
+    if (tree / "setup.py").is_file() and b"pkg_resources" in (tree / "setup.py").read_bytes():
+        requires.append(_WITH_PKG_RESOURCES)
     environment = dict(UNCONSTRAINED)
     includes = [str(tree / folder) for folder in package.build_includes]
     if includes:

@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from torch._library.custom_ops import CustomOpDef
+
+from harness.recording.operators import function_of
 from harness.worker.failures import import_failure, sendable
 from harness.worker.messages import DescribeModule, ModuleSeen
 from harness.worker.names import NameSeen, Parameter, SymbolKind
@@ -117,7 +120,7 @@ class _Looker:
         while _is_kernel(value):
             kind = SymbolKind.KERNEL
             value = value.fn
-        value = getattr(value, "_init_fn", value)  # What a custom operator of torch's was made from.
+        value = function_of(value) if isinstance(value, CustomOpDef) else value
         origin = inspect.unwrap(value.func if isinstance(value, functools.partial) else value)
         module = getattr(origin, "__module__", None)
         return NameSeen(

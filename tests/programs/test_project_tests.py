@@ -312,3 +312,11 @@ def test_conftest_py_may_set_the_environment_that_the_import_reads(pull_request)
     }
     done = pull_request(FILES | files, {INIT: BREAK})
     assert (done.status, statuses(done)) == (1, {"zero": "same", "one": "regressed"})
+
+
+@pytest.mark.slow
+def test_a_test_that_the_old_release_passed_is_not_too_large_for_the_new_one(pull_request):
+    files = {INIT: PACKAGE + "DEVICE = 'cuda'\n", TESTS: HEAD + ONE}
+    scratch = "import torch; torch.empty(2**26 + 1, dtype=torch.int8)\n    return"
+    done = pull_request(files, {INIT: ("return", scratch)})
+    assert statuses(done) == {"one": "same"}

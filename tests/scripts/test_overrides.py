@@ -47,3 +47,12 @@ def test_an_override_is_checked_as_an_op_and_serves_the_script_alone(gate):
     done = gate(PACKAGE, {"x = x.contiguous()": "pass"}, SCRIPT, "--no-causes")
     assert (done.status, "breaks toy.neg" in done.words) == (1, True), done.out
     assert "called an override" not in done.words
+
+
+def test_a_triton_op_is_the_package_s_own(gate):
+    package = PACKAGE.replace("@Wrapped\n", "\n").replace(
+        "def neg(x):",
+        "@torch.library.triton_op('other::neg', mutates_args=())\n    def neg(x: torch.Tensor) -> torch.Tensor:",
+    )
+    done = gate(package, {"x = x.contiguous()": "pass"}, "toy.neg(torch.randn(4, 8).cuda())", "--no-causes")
+    assert (done.status, "breaks toy.neg" in done.words) == (1, True), done.out

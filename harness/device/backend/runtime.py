@@ -19,6 +19,7 @@ _NOTHING_TO_DO = (
     "_cuda_set_sync_debug_mode", "_cuda_setMemoryFraction", "_cuda_resetAccumulatedMemoryStats",
     "_cuda_clearCublasWorkspaces", "_cuda_record_memory_history", "_cuda_record_memory_history_legacy",
     "_accelerator_emptyCache", "_accelerator_resetAccumulatedStats", "_host_emptyCache",
+    "_cuda_set_cudnn_benchmark_limit",
 )  # fmt: skip
 _BYTE_COUNTS = ("allocated_bytes", "reserved_bytes", "active_bytes", "requested_bytes")
 _OTHER_COUNTS = ("inactive_split_bytes", "allocation", "active", "segment", "inactive_split")
@@ -107,6 +108,7 @@ def _private_getters(card: Card, library: Library) -> dict[str, Any]:
         "_cuda_getArchFlags": _constant(f"sm_{card.capability}"),
         "_cuda_getAllocatorBackend": _constant("native"),
         "_cuda_get_sync_debug_mode": _constant(0),
+        "_cuda_get_cudnn_benchmark_limit": _constant(10),
         "_cuda_getMemoryFraction": _constant(1.0),
         "_cuda_canDeviceAccessPeer": _constant(False),
         "_cuda_isCurrentStreamCapturing": _constant(False),

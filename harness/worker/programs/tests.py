@@ -70,20 +70,16 @@ def run_tests(session: Session, request: RunTests, tell: Callable[[Message], Non
     )
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     recorder = start_recorder(session.module, request.record)
-    if request.saves_time:
-        recorder.on_size = _limit(_MOST_IN_A_CALL)
-        _limit_factories()
-        _refuse_several_gpus()
     os.chdir(request.folder)
     sys.path.append(request.folder)  # As under `python -m pytest`, but behind the release.
     options = ProjectOptions(is_emulated=session.emulator is not None)
     sparing = Sparing(request)
-    plugins = [
-        options,
-        sparing,
-        TestsInPackage(session.module),
-        _Plugin(session, request, options, sparing, tell),
-    ]
+    plugin = _Plugin(session, request, options, sparing, tell)
+    plugins = [options, sparing, TestsInPackage(session.module), plugin]
+    if request.saves_time:
+        recorder.on_size = functools.partial(plugin.check_size, _MOST_IN_A_CALL)
+        _limit_factories(functools.partial(plugin.check_size, _MOST_IN_A_TENSOR))
+        _refuse_several_gpus()
     with (
         tempfile.TemporaryDirectory() as cache,
         COVERAGE.active(),
@@ -101,17 +97,7 @@ def run_tests(session: Session, request: RunTests, tell: Callable[[Message], Non
     return ProgramEnded(sendable((reasons or ["pytest ended with an error of its own"])[-1][:300]))
 
 
-def _limit(most: int) -> Callable[[int], None]:
-    def check(elements: int) -> None:
-        if elements > most:
-            raise _CannotRun(_TOO_LARGE)
-
-    return check
-
-
-def _limit_factories() -> None:
-    check = _limit(_MOST_IN_A_TENSOR)
-
+def _limit_factories(check: Callable[[int], None]) -> None:
     def limited(factory: Callable[..., Any]) -> Callable[..., Any]:
         def create(*args: Any, **kwargs: Any) -> Any:
             shape = next(
@@ -176,6 +162,11 @@ class _Plugin:
         """Of the test that is running, as far as it has come."""
         self.explanation = TestEvent("", TestState.STARTED)
         """What the exception behind the next report means."""
+
+    def check_size(self, most: int, elements: int) -> None:
+        """A test that the other release passed is not stopped: that would read as a regression."""
+        if elements > most and self.event.test not in self.required:
+            raise _CannotRun(_TOO_LARGE)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
