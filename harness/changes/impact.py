@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 
 from harness.changes.cpp.reach import Reach, reach_of
 from harness.changes.cpp.sources import Diff as CppDiff
-from harness.changes.files import differing_files, is_packaging, is_test
+from harness.changes.files import differing_files, is_packaging, is_test, sets_version
 from harness.changes.import_effects import PLAIN_LIBRARIES, ImportEffects
 from harness.changes.source_index import (
     SourceFile,
@@ -31,6 +31,8 @@ from harness.targets.extensions.recipe import SOURCES
 from harness.targets.release import Release
 
 _NEVER_READ = (".pyi", "py.typed")
+_GENERATED_VERSION = "_version"
+"""A build writes this module anew for each commit. Its names would lead to all that reads torch's version."""
 _CACHING = {"cache", "cached_property", "lru_cache"}
 
 
@@ -174,6 +176,10 @@ class _Change:
         function of an extension."""
         for name in edited:
             before, after = [side.files[name].statements if name in side.files else [] for side in (old, new)]
+            if stem_of(name) == _GENERATED_VERSION:
+                before, after = (
+                    [each for each in side if not _sets_version(each)] for side in (before, after)
+                )
             removed, added = _differences(before, after, "code")
             self._removed += removed
             self._added += added
@@ -360,6 +366,10 @@ class _Change:
         is_used = any(not each.alias and statement.binds & each.mentions for each in others)
         is_for_others = statement.file.endswith("__init__.py") or not is_used
         return is_for_others and not index.library_of(statement) and statement in self._removed
+
+
+def _sets_version(statement: Statement) -> bool:
+    return isinstance(statement.node, ast.stmt) and sets_version(statement.node)
 
 
 def imports_any(statement: Statement, files: Collection[str]) -> bool:

@@ -33,6 +33,7 @@ CASES = {
     "a new module": ({}, {"toy/c.py": NEW_OP}, ""),
     "a new module that is exported": ({}, {"toy/c.py": NEW_OP, INIT: EXPORTED}, ""),
     "a new module with an effect": ({}, {"toy/c.py": "import torch\ntorch.manual_seed(1)\n"}, None),
+    "a version that the build wrote": ({"toy/_version.py": "version = '1'\n", "toy/b.py": "import torch\ndef b(x):\n    return torch.version\n"}, {"toy/_version.py": ("1", "2")}, ""),
     "a module that is gone": ({"toy/c.py": NEW_OP}, {"toy/c.py": None}, ""),
     "the configuration": ({}, {"pyproject.toml": "[tool.ruff]", "toy/b.py": ("2", "3")}, "b"),
     "a file that the code names": ({"toy/b.py": "def b(x):\n    return open('sizes.txt')\n"}, {"sizes.txt": "1"}, None),
