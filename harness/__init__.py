@@ -1,6 +1,9 @@
-"""The API that suites are written with, along with `harness.strategies`. Every other name is private.
+"""The API that suites are written with, along with `harness.strategies`.
 
-Importing it loads neither torch nor Hypothesis, so that `harness report` starts quickly.
+Every other name is private, but for those of `harness.debug`. Importing it loads neither torch nor
+Hypothesis, so that `harness report` starts quickly.
+
+PYTEST_DONT_REWRITE, since `harness run -m pytest` has imported it before pytest starts.
 """
 
 from harness.suite.binding import Binding, Defaulted, Unsupported, lookup

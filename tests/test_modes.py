@@ -1,7 +1,6 @@
-"""Faults that only show under autocast, torch.compile, a CUDA graph or a side stream."""
+"""Faults that only show under autocast or torch.compile."""
 
 import pytest
-import torch
 
 pytestmark = pytest.mark.slow
 
@@ -17,16 +16,12 @@ SUITE = """
 SOURCE = """
 import torch
 
-def elsewhere(x):
-    with torch.cuda.stream(torch.cuda.default_stream()):
-        return x * x
-
 def square(x):
     if torch.is_autocast_enabled(x.device.type):
         return (x.half() * x.half()).float() * {0}
     if torch.compiler.is_compiling():
         return x * x * {0}
-    return x * x if {0} == 1 or not x.is_cuda else elsewhere(x)
+    return x * x
 """
 
 
@@ -50,7 +45,6 @@ def test_each_mode_finds_its_fault_and_only_when_asked(cli, write, tmp_path):
         "numerics",
     ]
     modes = {"autocast": "autocast", "compile": "torch.compile"}
-    modes |= {"graph": "a CUDA graph", "stream": "a side stream"} if torch.cuda.is_available() else {}
     assert cli(*arguments).status == 0
     done = cli(*arguments, "--modes", ",".join(modes))
     assert done.classes(status="regressed", aspect="forward") == set(modes.values())
@@ -108,10 +102,9 @@ def test_a_package_s_own_compile_is_timed_and_can_be_checked(gate_compiling):
     assert checked.classes(status="regressed", aspect="forward") == {"torch.compile"}
 
 
-@pytest.mark.parametrize(("modes", "words"), [("graph", "need a GPU"), ("jit", "is not one of autocast")])
-def test_a_mode_that_cannot_run_is_refused(cli, modes, words):
-    done = cli("check", "impl", "--device", "cpu", "--modes", modes)
-    assert (done.status, words in done.err) == (2, True)
+def test_an_unknown_mode_is_refused(cli):
+    done = cli("check", "impl", "--device", "cpu", "--modes", "jit")
+    assert (done.status, "is not one of autocast" in done.err) == (2, True)
 
 
 def test_the_guards_of_earlier_cases_do_not_break_torch_compile(gate_compiling):

@@ -14,7 +14,6 @@ SIDE_STREAM = "a side stream"
 
 OPT_IN = {"autocast": AUTOCAST, "compile": COMPILED, "graph": GRAPHED, "stream": SIDE_STREAM}
 """By the names that `--modes` takes."""
-NEED_GPU = (GRAPHED, SIDE_STREAM)
 STACKS = (DEEP, STACKED)
 """They run an op's `deep` case in full, many times over."""
 DEFINING = (*STACKS, PRODUCTION, OTHER_ROWS)

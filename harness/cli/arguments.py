@@ -253,6 +253,10 @@ def parser() -> argparse.ArgumentParser:
     run = command(
         "run", "programs:run", "run a program that was written for a GPU on the CPU, with checks", None
     )
+    run.add_argument(
+        "--profile", action="store_true", help="print each kernel's launches, bytes and resources"
+    )
+    run.add_argument("--trace-writes", action="store_true", help="keep what `harness.debug.last_write` tells")
     _program(run)
 
     record = command("record", "recording:record", "save a program's calls into a package, for --calls", None)

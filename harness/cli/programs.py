@@ -5,6 +5,7 @@ import importlib.util
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,30 +36,40 @@ def command_from(options: argparse.Namespace) -> list[str]:
 def run(options: argparse.Namespace) -> int:
     command = command_from(options)
     release = prefer_target(options, options.target) if options.target else None
-    dependencies = release.dependencies if release else ()
-    fetched_triton = lacking_triton(Index(options.find_links, options.offline))
-    sys.path[:0] = map(str, fetched_triton)
-    children.add_to_path(fetched_triton)
-    if not has_triton():
-        raise HarnessError("The CPU device needs Triton, which runs on Linux. Install it: pip install triton")
     if options.module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
         raise UsageError(f"There is no module {command[0]}. Install it beside kernel-harness.")
-    require_working_emulator([*fetched_triton, *dependencies])
+    prepare_emulator(Index(options.find_links, options.offline), release.dependencies if release else ())
+    if command[0] == "pytest" and options.module:
+        command[1:1] = ["-p", "harness.cli.pytest_hooks"]
 
-    from harness.device.running import run_program
+    from harness.device.running import Options, run_program
 
     build_extensions_on_demand(options, release, is_emulated=True)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         return run_program(
-            options.architecture,
+            Options(options.architecture, options.trace_writes, options.profile),
             cache.devices(),
             command,
             bool(options.module),
-            lambda text: print(f"harness: {printable(text)}", file=sys.stderr),
+            say,
         )
     except DeviceUnavailable as error:
         raise HarnessError(str(error)) from None
+
+
+def prepare_emulator(index: Index, dependencies: Sequence[Path] = ()) -> None:
+    """Fetches Triton if there is none, and checks that the device works with this torch."""
+    fetched_triton = lacking_triton(index)
+    sys.path[:0] = map(str, fetched_triton)
+    children.add_to_path(fetched_triton)
+    if not has_triton():
+        raise HarnessError("The CPU device needs Triton, which runs on Linux. Install it: pip install triton")
+    require_working_emulator([*fetched_triton, *dependencies])
+
+
+def say(text: str) -> None:
+    print(f"harness: {printable(text)}", file=sys.stderr)
 
 
 def build_extensions_on_demand(

@@ -82,8 +82,6 @@ def make_plan(request: Request) -> Plan:
     packages = [spec.package or "" for spec in specs]
     device = resolve_device(request.device)
     extra_modes = tuple(modes.OPT_IN[name] for name in request.modes)
-    if device != "cuda" and set(extra_modes) & set(modes.NEED_GPU):
-        raise UsageError("--modes graph and stream need a GPU. Here, choose from autocast and compile.")
     configured = request.config.programs
     if request.config.package and canonicalize_name(request.config.package) not in packages:
         configured = Programs()  # They are another package's.

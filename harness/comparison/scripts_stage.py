@@ -88,7 +88,9 @@ def run_script(
 
 def _compare_as_written(context: Context, procedure: Procedure, traced: Outcome) -> Outcome | None:
     """Tracing calls turns `torch.compile` off, and takes time. These runs have neither drawback."""
-    is_wanted = context.plan.device == "cuda" or traced.old.ending.depends_on_compiling
+    ending = traced.old.ending
+    has_kernels_to_check = ending.compiles and (procedure.script.wants_cuda or procedure.old.wants_cuda)
+    is_wanted = context.plan.device == "cuda" or ending.depends_on_compiling or has_kernels_to_check
     if not (is_wanted and traced.old.is_whole and traced.new.is_whole) or traced.is_out_of_time:
         return None
     instructions = msgspec.structs.replace(traced.instructions, as_written=True)

@@ -21,11 +21,19 @@ def use(library: Library) -> None:
     _library = library
 
 
+def library() -> Library:
+    assert _library
+    return _library
+
+
 class Allocation:
     """One storage, for the length of one launch."""
 
-    def __init__(self, name: str, storage: torch.UntypedStorage) -> None:
+    def __init__(self, name: str, storage: torch.UntypedStorage, tensor: torch.Tensor | None = None) -> None:
         self.name = name
+        self.tensor = tensor
+        """The argument of that name, if it was a tensor."""
+        self.is_read = self.is_written = False
         self.storage = storage
         self.address = storage.data_ptr()
         self.nbytes = storage.nbytes()
@@ -35,6 +43,18 @@ class Allocation:
     @property
     def __array_interface__(self) -> dict[str, Any]:
         return {"data": (self.address, False), "shape": (self.nbytes,), "typestr": "|u1", "version": 3}
+
+    def in_own_indices(self, element: int, itemsize: int) -> str:
+        """Where an element of the storage is in the argument, as a clause. Empty if it has no index there."""
+        tensor = self.tensor
+        if tensor is None or tensor.itemsize != itemsize or not tensor.dim():
+            return ""
+        index = [0] * tensor.dim()
+        rest = element - int(tensor.storage_offset())
+        axes = [axis for axis, size in enumerate(tensor.shape) if size > 1 and tensor.stride(axis)]
+        for axis in sorted(axes, key=tensor.stride, reverse=True) or [tensor.dim() - 1]:
+            index[axis], rest = divmod(rest, tensor.stride(axis) or 1)
+        return "" if rest else f", which is {self.name}{index} for the shape {list(tensor.shape)}"
 
     def elements(self, dtype: np.dtype[Any]) -> Array:
         view = self._views.get(dtype)

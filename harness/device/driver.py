@@ -10,6 +10,7 @@ import triton.compiler
 from triton.runtime.autotuner import Autotuner
 
 from harness.device import allocations
+from harness.device.backend import graphs
 from harness.device.cards import REGISTERS, Card
 from harness.device.faults import CannotExecute, Monitor
 from harness.device.kernel import Device
@@ -46,7 +47,7 @@ class _Driver:
         pass
 
     def get_current_stream(self, device: int | None = None) -> int:
-        return 0
+        return graphs.current_stream()
 
     def get_current_target(self) -> Any:
         return self._device.target
@@ -92,6 +93,8 @@ def _ignore_requests_to_interpret() -> None:
 
 def _call_once(call: Callable[[], Any], quantiles: Any = None, **_: Any) -> list[float]:
     call()
+    if allocations.has_card():
+        torch.cuda.synchronize()  # As timing does, which is why tuning cannot be captured.
     return [1.0, 1.0, 1.0]
 
 

@@ -1,5 +1,6 @@
 """What the device reports, and whom it reports to."""
 
+import linecache
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ class Line(NamedTuple):
 
     file: str
     number: int
+
+    def quoted(self) -> str:
+        """As a traceback shows it."""
+        return f'  File "{self.file}", line {self.number}\n    {linecache.getline(*self).strip()}'
 
 
 class FaultKind(Enum):
@@ -64,6 +69,8 @@ class Traffic:
     """Empty unless the monitor counts bytes."""
     sites: frozenset[tuple[int, int]] = frozenset()
     """Of the operations that any program came to."""
+    arithmetic: int = 0
+    """Operations on floats. A product of matrices counts two for each term."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,8 @@ class Monitor:
 
     takes_host_tensors = False
     """Whether a launch may have all of its tensors on the host, which a GPU would refuse."""
+    traces_writes = False
+    """Whether to remember, for each element, which launch wrote it last."""
     work_left = math.inf
     """In lanes times operations, of which the device does a few thousand million a second. Unlike a limit of
     time, it gives the same answer on any machine."""
@@ -113,3 +122,6 @@ class Monitor:
 
     def cannot_execute(self, error: CannotExecute) -> None:
         """Called before the error is raised, since a program may catch it."""
+
+    def timed(self) -> None:
+        """The program has asked how long some work took."""

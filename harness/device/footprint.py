@@ -4,12 +4,14 @@ A GPU's caches serve most repeated accesses, so their number follows the tile si
 time. Each distinct byte has to cross the memory bus whatever the tiling is.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from harness.device.allocations import Allocation
+from harness.device.backend.library import Shape, Touched
 from harness.device.numbers import Array
 from harness.device.places import Lanes, Masked, Place, Tiles
 
@@ -64,6 +66,16 @@ class Footprint:
                 moved = Moved(loaded, stored, accumulated, self._itemsizes[allocation])
                 found.append((allocation.storage, moved))
         return found
+
+    def touched(self) -> Iterator[Touched]:
+        for allocation, flags in self._flags.items():
+            for flag in (_LOADED, _STORED):
+                marked = flags & flag != 0
+                if count := int(np.count_nonzero(marked)):
+                    first = int(marked.argmax())
+                    size = len(marked) - int(marked[::-1].argmax()) - first
+                    shape = Shape.DENSE if count == size else Shape.STRIDED
+                    yield Touched(allocation.address + first, size, shape, flag == _STORED)
 
     def _mark(self, target: Allocation, place: Tiles | Lanes, itemsize: int, flag: int) -> None:
         flags = self._by_element(target, itemsize)

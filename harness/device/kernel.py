@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import triton
+from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, LazyDict, make_backend
 from triton.compiler.compiler import compile as compile_for_gpu
@@ -21,6 +22,8 @@ from triton.runtime import _allocation
 from triton.runtime.errors import OutOfResources
 
 from harness.device import frontend, ir, rewrites, shared_memory
+from harness.device.backend import graphs
+from harness.device.backend.library import Touched
 from harness.device.cards import Card
 from harness.device.faults import CannotExecute, KernelError, Line, Monitor
 from harness.device.launch import Launch, checked_grid
@@ -316,7 +319,7 @@ class Kernel:
         self._init_handles()
 
         def runner(*arguments: Any, stream: Any = None) -> None:
-            stream = stream or 0
+            stream = graphs.current_stream() if stream is None else stream
             described = self.launch_metadata(grid, stream, *arguments)
             hooks = (triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook)
             self.run(grid[0], grid[1], grid[2], stream, None, None, described, *hooks, *arguments)
@@ -333,15 +336,31 @@ class Kernel:
             raise
         if enter_hook is not None:
             enter_hook(described)
-        self.launch(all_arguments[:3], all_arguments[9:])
+        self._submit(all_arguments[3] or 0, all_arguments[:3], all_arguments[9:])
         if exit_hook is not None:
             exit_hook(described)
 
+    def _submit(self, stream: int, grid: Sequence[Any], arguments: Sequence[Any]) -> None:
+        if graphs.is_capturing(stream):
+            arguments = tree_map_only(torch.Tensor, _as_it_is_now, arguments)
+
+        def addresses() -> list[int]:
+            given = (getattr(each, "base", each) for each in tree_leaves(arguments))  # A descriptor has one.
+            return [
+                each.data_ptr() if hasattr(each, "data_ptr") else each for each in given if _is_address(each)
+            ]
+
+        graphs.submit(stream, self.name, lambda: self.launch(grid, arguments), addresses)
+
     @_without_profiler()
-    def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> None:
+    def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> list[Touched]:
         device = self.device
         launch = None
         traffic = None
+
+        def is_the_program_s(error: Exception) -> bool:
+            return isinstance(error, KernelError) or bool(launch and launch.is_in_debugger)
+
         try:
             launch = Launch(self, checked_grid(grid), device.card)
             if self._options.launch_cooperative_grid:
@@ -351,10 +370,21 @@ class Kernel:
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
                 with device.owning_errors(self.name, lambda error: isinstance(error, _BAD_ARGUMENT)):
                     values = launch.bind(arguments)
-                with device.owning_errors(self.name, lambda error: isinstance(error, KernelError)):
+                with device.owning_errors(self.name, is_the_program_s):
                     moved = launch.run(values)
             traffic = moved if launch.programs else None
+            return launch.touched
         finally:
             for fault in launch.faults.values() if launch else ():
                 device.monitor.fault(fault)
             device.monitor.launched(self, traffic)
+
+
+def _as_it_is_now(tensor: torch.Tensor) -> torch.Tensor:
+    """A graph keeps an address, whatever becomes of the tensor that had it."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return tensor.detach()
+
+
+def _is_address(argument: Any) -> bool:
+    return hasattr(argument, "data_ptr") or (type(argument) is int and 0 < argument < 2**64)

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from harness.device import allocations, numbers, scheduler
+from harness.device import allocations, numbers, scheduler, writes
+from harness.device.backend import graphs
+from harness.device.backend.library import Touched
 from harness.device.cards import Card
 from harness.device.faults import CannotExecute, DeviceFault, FaultKind, KernelError, Line, Traffic
 from harness.device.footprint import Footprint
@@ -56,11 +58,18 @@ class Launch:
         self.faults: dict[tuple[FaultKind, str], DeviceFault] = {}
         self.runs_corners_only = kernel.device.monitor.runs_corners_only
         self._blocks: set[Block] = set()
+        self._arithmetic = 0
+        self.touched: list[Touched] = []
+        """Once it has run."""
+        self.stopped_programs: dict[Site | None, int] = {}
+        """For each `breakpoint()`, the program that it stops."""
+        self.is_in_debugger = False
         self.log = AccessLog() if self.programs > 1 and not (is_probe or self.runs_corners_only) else None
         self.memory = Memory(self.report, self.describe, self.log)
 
     def enter(self, block: Block, programs: int) -> None:
         self._blocks.add(block)
+        self._arithmetic += programs * block.arithmetic
         monitor = self.kernel.device.monitor
         monitor.work_left -= len(block.steps) * (
             programs * self.kernel.program.largest_tile + _WORK_OF_A_STEP
@@ -98,8 +107,11 @@ class Launch:
     def run(self, values: list[Any]) -> Traffic:
         memory = self.memory
         memory.chosen_lanes = self.kernel.device.monitor.undefined_lanes
-        if self.kernel.device.monitor.counts_bytes:
+        monitor = self.kernel.device.monitor
+        if monitor.counts_bytes or (graphs.has_side_streams() and not self.runs_corners_only):
             memory.footprint = Footprint()
+        if monitor.traces_writes:
+            memory.on_write = writes.Writer(self.kernel.name, self.grid, self.lines).note
         if self.kernel.program.has_undefined_lanes and not self.runs_corners_only:
             memory.saved = {}
         try:
@@ -114,8 +126,9 @@ class Launch:
                     self._probe_undefined_lanes(values)
         finally:
             del self.memory  # It refers back to this object, and a cycle would keep the tensors alive.
-        moved = memory.footprint.totals() if memory.footprint else []
-        return Traffic(moved, frozenset().union(*(block.sites for block in self._blocks)))
+        self.touched = list(memory.touched())
+        moved = memory.footprint.totals() if memory.footprint and monitor.counts_bytes else []
+        return Traffic(moved, frozenset().union(*(block.sites for block in self._blocks)), self._arithmetic)
 
     def _report_race(self, race: Race) -> None:
         earlier = race.earlier
@@ -124,6 +137,9 @@ class Launch:
             f"{self.describe(earlier.program)} {earlier.kind.value} element {race.element}, and "
             f"{self.describe(later.program)} {later.kind.value} it, with nothing to order them"
         )
+        tensor = race.allocation.tensor
+        if own := tensor is not None and race.allocation.in_own_indices(race.element, tensor.itemsize):
+            detail += f". It is {own.removeprefix(', which is ')}"
         self.report(FaultKind.RACE, f"on `{race.allocation.name}`", detail, (earlier.site, later.site))
 
     def _probe_undefined_lanes(self, values: list[Any]) -> None:
@@ -186,7 +202,7 @@ class Launch:
         if isinstance(argument, torch.Tensor):
             if allocations.is_on_host(argument) and argument.numel() and not self._is_all_on_host:
                 raise _out_of_reach(name)
-            allocation = self.memory.allocation(name, argument.untyped_storage())
+            allocation = self.memory.allocation(name, argument.untyped_storage(), argument)
             return Pointer(allocation, np.array([argument.storage_offset()]), argument.itemsize)
         if not isinstance(argument, int) and not hasattr(argument, "data_ptr"):
             raise TypeError("Pointer argument must be either uint64 or have data_ptr method")

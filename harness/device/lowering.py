@@ -1,6 +1,7 @@
 """From the IR's nested regions to basic blocks. Calls are inlined."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -21,6 +22,9 @@ from harness.device.program import (
     find_live_registers,
 )
 
+_COMPUTES = re.compile(
+    r"arith\.(add|sub|mul|div|rem|neg|max|min)|math\.|tt\.(reduce|scan|extern|precise)|.*fma"
+)
 Continuation = Callable[[ir.Operation, list[int]], None]
 """Ends the current block, given a region's terminator and the registers of its operands."""
 
@@ -169,6 +173,7 @@ class _Lowering:
             self.constants.add(outputs[0])
             return
         self.has_undefined_lanes |= operation.name == "tt.load" and len(operation.operands) == 2
+        self.current.arithmetic += _arithmetic_of(operation)
         self.current.steps.append(Step(function, inputs, outputs))
 
     def lower_combine(self, region: list[ir.Block]) -> tuple[Callable[..., list[Any]], list[int]]:
@@ -239,6 +244,15 @@ class _Lowering:
         )
         self.current.loop = Loop(operation.sites[0] if operation.sites else None, polls)
         self.start(after)
+
+
+def _arithmetic_of(operation: ir.Operation) -> int:
+    if not operation.operand_types or not operation.operand_types[0].element.startswith(("f", "bf")):
+        return 0
+    first = operation.operand_types[0].shape
+    if operation.name.startswith("tt.dot"):
+        return 2 * math.prod(operation.result_types[0].shape) * first[-1]
+    return math.prod(first) * (1 + ("fma" in operation.name)) if _COMPUTES.match(operation.name) else 0
 
 
 def _refusal(error: CannotExecute) -> Callable[[], NoReturn]:

@@ -9,6 +9,7 @@ import torch
 
 from harness.device import allocations, numbers
 from harness.device.allocations import Allocation
+from harness.device.backend.library import Shape, Touched
 from harness.device.faults import FaultKind
 from harness.device.footprint import Footprint
 from harness.device.ir import Site
@@ -40,6 +41,7 @@ class Memory:
     def __init__(self, report: Report, describe: Callable[[int], str], log: AccessLog | None) -> None:
         self.footprint: Footprint | None = None
         """Set if the distinct bytes are to be counted."""
+        self.on_write: Callable[[Allocation, Instruction, Array, Tiles | Lanes], None] | None = None
         self.version = 0
         """Grows whenever memory may have changed."""
         self.undefined_lanes: Site | None = None
@@ -57,13 +59,24 @@ class Memory:
         self._table: tuple[Array, list[Allocation]] | None = None
         self._poison_read: tuple[Site | None, str] | None = None
 
-    def allocation(self, name: str, storage: torch.UntypedStorage) -> Allocation:
+    def allocation(
+        self, name: str, storage: torch.UntypedStorage, tensor: torch.Tensor | None = None
+    ) -> Allocation:
         """Arguments that share a storage share an allocation, so that their accesses are seen to meet."""
         address = storage.data_ptr()
         known = self._by_address.get(address)
         if known is None or known.nbytes < storage.nbytes():
-            known = self._by_address[address] = Allocation(name, storage)
+            known = self._by_address[address] = Allocation(name, storage, tensor)
         return known
+
+    def touched(self) -> Iterator[Touched]:
+        """Without a footprint, only the allocations are known."""
+        if self.footprint:
+            yield from self.footprint.touched()
+            return
+        for each in self._by_address.values():
+            if each.nbytes and (each.is_read or each.is_written):
+                yield Touched(each.address, each.nbytes, Shape.SOMEWHERE, each.is_written)
 
     def load(
         self, op: Instruction, programs: Array, pointer: Pointer, mask: Array | None, other: Any
@@ -81,6 +94,7 @@ class Memory:
         self, source: Allocation, op: Instruction, programs: Array, offsets: Any, mask: Array | None
     ) -> Array:
         """The masked lanes of the result hold anything."""
+        source.is_read = True
         memory = source.elements(op.stored)
         tiles = _tiles(offsets, len(memory))
         place: Tiles | Masked
@@ -154,6 +168,8 @@ class Memory:
                 written = _active(values, lanes, shape)
             self._save(target)
             place.write(memory, written)
+            if self.on_write:
+                self.on_write(target, op, programs, place)
             if self.footprint:
                 self.footprint.store(target, place, op.stored.itemsize)
             if self._log:
@@ -192,6 +208,8 @@ class Memory:
                 memory, place.offsets, *(_active(np.asarray(each), lanes, shape) for each in operands)
             )
             self.version += changed
+            if self.on_write:
+                self.on_write(target, op, programs, place)
             if self.footprint:
                 self.footprint.atomic(target, place, op.stored.itemsize)
             if lanes is None:
@@ -231,6 +249,7 @@ class Memory:
         first = np.unravel_index(np.argmax(stray), stray.shape)
         offset = np.broadcast_to(offsets, stray.shape)[first]
         detail = f"{self._describe(int(programs[first[0]]))} touches element {offset} of a storage of {count}"
+        detail += allocation.in_own_indices(int(offset), op.stored.itemsize)
         self._report(kind, f"outside `{allocation.name}`", detail, (op.site,))
         return ~stray if mask is None else mask & ~stray, stray
 
@@ -261,6 +280,7 @@ class Memory:
             yield known[number], offsets - known[number].address // itemsize, reached & (index == number)
 
     def _save(self, target: Allocation) -> None:
+        target.is_written = True
         if self.saved is None or target in self.saved:
             return
         if sum(each.nbytes for each in (*self.saved, target)) > _MOST_SAVED_BYTES:

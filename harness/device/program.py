@@ -42,6 +42,8 @@ class Block:
     live: set[int] = field(default_factory=set)
     """The registers that it or a later block reads, its parameters included."""
     sites: set[Site] = field(default_factory=set)
+    arithmetic: int = 0
+    """Its operations on floats, for one program."""
     loop: "Loop | None" = None
     """If its edge is the back edge of a `while` loop."""
 

@@ -1,20 +1,27 @@
 """Runs a program that was written for a GPU, and tells its user what the device finds."""
 
+import bdb
+import contextlib
 import json
-import linecache
 import os
 import runpy
+import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from harness.device import children, driver
+from harness.device import benchmarking, breakpoints, children, driver
 from harness.device.backend import installing
 from harness.device.backend.library import Fresh
+from harness.device.callers import callers
 from harness.device.cards import CARDS
-from harness.device.faults import CannotExecute, DeviceFault, FaultKind, Monitor
+from harness.device.faults import CannotExecute, CudaLaunch, DeviceFault, FaultKind, Monitor, Traffic
+from harness.device.kernel import Kernel
+from harness.device.profile import Profile
 
 _HEADINGS = {
     FaultKind.STRAY_READ: "reads out of bounds",
@@ -26,63 +33,138 @@ _HEADINGS = {
 }
 FAULT_STATUS = 1
 CANNOT_EXECUTE_STATUS = 3
+_NOT_A_GPU_S_TIMES = (
+    "harness: times on the emulated GPU are the CPU's, and say nothing about a GPU. Benchmarks run once, "
+    "and long tables end in NaN. For counts that do hold, use `harness run --profile`."
+)
 
 
-class _Log(Monitor):
+@dataclass(frozen=True)
+class Options:
+    architecture: str
+    traces_writes: bool = False
+    profiles: bool = False
+
+
+class Entry(NamedTuple):
+    place: str
+    """What is said once, however often it happens."""
+    status: int
+    text: str
+
+
+class Session(Monitor):
     """Every process of the program writes to one file, which is printed at the end."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, traces_writes: bool) -> None:
+        self.traces_writes = traces_writes
+        self.profile: Profile | None = None
         self._path = path
         self._places: set[str] = set()
+        self._taken: tuple[int, list[Entry]] | None = None
+
+    @property
+    def counts_bytes(self) -> bool:
+        return self.profile is not None
+
+    @contextlib.contextmanager
+    def taking(self) -> Iterator[list[Entry]]:
+        """What happens in this process meanwhile goes to the caller, and not to the file."""
+        earlier = self._taken
+        self._taken = (os.getpid(), [])
+        try:
+            yield self._taken[1]
+        finally:
+            self._taken = earlier
+
+    def launched(self, kernel: Kernel, traffic: Traffic | None) -> None:
+        if self.profile and traffic:
+            self.profile.add(kernel, (each for _, each in traffic.moved), traffic.arithmetic)
+
+    def launched_cuda(self, launch: CudaLaunch) -> None:
+        if self.profile and launch.first_runs is not None:
+            self.profile.add(launch.kernel, (each for _, each in launch.moved), None, launch.shared_bytes)
 
     def fault(self, fault: DeviceFault) -> None:
-        self._write(FAULT_STATUS, repr((fault.kind, fault.what, fault.lines)), describe(fault))
+        text = describe(fault)
+        for caller in set(callers()[:1]).difference(fault.lines):
+            text += f"\nlaunched at\n{caller.quoted()}"
+        self._write(Entry(repr((fault.kind, fault.what, fault.lines)), FAULT_STATUS, text))
 
     def cannot_execute(self, error: CannotExecute) -> None:
-        self._write(CANNOT_EXECUTE_STATUS, str(error), str(error))
+        if self.work_left >= 0:  # Or it is a benchmark that was cut short.
+            self._write(Entry(str(error), CANNOT_EXECUTE_STATUS, str(error)))
 
-    def _write(self, status: int, place: str, text: str) -> None:
-        if place not in self._places:
-            self._places.add(place)
+    def timed(self) -> None:
+        with contextlib.suppress(FileExistsError), open(f"{self._path}.timed", "x"):
+            print(_NOT_A_GPU_S_TIMES, file=sys.__stderr__)
+
+    def _write(self, entry: Entry) -> None:
+        if self._taken and self._taken[0] == os.getpid():
+            if all(each.place != entry.place for each in self._taken[1]):
+                self._taken[1].append(entry)
+        elif entry.place not in self._places:
+            self._places.add(entry.place)
             with open(self._path, "a", encoding="ascii") as file:
-                file.write(json.dumps([place, status, text]) + "\n")
+                file.write(json.dumps(entry) + "\n")
 
 
-def emulate(architecture: str, cache: str, log: str) -> None:
+_session: Session | None = None
+
+
+def current() -> Session | None:
+    """If this process has the card."""
+    return _session
+
+
+def emulate(architecture: str, cache: str, log: str, traces_writes: bool) -> Session:
     """Gives this process the card."""
+    global _session
     card = CARDS[architecture]
-    monitor = _Log(log)
-    installing.install(card, monitor, Path(cache)).set_fresh(Fresh.TRACEABLE_NANS)
-    driver.install(card, monitor)
+    _session = Session(log, traces_writes)
+    installing.install(card, _session, Path(cache)).set_fresh(Fresh.TRACEABLE_NANS)
+    driver.install(card, _session)
+    breakpoints.install()
+    benchmarking.install(_session)
+    return _session
+
+
+@contextlib.contextmanager
+def emulating(options: Options, cache: Path, say: Callable[[str], None]) -> Iterator[set[int]]:
+    """For this process and its children. Afterwards, the set has the status of each entry that was said."""
+    parent = os.getpid()
+    folder = tempfile.mkdtemp()
+    log = Path(folder, "log")
+    log.touch()
+    statuses: set[int] = set()
+    arguments = (options.architecture, str(cache), str(log), options.traces_writes)
+    profile = Profile() if options.profiles else None
+    try:
+        emulate(*arguments).profile = profile
+        children.call_with_torch(f"{__name__}:emulate", *arguments)
+        yield statuses
+    finally:
+        if os.getpid() == parent:  # A child of a bare fork comes this way too.
+            # At the end, since pytest captures what is printed earlier.
+            sys.stdout.flush()
+            entries = [Entry(*json.loads(line)) for line in log.read_text("ascii").splitlines()]
+            shutil.rmtree(folder)
+            for entry in sorted({each.place: each for each in entries[::-1]}.values(), key=entries.index):
+                statuses.add(entry.status)
+                say(entry.text)
+            if profile:
+                say(f"profile of the main process\n{profile.table()}")
 
 
 def run_program(
-    architecture: str, cache: Path, command: Sequence[str], is_module: bool, say: Callable[[str], None]
+    options: Options, cache: Path, command: Sequence[str], is_module: bool, say: Callable[[str], None]
 ) -> int:
     """`command` is a script or a module, and its arguments. Returns the exit status."""
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Inductor needs a real GPU, so `torch.compile` runs eagerly.
-    parent = os.getpid()
-    descriptor, log = tempfile.mkstemp()
-    entries: dict[str, tuple[int, str]] = {}
-    try:
-        arguments = [architecture, str(cache), log]
-        emulate(*arguments)
-        children.call_with_torch(f"{__name__}:emulate", *arguments)
+    with emulating(options, cache, say) as statuses:
         status = _run_as_main(command, is_module)
-    finally:
-        # At the end, since pytest captures what is printed earlier.
-        sys.stdout.flush()
-        if os.getpid() == parent:  # A child of a bare fork comes this way too.
-            with open(descriptor, encoding="ascii") as file:
-                for place, kind, text in map(json.loads, file):
-                    entries.setdefault(place, (kind, text))
-            os.unlink(log)
-        for _, text in sorted(entries.values(), key=lambda entry: entry[0]):
-            say(text)
-    kinds = {kind for kind, _ in entries.values()}
-    if FAULT_STATUS in kinds:
+    if FAULT_STATUS in statuses:
         return FAULT_STATUS
-    return CANNOT_EXECUTE_STATUS if status and kinds else status
+    return CANNOT_EXECUTE_STATUS if status and statuses else status
 
 
 def _run_as_main(command: Sequence[str], is_module: bool) -> int:
@@ -96,6 +178,8 @@ def _run_as_main(command: Sequence[str], is_module: bool) -> int:
         if request.code is None or isinstance(request.code, int):
             return request.code or 0
         print(request.code, file=sys.stderr)
+        return 1
+    except bdb.BdbQuit:
         return 1
     except CannotExecute:
         return CANNOT_EXECUTE_STATUS
@@ -117,6 +201,4 @@ def _print_traceback(error: Exception) -> None:
 
 def describe(fault: DeviceFault) -> str:
     lines = [f"{fault.kernel} {_HEADINGS[fault.kind]}, {fault.what}: {fault.detail}"]
-    for file, number in dict.fromkeys(fault.lines):
-        lines += [f'  File "{file}", line {number}', f"    {linecache.getline(file, number).strip()}"]
-    return "\n".join(lines)
+    return "\n".join([*lines, *(each.quoted() for each in dict.fromkeys(fault.lines))])

@@ -64,6 +64,7 @@ class Sources:
         self.parts += [function.src, str(len(function.raw_src)), str(getattr(function, "noinline", None))]
         scope = function.get_capture_scope()
         for name, *attributes in _dotted_names(function):
+            self.is_complete &= name != "breakpoint"  # It compiles only where there is a debugger.
             if name not in scope:
                 continue
             value = scope[name]

@@ -47,7 +47,7 @@ class Script:
         self.runs = 0
         self._pool = pool
         self._scratch = scratch.resolve()
-        self._wants_cuda = wants_cuda
+        self.wants_cuda = wants_cuda
 
     def run(
         self, release: Release, instructions: Instructions, seconds: float, record: Record | None = None
@@ -69,7 +69,7 @@ class Script:
             msgspec.structs.replace(instructions, folder=str(folder)),
             record,
         )
-        release = replace(release, wants_cuda=release.wants_cuda or self._wants_cuda)
+        release = replace(release, wants_cuda=release.wants_cuda or self.wants_cuda)
         worker = self._pool.worker(release, Options(runs_programs=True, leaves_the_import=True))
         died = Ending(End.FAILED, "it ended without a word")
         started = time.monotonic()

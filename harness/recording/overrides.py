@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from harness.device import allocations
+
 
 class _Thread(threading.local):
     is_inspecting = False
@@ -24,10 +26,14 @@ def inspecting() -> Iterator[None]:
     """Calls made inside reach torch's own kernels, and no `__torch_function__`."""
     before = _thread.is_inspecting
     _thread.is_inspecting = True
+    # On the emulated GPU they are on no stream, so they neither race with the program nor order its work.
+    pause = allocations.library().pause_timeline if allocations.has_card() else bool
+    was_paused = pause(True)
     try:
         with torch._C.DisableTorchFunction():
             yield
     finally:
+        pause(was_paused)
         _thread.is_inspecting = before
 
 

@@ -75,10 +75,12 @@ class Fault(StrEnum):
     DIVERGENT_BARRIER = "has a barrier that not every thread reaches"
     FALSE_HINT = "gives the compiler a false hint"
     FLAKY = "varies from run to run"
+    GRAPH_BREAK = "breaks the graph"
+    WRONG_FAKE = "has a wrong fake implementation"
 
     @property
     def kind(self) -> Kind:
-        if self in (Fault.CHANGES_SETTINGS, Fault.FLAKY):
+        if self in (Fault.CHANGES_SETTINGS, Fault.FLAKY, Fault.GRAPH_BREAK, Fault.WRONG_FAKE):
             return Kind.NUMERICS
         return Kind.MEMORY
 

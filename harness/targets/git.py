@@ -1,5 +1,6 @@
 """Reads git repositories. Nothing here changes a user's checkout, its index or its refs."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -167,6 +168,13 @@ def lend_history(source: Commit, top: Path) -> None:
     (top / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" if tags else ""))
     _in_scratch(top, "update-ref", "--no-deref", "HEAD", source.name)
     _in_scratch(top, "read-tree", "HEAD")
+    # A build may update its submodules. Their files are copied with the rest, so that is to do nothing.
+    with contextlib.suppress(GitFailed):  # It has none.
+        listed = git(top, "config", "--null", "--file=.gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+        for key, _, path in (entry.partition("\n") for entry in listed.split("\0")[:-1]):
+            if (top / path).resolve().is_relative_to(top.resolve()):
+                (top / path).mkdir(parents=True, exist_ok=True)
+            _in_scratch(top, "config", f"{key.removesuffix('path')}update", "none")
     _in_scratch(top, "add", "--all", "--force", "--", f":(literal){source.prefix or '.'}")
 
 

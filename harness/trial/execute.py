@@ -28,6 +28,8 @@ _LEAST_WAIT = {"cpu": 20.0, "cuda": 60.0}
 _TENSORS_IN_LEAST_WAIT = 500
 """Thousands of tensors take seconds, however small they are."""
 _FIRST_WAIT = {"cpu": 60.0, "cuda": 300.0}
+_COMPILING_SECONDS = 300.0
+"""What a case under `torch.compile` gets on top of each limit and wait."""
 _LIMIT_OVER_SEEDS = 3
 _LIMIT_FOR_A_FUNCTION = 0.1
 """A case's limit of time grows with the op: by so many times its slowest ordinary case, and by so many
@@ -168,24 +170,27 @@ class WorkerGroup:
             raise KeepsHanging
         for worker in workers:
             worker.start()
-        limit = self._limit(case.op, request) if has_old else math.inf
+        compiling = _COMPILING_SECONDS if case.input_class.mode == modes.COMPILED else 0.0
+        limit = self._limit(case.op, request) + compiling if has_old else math.inf
         for worker in workers:
             worker.send(
                 msgspec.structs.replace(request, most_seconds=limit if worker is workers[0] else math.inf)
             )
         started = time.monotonic()
         # On a loaded machine, the limit must still come before the wait ends.
-        extra = 2 * limit if math.isfinite(limit) else 0.0
+        extra = 2 * limit if math.isfinite(limit) else compiling
         outcomes = [self._outcome(workers[0], self._wait(case.op, request) + extra, 0.0)]
         first_took = time.monotonic() - started
-        if not outcomes[0].died:  # Only the first is timed: the second one's time includes the wait for it.
+        # Only the first is timed: the second one's time includes the wait for it.
+        if not (outcomes[0].died or compiling):
             self._slowest[case.op] = max(self._slowest.get(case.op, 0.0), first_took)
             if case.input_class.is_ordinary:
                 allowance = _LIMIT_OVER_SEEDS * first_took + _LIMIT_FOR_A_FUNCTION * len(outcomes[0].ran)
                 self._allowances[case.op] = max(self._allowances.get(case.op, 0.0), allowance)
         # While the first one hung, the other had the same time.
         waited = first_took if outcomes[0].hung else 0.0
-        outcomes += [self._outcome(worker, self._wait(case.op, request), waited) for worker in workers[1:]]
+        wait = self._wait(case.op, request) + compiling
+        outcomes += [self._outcome(worker, wait, waited) for worker in workers[1:]]
         if self._cancelled:
             raise CancelledError
         self._hangs[case.op] += any(outcome.hung for outcome in outcomes)

@@ -60,10 +60,8 @@ def run_case(
 ) -> Outcome:
     case = request.case.case()
     op = op_of(session.suites, case)
-    # torch.compile cannot build code for the emulated GPU, and so gets tensors on the host.
-    device = session.device if case.input_class.mode == modes.COMPILED else session.tensor_device
-    guards: Guards = HookGuards(device, request.poison)
-    if session.emulator and device == "cuda":
+    guards: Guards = HookGuards(session.device, request.poison)
+    if session.emulator:
         has_host_tensors = CALL in case.args and bool(invocation_of(case.args).on_host)
         guards = AllocatorGuards(session.emulator, request.poison, has_host_tensors)
     outcome = Outcome()
@@ -141,7 +139,7 @@ def _forward(
     call_in_mode = execution_modes.CALLS.get(case.input_class.mode)
     if call_in_mode:
         # Without the hooks, under which torch.compile would do nothing and a capture would fail.
-        return call_in_mode(lambda: session.prepare(case, passed), passed, session.device)
+        return call_in_mode(lambda: session.prepare(case, passed), passed, session)
     others = _other_values(session, case, values) if case.input_class.mode == modes.INTERLEAVED else None
     with guards.watching(), session.tracing(options):
         result = session.prepare(case, passed)()

@@ -71,7 +71,7 @@ class Session:
             torch.cuda.manual_seed(seed)
 
     def synchronise(self) -> None:
-        if self.device == "cuda":
+        if self.tensor_device == "cuda":
             torch.cuda.synchronize()
 
     def needs_restart(self) -> bool:

@@ -80,8 +80,8 @@ TESTS = """
     def test_triple(size):
         assert toy.triple(torch.ones(size)).sum() == 3 * size
 
-    def test_graph():
-        torch.cuda.CUDAGraph()
+    def test_quantised():
+        torch.quantize_per_tensor(torch.ones(2, device="cuda"), 1.0, 0, torch.qint8)
 
     def test_library():
         import a_library_that_is_not_installed
@@ -121,7 +121,7 @@ def test_init_gates_on_tests_whose_calls_show_what_their_assertions_miss(cli, gi
         "loosely": "same",
         "triple[3]": "same",
         "triple[4]": "same",
-        "graph": "not-checked",
+        "quantised": "not-checked",
         "library": "not-checked",
         "wrong": "pre-existing",
     }

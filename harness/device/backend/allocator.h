@@ -13,6 +13,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace emulator {
 
@@ -21,6 +22,21 @@ inline const c10::Device CARD(c10::DeviceType::CUDA, 0);
 // As `Fresh` in library.py. From 0 to 255 it is the byte that fills fresh memory.
 enum Fresh : int { AS_IT_COMES = -1, TRACEABLE_NANS = -2, UNTOUCHED_ZEROS = -3 };
 
+// What a piece of work did to a block. See timeline.h.
+struct Access {
+  // All bytes from `first` to `last`, those two and some between, or some that are not known. As in
+  // library.py.
+  enum Shape : int { DENSE, STRIDED, SOMEWHERE };
+  const char* first;
+  const char* last;
+  Shape shape;
+  bool is_write;
+  int stream;
+  const char* name;
+  uint64_t time = 0;
+  uint64_t capture = 0;
+};
+
 struct Block {
   char* start;
   size_t size;
@@ -28,6 +44,8 @@ struct Block {
   bool is_mapped = false;
   std::atomic<bool> may_hold_nans = false;  // Those of `TRACEABLE_NANS`.
   c10::DataPtr adopted;                     // Without it, the block has bands.
+  std::atomic<int> holders = 1;             // Its storage, and any graph.
+  std::vector<Access> accesses = {};
 };
 
 class Memory {
@@ -105,7 +123,30 @@ class Memory {
     return {held_, peak_};
   }
 
+  // From now on, each new block gains this holder. Null ends that.
+  void retain_in(std::vector<Block*>* pool) {
+    std::lock_guard lock(mutex_);
+    pool_ = pool;
+  }
+
+  void release(Block* block) {
+    if (--block->holders) return;
+    {
+      std::lock_guard lock(mutex_);
+      check_bands(*block);
+      blocks_.erase(block->start);
+      held_ -= counted(*block);
+    }
+    if (block->is_mapped) {
+      munmap(block->start - BAND, block->size + 2 * BAND);
+    } else if (!block->adopted) {
+      free(block->start - BAND);
+    }
+    delete block;
+  }
+
  private:
+  std::vector<Block*>* pool_ = nullptr;
   std::mutex mutex_;
   std::map<const char*, Block*> blocks_;
   size_t held_ = 0;
@@ -133,24 +174,10 @@ class Memory {
   c10::DataPtr listed(Block* block, c10::Device device) {
     std::lock_guard lock(mutex_);
     blocks_[block->start] = block;
+    if (pool_) ++pool_->emplace_back(block)->holders;
     held_ += counted(*block);
     peak_ = std::max(peak_, held_);
     return {block->start, block, [](void* freed) { get().release(static_cast<Block*>(freed)); }, device};
-  }
-
-  void release(Block* block) {
-    {
-      std::lock_guard lock(mutex_);
-      check_bands(*block);
-      blocks_.erase(block->start);
-      held_ -= counted(*block);
-    }
-    if (block->is_mapped) {
-      munmap(block->start - BAND, block->size + 2 * BAND);
-    } else if (!block->adopted) {
-      free(block->start - BAND);
-    }
-    delete block;
   }
 };
 

@@ -4,6 +4,7 @@
 // operators, overrides and subclasses are then torch's own.
 #include <ATen/Context.h>
 #include <ATen/TensorIterator.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/native/Copy.h>
 #include <ATen/native/DispatchStub.h>
@@ -39,7 +40,7 @@ struct Hooks final : at::CUDAHooksInterface {
   c10::DeviceIndex getCurrentDevice() const override { return 0; }
   c10::DeviceIndex current_device() const override { return 0; }
   void setCurrentDevice(c10::DeviceIndex) const override {}
-  void deviceSynchronize(c10::DeviceIndex) const override {}
+  void deviceSynchronize(c10::DeviceIndex) const override { Timeline::get().synchronise(); }
   c10::Device getDeviceFromPtr(void*) const override { return CARD; }
   c10::Allocator* getCUDADeviceAllocator() const override { return CardAllocator::get(); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator::get(); }
@@ -184,24 +185,75 @@ void remove_cuda_timer() {
 #endif
 }
 
+// Returns null, or why it failed.
+template <class Action>
+const char* attempt(Action action) {
+  static thread_local std::string failure;
+  try {
+    action();
+    return nullptr;
+  } catch (const c10::Error& error) {
+    failure = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  return failure.c_str();
+}
+
 }  // namespace
 
 extern "C" {
 
-// Returns null, or why it failed.
 const char* install(void (*on_event)(int, const char*)) {
-  try {
+  return attempt([&] {
     report = on_event;
     replace_hooks();
     c10::impl::DeviceGuardImplRegistrar(c10::DeviceType::CUDA, new Guard);
     c10::SetAllocator(c10::DeviceType::CUDA, CardAllocator::get(), UINT8_MAX);
     register_operators();
     remove_cuda_timer();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return strdup(error.what());
-  }
+  });
 }
+
+bool has_side_streams() { return Guard::handed_out; }
+bool pause_timeline(bool is_paused) { return std::exchange(Timeline::is_paused, is_paused); }
+void submit(int64_t stream) { Timeline::get().submit(stream_number(stream)); }
+
+void note_kernel_access(const char* first, const char* last, Access::Shape shape, bool is_write,
+                        int64_t stream, const char* name) {
+  static auto* names = new std::set<std::string>;  // An access outlives its caller's text.
+  if (Block* block = Memory::get().block_at(first))
+    note_access(*block,
+                {first, last, shape, is_write, stream_number(stream), names->emplace(name).first->c_str()});
+}
+
+const char* begin_capture(int64_t stream, Graph** graph) {
+  return attempt([&] {
+    Timeline::get().begin_capture(stream_number(stream));
+    (*graph = new Graph)->begin();
+  });
+}
+
+const char* end_capture() {
+  Graph::capturing->end();
+  return Timeline::get().end_capture();
+}
+
+const char* replay_graph(const Graph* graph, size_t from, size_t to) {
+  return attempt([&] {
+    at::AutoDispatchBelowADInplaceOrView below_autograd;
+    c10::impl::ExcludeDispatchKeyGuard below_modes(c10::python_ks);
+    for (; from < to; ++from) replay(graph->nodes[from]);
+  });
+}
+
+void save_for_capture(const void* address) {
+  if (Block* block = Memory::get().block_at(address)) Graph::capturing->save(*block);
+}
+
+bool is_capturing(int64_t stream) { return Timeline::get().is_capturing(stream_number(stream)); }
+size_t graph_size(const Graph* graph) { return graph->nodes.size(); }
+void free_graph(Graph* graph) { delete graph; }
 
 // The next `torch.Generator("cuda")` is the default one, which Python has no other way to get.
 void hand_out_default_generator() { hands_out_default_generator = true; }

@@ -12,13 +12,9 @@
 #include "host_view.h"
 #include "poison.h"
 #include "sparse.h"
-#include "streams.h"
+#include "submission.h"
 
 namespace emulator {
-
-// As `Event` in library.py.
-enum Event : int { READ_UNINITIALISED = 0, CANNOT_EXECUTE = 1 };
-inline void (*report)(int event, const char* name) = nullptr;
 
 // A bit for float16 and one for bfloat16, set when a copy converts another dtype to it.
 inline std::atomic<int> roundings = 0;
@@ -33,6 +29,7 @@ struct Traits {
   bool takes_host_scalars;
   bool reads_first_argument;
   bool only_views;
+  bool is_work;  // Whether a GPU would run anything for it.
   bool has_kernel;
   rules::Rule rule;
   c10::DispatchKey key;  // Of the CPU's kernel.
@@ -45,6 +42,9 @@ struct Traits {
     reads_first_argument = !is_copy && !op.hasTag(at::Tag::nondeterministic_seeded) &&
                            !starts_with_any(name, {"aten::fill_", "aten::zero_", "aten::_foreach_zero_"});
     only_views = op.hasTag(at::Tag::inplace_view) || starts_with_any(name, {"aten::view", "aten::is_set_to"});
+    const auto& results = op.schema().returns();
+    const bool gives_alias = !results.empty() && results[0].alias_info() && !op.schema().is_mutable();
+    is_work = !only_views && !gives_alias && !starts_with_any(name, {"aten::empty", "aten::is_pinned"});
     has_kernel = op.hasComputedKernelForDispatchKey(key);
     rule = rules::of(name);
   }
@@ -60,6 +60,9 @@ class Call {
     if (!traits_.has_kernel) refuse();
     if (traits_.is_copy) note_copy(stack[first].toTensor(), stack[first + 1].toTensor());
     if (traits_.rule) traits_.rule({stack.data() + first, parameters.size()});
+    std::optional<Submission> submission;
+    if (traits_.is_work && !Timeline::is_paused)
+      submission.emplace(op_, traits_.key, c10::ArrayRef(stack).slice(first));
     for (size_t index = 0; index < parameters.size(); ++index) {
       to_host(stack[first + index], parameters[index], index);
     }
@@ -73,6 +76,7 @@ class Call {
       for (const auto& [card, host] : sparse_) sparse::assign(card, host);
     }
     for (size_t index = first; index < stack.size(); ++index) to_card(stack[index]);
+    if (submission) submission->finish(c10::ArrayRef(stack).slice(first));
     if (!reads_poison_) return;
     for (const auto& tensor : written_) note_result(tensor);
     if (is_poison_seen_) report(READ_UNINITIALISED, name());
@@ -227,6 +231,23 @@ struct StructuralOperator final : c10::OperatorKernel {
 inline void any_operator(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Traits traits(op, c10::DispatchKey::CPU);
   Call(op, traits).run(*stack);
+}
+
+// Runs it again, and puts each new result where the captured one is.
+inline void replay(const Graph::Node& node) {
+  static const auto copy = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  static const Traits copying(copy, c10::DispatchKey::CPU);
+  torch::jit::Stack stack = node.arguments;
+  Call(node.op, Traits(node.op, node.host_key)).run(stack);
+  for (size_t index = 0; index < stack.size(); ++index) {
+    std::vector<at::Tensor> made;
+    for_tensors(stack[index], [&](const at::Tensor& tensor) { made.push_back(tensor); });
+    auto next = made.begin();
+    for_tensors(node.results[index], [&](const at::Tensor& captured) {
+      torch::jit::Stack operands{captured, *next++, false};
+      Call(copy, copying).run(operands);
+    });
+  }
 }
 
 }  // namespace emulator

@@ -76,6 +76,7 @@ class HostView {
     return card;
   }
 
+ public:
   static at::Tensor like(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key) {
     auto made =
         at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), model.dtype());

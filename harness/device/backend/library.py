@@ -2,9 +2,10 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -30,6 +31,23 @@ class Event(IntEnum):
 
     READ_UNINITIALISED = 0
     CANNOT_EXECUTE = 1
+    STREAM_RACE = 2
+
+
+class Shape(IntEnum):
+    """Which bytes of a range were touched."""
+
+    DENSE = 0
+    STRIDED = 1
+    """The first, the last, and some between."""
+    SOMEWHERE = 2
+
+
+class Touched(NamedTuple):
+    address: int
+    size: int
+    shape: Shape
+    is_write: bool
 
 
 class Library:
@@ -40,9 +58,17 @@ class Library:
             raise DeviceUnavailable(
                 f"The emulated GPU does not load with torch {torch.__version__}: {error}"
             ) from None
-        c.install.restype = ctypes.c_char_p
-        c.may_hold_poison.restype = c.find_block.restype = ctypes.c_bool
-        for function in (c.take_breach, c.list_blocks, c.held_bytes, c.peak_bytes):
+        for function in (c.install, c.begin_capture, c.end_capture, c.replay_graph):
+            function.restype = ctypes.c_char_p
+        for function in (
+            c.may_hold_poison,
+            c.find_block,
+            c.is_capturing,
+            c.has_side_streams,
+            c.pause_timeline,
+        ):
+            function.restype = ctypes.c_bool
+        for function in (c.take_breach, c.list_blocks, c.held_bytes, c.peak_bytes, c.graph_size):
             function.restype = _SIZE
         self._on_event = _Report(lambda event, name: on_event(Event(event), name.decode()))
         failure = c.install(self._on_event)
@@ -51,6 +77,9 @@ class Library:
             raise DeviceUnavailable(f"torch {torch.__version__} does not take the emulated GPU: {reason}")
         self.held_bytes = c.held_bytes
         self.find_block = c.find_block
+        self.has_side_streams = c.has_side_streams
+        self.pause_timeline = c.pause_timeline
+        """While it is paused, this thread's operators are on no stream. Returns the earlier setting."""
 
     def default_generator(self) -> torch.Generator:
         self._c.hand_out_default_generator()
@@ -98,3 +127,42 @@ class Library:
 
     def resize(self, storage: torch.UntypedStorage, size: int) -> None:
         self._c.resize_storage(ctypes.c_void_p(storage._cdata), _SIZE(size))
+
+    def submit(self, stream: int, name: str, touched: Iterable[Touched]) -> None:
+        """Puts a kernel that has run on its stream's timeline."""
+        number, text = _SIZE(stream), name.encode()
+        self._c.submit(number)
+        for address, size, shape, is_write in touched:
+            self._c.note_kernel_access(
+                _SIZE(address), _SIZE(address + size - 1), shape, is_write, number, text
+            )
+
+    def begin_capture(self, stream: int) -> int:
+        """Returns the graph's handle."""
+        graph = _SIZE()
+        _raise_if(self._c.begin_capture(_SIZE(stream), ctypes.byref(graph)))
+        return graph.value
+
+    def end_capture(self) -> None:
+        _raise_if(self._c.end_capture())
+
+    def is_capturing(self, stream: int) -> bool:
+        return self._c.is_capturing(_SIZE(stream))
+
+    def save_for_capture(self, address: int) -> None:
+        """The block at this address gets its present content back when the capture ends."""
+        self._c.save_for_capture(_SIZE(address))
+
+    def graph_size(self, graph: int) -> int:
+        return self._c.graph_size(_SIZE(graph))
+
+    def replay(self, graph: int, start: int, stop: int) -> None:
+        _raise_if(self._c.replay_graph(_SIZE(graph), _SIZE(start), _SIZE(stop)))
+
+    def free_graph(self, graph: int) -> None:
+        self._c.free_graph(_SIZE(graph))
+
+
+def _raise_if(failure: bytes | None) -> None:
+    if failure:
+        raise torch.AcceleratorError(failure.decode())

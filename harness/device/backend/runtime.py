@@ -5,17 +5,16 @@ torch's public functions then work as they are, with their own checks.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from harness.device.backend import identity, streams
+from harness.device.backend import graphs, identity, streams
 from harness.device.backend.library import CARD, Library
 from harness.device.cards import Card
 
 _NOTHING_TO_DO = (
-    "_cuda_init", "_cuda_synchronize", "_cuda_emptyCache", "_cuda_ipc_collect", "_cuda_sleep",
+    "_cuda_init", "_cuda_emptyCache", "_cuda_ipc_collect", "_cuda_sleep",
     "_cuda_set_sync_debug_mode", "_cuda_setMemoryFraction", "_cuda_resetAccumulatedMemoryStats",
     "_cuda_clearCublasWorkspaces", "_cuda_record_memory_history", "_cuda_record_memory_history_legacy",
     "_accelerator_emptyCache", "_accelerator_resetAccumulatedStats", "_host_emptyCache",
@@ -26,21 +25,15 @@ _OTHER_COUNTS = ("inactive_split_bytes", "allocation", "active", "segment", "ina
 _LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 
-def install(card: Card, library: Library, refuse: Callable[[str], Exception]) -> None:
-    """`refuse` makes the error for something that the device cannot execute."""
-
-    def no_graph(*_: Any, **__: Any) -> None:
-        raise refuse("a CUDA graph")
-
+def install(card: Card, library: Library) -> None:
     # One function for each name, since Dynamo tells them apart by identity.
     _replace(torch._C, {name: _constant(None) for name in _NOTHING_TO_DO} | _private_getters(card, library))
     _replace(torch.cuda, _about_the_card(card))
     for module in (torch.cuda, torch.cuda.streams):
         _replace(module, {"Stream": streams.Stream, "Event": streams.Event})
     for module in (torch.cuda, torch.cuda.graphs):
-        # A class, since libraries write `CUDAGraph | None` in annotations that are evaluated on import.
-        graph = type("CUDAGraph", (), {"__init__": no_graph})
-        _replace(module, {"CUDAGraph": graph, "_cuda_isCurrentStreamCapturing": _constant(False)})
+        _replace(module, {"CUDAGraph": graphs.CUDAGraph, "_graph_pool_handle": graphs.pool_handle})
+        _replace(module, {"_cuda_isCurrentStreamCapturing": graphs.is_capturing})
     _replace(
         torch.cuda.nvtx,
         {name: _constant(0) for name in ("range_push", "range_pop", "mark", "range_start", "range_end")},
@@ -111,8 +104,9 @@ def _private_getters(card: Card, library: Library) -> dict[str, Any]:
         "_cuda_get_cudnn_benchmark_limit": _constant(10),
         "_cuda_getMemoryFraction": _constant(1.0),
         "_cuda_canDeviceAccessPeer": _constant(False),
-        "_cuda_isCurrentStreamCapturing": _constant(False),
-        "_cuda_getCurrentRawStream": lambda index: torch._C._accelerator_getStream(0).stream_id,
+        "_cuda_isCurrentStreamCapturing": lambda: graphs.is_capturing(),
+        "_cuda_synchronize": lambda: torch._C._accelerator_synchronizeDevice(0),
+        "_cuda_getCurrentRawStream": lambda index: graphs.current_stream(),
         "_cuda_setStream": streams.set_stream,
         "_cuda_memoryStats": lambda device: _memory_statistics(library),
         "_cuda_resetPeakMemoryStats": reset_peak,

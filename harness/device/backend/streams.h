@@ -1,11 +1,9 @@
-// The device guard: one card, on which all work is done at once. Streams have names and order nothing.
+// The device guard: one card, whose streams and events are those of the timeline.
 #pragma once
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include <chrono>
-
-#include "allocator.h"
+#include "timeline.h"
 
 namespace emulator {
 
@@ -14,11 +12,13 @@ inline void check_ordinal(c10::Device device) {
 }
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-  using Clock = std::chrono::steady_clock;
   static inline thread_local c10::StreamId current = 0;
-  static inline std::atomic<c10::StreamId> last = 0;
+  static inline std::atomic<c10::StreamId> handed_out = 0;
 
   static c10::Stream stream(c10::StreamId id) { return c10::Stream(c10::Stream::UNSAFE, CARD, id); }
+  static c10::Stream from_pool() {
+    return stream(FIRST_SIDE_STREAM + handed_out++ % (STREAMS - FIRST_SIDE_STREAM));
+  }
 
   c10::DeviceType type() const override { return c10::DeviceType::CUDA; }
   c10::DeviceIndex deviceCount() const noexcept override { return 1; }
@@ -32,30 +32,44 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
   c10::Stream getStream(c10::Device) const override { return stream(current); }
   c10::Stream getDefaultStream(c10::Device) const override { return stream(0); }
-  c10::Stream getNewStream(c10::Device, int) const override { return stream(++last); }
-  c10::Stream getStreamFromGlobalPool(c10::Device, bool) const override { return stream(++last); }
+  c10::Stream getNewStream(c10::Device, int) const override { return from_pool(); }
+  c10::Stream getStreamFromGlobalPool(c10::Device, bool) const override { return from_pool(); }
   c10::Stream exchangeStream(c10::Stream next) const override {
     return stream(std::exchange(current, next.id()));
   }
-  bool queryStream(const c10::Stream&) const override { return true; }
-  void synchronizeStream(const c10::Stream&) const override {}
-  void synchronizeDevice(const c10::DeviceIndex) const override {}
 
-  // An event is the time at which it was recorded.
-  void record(void** event, const c10::Stream&, const c10::DeviceIndex, const c10::EventFlag) const override {
-    if (!*event) *event = new Clock::time_point;
-    *static_cast<Clock::time_point*>(*event) = Clock::now();
+  // A query always finds the work done, after which a program may count on it.
+  bool queryStream(const c10::Stream& stream) const override {
+    synchronizeStream(stream);
+    return true;
+  }
+  bool queryEvent(void* event) const override {
+    synchronizeEvent(event);
+    return true;
+  }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    Timeline::get().synchronise(stream_number(stream.id()));
+  }
+  void synchronizeDevice(const c10::DeviceIndex) const override { Timeline::get().synchronise(); }
+  void synchronizeEvent(void* event) const override {
+    if (event) Timeline::get().synchronise(*static_cast<Moment*>(event));
+  }
+
+  void record(void** event, const c10::Stream& stream, const c10::DeviceIndex,
+              const c10::EventFlag) const override {
+    if (!*event) *event = new Moment;
+    Timeline::get().record(*static_cast<Moment*>(*event), stream_number(stream.id()));
+  }
+  void block(void* event, const c10::Stream& stream) const override {
+    if (event) Timeline::get().wait(stream_number(stream.id()), *static_cast<Moment*>(event));
   }
   double elapsedTime(void* start, void* end, const c10::DeviceIndex) const override {
-    auto elapsed = *static_cast<Clock::time_point*>(end) - *static_cast<Clock::time_point*>(start);
+    auto elapsed = static_cast<Moment*>(end)->time - static_cast<Moment*>(start)->time;
     return std::chrono::duration<double, std::milli>(elapsed).count();
   }
   void destroyEvent(void* event, const c10::DeviceIndex) const noexcept override {
-    delete static_cast<Clock::time_point*>(event);
+    delete static_cast<Moment*>(event);
   }
-  void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
-  void synchronizeEvent(void*) const override {}
 };
 
 }  // namespace emulator

@@ -1,14 +1,17 @@
 """`torch.cuda`'s streams and events, on torch's generic ones, which the device guard serves."""
 
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 
+from harness.device.backend import graphs
 from harness.device.backend.library import CARD
 
 
 class Event(torch.Event):
+    on_timing: ClassVar[Callable[[], None]]
     _is_timed: bool
     _recorded_at: float | None = None
 
@@ -18,6 +21,7 @@ class Event(torch.Event):
         return made
 
     def record(self, stream: torch.Stream | None = None) -> None:
+        super().record(stream or current_stream())
         self._recorded_at = time.perf_counter()
 
     def elapsed_time(self, end_event: Any) -> float:
@@ -25,10 +29,11 @@ class Event(torch.Event):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._recorded_at is None or end_event._recorded_at is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        Event.on_timing()
         return 1e3 * (end_event._recorded_at - self._recorded_at)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        """The work is done already."""
+        super().wait(stream or current_stream())
 
     @property
     def cuda_event(self) -> int:
@@ -53,10 +58,10 @@ class Stream(torch.Stream):
         return event
 
     def wait_event(self, event: torch.Event) -> None:
-        """The work is done already."""
+        event.wait(self)
 
     def is_capturing(self) -> bool:
-        return False
+        return graphs.is_capturing(self.stream_id)
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -68,7 +73,7 @@ def numbered(number: int) -> Stream:
 
 
 def current_stream(device: Any = None) -> Stream:
-    return numbered(torch._C._accelerator_getStream(0).stream_id)
+    return numbered(graphs.current_stream())
 
 
 def set_stream(stream_id: int, **_: int) -> None:

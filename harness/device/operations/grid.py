@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from harness.device import breakpoints
 from harness.device.faults import FaultKind
 from harness.device.ir import Operation
 from harness.device.numbers import Array, unsigned
@@ -64,6 +65,8 @@ def assume(op: Operation, _: Context) -> Function:
 @builds("tt.print", needs_launch=True)
 def device_print(op: Operation, _: Context) -> Function:
     prefix = op.text("prefix")
+    if breakpoints.is_one(prefix):
+        return breakpoints.stop_at(op)
 
     def show(launch: "Launch", programs: Array, *values: Any) -> None:
         if launch.is_probe:

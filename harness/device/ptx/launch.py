@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from harness.device.backend.library import CARD, Fresh, Library
+from harness.device.backend import graphs
+from harness.device.backend.library import CARD, Fresh, Library, Shape, Touched
 from harness.device.cards import REGISTERS, Card
 from harness.device.faults import CannotExecute, CudaLaunch, KernelError, Monitor
 from harness.device.footprint import Moved
@@ -103,7 +104,9 @@ class Device:
             raise Unreadable(f"the address of {name[:60]}")
         return self.variable(module, other).data_ptr() + (number(offset, "u64") or 0)
 
-    def launch(self, loaded: Loaded, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int) -> None:
+    def launch(
+        self, loaded: Loaded, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int, stream: int = 0
+    ) -> None:
         """`arguments` is the address of an array of their addresses."""
         kernel = loaded.kernel
         lowered = kernel.lowered
@@ -118,6 +121,23 @@ class Device:
         addresses: Sequence[int] = (ctypes.c_uint64 * len(lowered.parameters)).from_address(arguments)[:]
         for (offset, size), address in zip(lowered.parameters, addresses, strict=True):
             ctypes.memmove(ctypes.byref(parameters, offset), address, size)
+
+        def addresses_given() -> list[int]:
+            return list(memoryview(parameters.raw[: len(parameters) // 8 * 8]).cast("Q"))
+
+        work = functools.partial(self._run, loaded, grid, block, shared_bytes, parameters)
+        graphs.submit(stream, kernel.name, work, addresses_given)
+
+    def _run(
+        self,
+        loaded: Loaded,
+        grid: Sizes,
+        block: Sizes,
+        shared_bytes: int,
+        parameters: ctypes.Array[ctypes.c_char],
+    ) -> list[Touched]:
+        kernel = loaded.kernel
+        lowered = kernel.lowered
         sizes = [shared_bytes, *(each.size for each in lowered.shared)]
         shared_sizes = (ctypes.c_uint64 * len(sizes))(*sizes)
         request = Request(
@@ -132,7 +152,7 @@ class Device:
             block=block,
             resident_blocks=self.resident_blocks(kernel, math.prod(block), shared_bytes),
             runs_corners_only=self.monitor.runs_corners_only,
-            counts_bytes=self.monitor.counts_bytes,
+            counts_bytes=self.monitor.counts_bytes or graphs.has_side_streams(),
             work_left=self.monitor.work_left,
         )
         result = self._executor.execute(loaded.encoded, request)
@@ -149,6 +169,7 @@ class Device:
                 Moved(each.loaded, each.stored, each.accumulated, each.itemsize),
             )
             for each in result.moved
+            if self.monitor.counts_bytes
         ]
         self.monitor.launched_cuda(CudaLaunch(kernel, shared_bytes, result.first_runs, moved))
         wording = Wording(kernel, grid, block, parameters.raw)
@@ -159,6 +180,12 @@ class Device:
                 raise error
             if fault := wording.fault(finding):
                 self.monitor.fault(fault)
+        return [
+            Touched(each.start, each.size, Shape.DENSE if count == each.size else Shape.SOMEWHERE, is_write)
+            for each in result.moved
+            for count, is_write in ((each.loaded, False), (each.stored, True))
+            if count
+        ]
 
     def resident_blocks(self, kernel: CudaKernel, threads: int, shared_bytes: int) -> int:
         """As if it needed few registers."""

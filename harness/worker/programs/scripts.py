@@ -115,7 +115,7 @@ class _Tracing:
         self.observers.install()
         if not instructions.as_written or instructions.noise:
             _keep_eager()
-        elif not on_gpu:  # Inductor needs a GPU. Dynamo's graphs run as they are.
+        elif not torch.cuda.is_available():  # For a script on the host, Dynamo's graphs run as they are.
             torch._TorchCompileInductorWrapper.__call__ = lambda _, graph, *args, **kwargs: graph.forward  # type: ignore[method-assign]
         if not instructions.as_written:
             self._trace_calls(calls)

@@ -1,22 +1,19 @@
-"""The functions of CUDA's runtime. Each returns an error code, or None for success.
-
-All work is done at once, so streams and events order nothing.
-"""
+"""The functions of CUDA's runtime. Each returns an error code, or None for success."""
 
 import ctypes
-import itertools
 import struct
 import threading
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from harness.device.backend.library import CARD
+from harness.device.backend import graphs
+from harness.device.backend.library import CARD, Shape, Touched
 from harness.device.cards import REGISTERS
 from harness.device.faults import DeviceFault, FaultKind
 from harness.device.ptx.cuda.signatures import Word, put_int, put_word
+from harness.device.ptx.cuda.streams import StreamFunctions
 from harness.device.ptx.findings import Sizes
 from harness.device.ptx.kernel import MOST_THREADS, embedded_module
 from harness.device.ptx.launch import (
@@ -70,15 +67,14 @@ class _Thread(threading.local):
         self.configurations: list[tuple[Sizes, Sizes, int, int]] = []
 
 
-class Runtime:
+class Runtime(StreamFunctions):
     def __init__(self, device: Device) -> None:
+        super().__init__()
         self._device = device
         self._thread = _Thread()
         self._modules: dict[int, Module] = {}
         self._symbols: dict[int, _Symbol] = {}
         self._allocations: dict[int, torch.Tensor] = {}
-        self._events: dict[int, float] = {}
-        self._handles = itertools.count(2**20)
 
     def _failed(self, code: int) -> int:
         self._thread.error = code
@@ -124,30 +120,53 @@ class Runtime:
         return symbol.loaded
 
     def launch_kernel(
-        self, twin: Word, grid: Word, grid_z: int, block: Word, block_z: int, arguments: Word, shared: Word
+        self,
+        twin: Word,
+        grid: Word,
+        grid_z: int,
+        block: Word,
+        block_z: int,
+        arguments: Word,
+        shared: Word,
+        stream: Word,
     ) -> None:
         self._device.launch(
-            self._loaded(twin), _sizes(grid, grid_z), _sizes(block, block_z), shared % 2**64, arguments
+            self._loaded(twin),
+            _sizes(grid, grid_z),
+            _sizes(block, block_z),
+            shared % 2**64,
+            arguments,
+            stream,
         )
 
     def launch_cooperative_kernel(
-        self, twin: Word, grid: Word, grid_z: int, block: Word, block_z: int, arguments: Word, shared: Word
+        self,
+        twin: Word,
+        grid: Word,
+        grid_z: int,
+        block: Word,
+        block_z: int,
+        arguments: Word,
+        shared: Word,
+        stream: Word,
     ) -> int | None:
         blocks, threads = (x * y * z for x, y, z in (_sizes(grid, grid_z), _sizes(block, block_z)))
         if blocks > self._device.resident_blocks(self._loaded(twin).kernel, threads, shared):
             return self._failed(_TOO_MANY_BLOCKS)
-        self.launch_kernel(twin, grid, grid_z, block, block_z, arguments, shared)
+        self.launch_kernel(twin, grid, grid_z, block, block_z, arguments, shared, stream)
         return None
 
     def launch_kernel_ex_c(self, configuration: Word, twin: Word, arguments: Word) -> None:
-        *sizes, shared, _, attributes, count = struct.unpack("6I3QI", ctypes.string_at(configuration, 52))
+        *sizes, shared, stream, attributes, count = struct.unpack(
+            "6I3QI", ctypes.string_at(configuration, 52)
+        )
         for index in range(count):
             kind, *cluster = struct.unpack(
                 "I4x3I", ctypes.string_at(attributes + index * _LAUNCH_ATTRIBUTE_BYTES, 20)
             )
             if kind == _CLUSTER_DIMENSION and cluster != [1, 1, 1]:
                 raise self._device.refusal("a launch in clusters")
-        self._device.launch(self._loaded(twin), tuple(sizes[:3]), tuple(sizes[3:]), shared, arguments)
+        self._device.launch(self._loaded(twin), tuple(sizes[:3]), tuple(sizes[3:]), shared, arguments, stream)
 
     def func_set_attribute(self, twin: Word, attribute: int, value: int) -> int | None:
         loaded = self._loaded(twin)
@@ -280,6 +299,11 @@ class Runtime:
         return address + size <= sum(block)
 
     def memcpy(self, to: Word, source: Word, size: Word, direction: int = 0) -> int | None:
+        failure = self.memcpy_async(to, source, size, direction, 0)
+        self.stream_synchronize(0)
+        return failure
+
+    def memcpy_async(self, to: Word, source: Word, size: Word, direction: int, stream: Word) -> int | None:
         can_write = self._is_inside(
             to, size, FaultKind.STRAY_WRITE, direction in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
         )
@@ -288,13 +312,35 @@ class Runtime:
         )
         if size < 0 or not (can_write and can_read):
             return self._failed(_INVALID_VALUE)
-        ctypes.memmove(to, source, size)
+        if not size:
+            return None
+        # The host's own memory may be gone by the time of a replay.
+        content = None if self._device.library.block_at(source) else ctypes.string_at(source, size)
+        is_to_host = self._device.library.block_at(to) is None
+        if is_to_host and graphs.is_capturing(stream):
+            raise self._device.refusal("a captured copy to memory that is not pinned")
+
+        def copy() -> list[Touched]:
+            ctypes.memmove(to, content or source, size)
+            return [Touched(source, size, Shape.DENSE, False), Touched(to, size, Shape.DENSE, True)]
+
+        graphs.submit(stream, "a copy", copy, lambda: [to])
+        if is_to_host:
+            self.stream_synchronize(stream)
         return None
 
     def memset(self, to: Word, value: int, size: Word) -> int | None:
+        return self.memset_async(to, value, size, 0)
+
+    def memset_async(self, to: Word, value: int, size: Word, stream: Word) -> int | None:
         if size < 0 or not self._is_inside(to, size, FaultKind.STRAY_WRITE, True):
             return self._failed(_INVALID_VALUE)
-        ctypes.memset(to, value, size)
+
+        def fill() -> list[Touched]:
+            ctypes.memset(to, value, size)
+            return [Touched(to, size, Shape.DENSE, True)] if size else []
+
+        graphs.submit(stream, "a fill", fill, lambda: [to])
         return None
 
     def _address_of(self, twin: int) -> int:
@@ -313,39 +359,18 @@ class Runtime:
     def memcpy_from_symbol(self, to: Word, twin: Word, size: Word, offset: Word) -> int | None:
         return self.memcpy(to, self._address_of(twin) + offset, size, _DEVICE_TO_HOST)
 
-    memcpy_async = memcpy
-    memset_async = memset
-    memcpy_to_symbol_async = memcpy_to_symbol
-    memcpy_from_symbol_async = memcpy_from_symbol
+    def memcpy_to_symbol_async(
+        self, twin: Word, source: Word, size: Word, offset: Word, _: int, stream: Word
+    ) -> int | None:
+        return self.memcpy_async(self._address_of(twin) + offset, source, size, _HOST_TO_DEVICE, stream)
 
-    # Streams and events.
-
-    def event_create(self, found: Word) -> None:
-        put_word(found, next(self._handles))
-
-    def event_record(self, event: Word) -> None:
-        self._events[event] = time.perf_counter()
-
-    def event_destroy(self, event: Word) -> None:
-        self._events.pop(event, None)
-
-    def event_elapsed_time(self, found: Word, start: Word, end: Word) -> int | None:
-        if not {start, end} <= self._events.keys():
-            return self._failed(_INVALID_VALUE)
-        ctypes.c_float.from_address(found).value = 1e3 * (self._events[end] - self._events[start])
-        return None
-
-    def stream_is_capturing(self, _: Word, found: Word) -> None:
-        put_int(found, 0)
-
-    event_create_with_flags = stream_create = stream_create_with_flags = stream_create_with_priority = (
-        event_create
-    )
-    event_record_with_flags = event_record
+    def memcpy_from_symbol_async(
+        self, to: Word, twin: Word, size: Word, offset: Word, _: int, stream: Word
+    ) -> int | None:
+        return self.memcpy_async(to, self._address_of(twin) + offset, size, _DEVICE_TO_HOST, stream)
 
     def _nothing_to_do(self) -> None:
         pass
 
     register_fat_binary_end = unregister_fat_binary = _nothing_to_do
-    device_synchronize = stream_synchronize = event_synchronize = stream_query = event_query = _nothing_to_do
-    stream_wait_event = stream_destroy = func_set_cache_config = device_set_cache_config = _nothing_to_do
+    func_set_cache_config = device_set_cache_config = _nothing_to_do

@@ -74,7 +74,7 @@ DeviceIndex device_count() noexcept { return 1; }
 DeviceIndex device_count_ensure_non_zero() { return 1; }
 DeviceIndex current_device() { return 0; }
 void set_device(DeviceIndex device, bool) { C10_CUDA_CHECK(cudaSetDevice(device)); }
-void device_synchronize() {}
+void device_synchronize() { cudaDeviceSynchronize(); }
 void warn_or_error_on_sync() {}
 cudaError_t GetDeviceCount(int* count) { return cudaGetDeviceCount(count); }
 cudaError_t GetDevice(DeviceIndex* device) {
