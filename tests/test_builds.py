@@ -106,3 +106,15 @@ def test_where_there_is_no_triton_a_release_that_needs_one_gets_it(index, write,
 def test_a_setup_file_that_needs_pkg_resources_builds(write, tmp_path):
     setup = "import pkg_resources, setuptools\nsetuptools.setup(name='toy', version='3', packages=['toy'])"
     assert install(write(tmp_path, {"setup.py": setup, "toy/__init__.py": ""})).version == "3"
+
+
+def test_a_build_that_updates_its_submodules_finds_nothing_to_do(git, tmp_path, monkeypatch):
+    update = "import subprocess; subprocess.run('git submodule update --init vendor'.split(), check=True)"
+    project(tmp_path, "1", update)
+    (tmp_path / ".gitmodules").write_text('[submodule "its name"]\npath = vendor\nurl = ./nowhere\n')
+    git(tmp_path, "init", "-b", "main")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    git(tmp_path, "commit", "-m", "One")
+    monkeypatch.chdir(tmp_path)
+    assert install("git:main").version == "1"

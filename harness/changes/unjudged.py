@@ -12,7 +12,7 @@ from harness.changes.statements import Statement, last_name
 _WAITS = {
     "wait_stream", "wait_event", "record_event", "record_stream", "synchronize", "debug_barrier", "gdc_wait",
 }  # fmt: skip
-"""Calls that order work. The emulator does all work at once, so losing one changes nothing there."""
+"""Calls that order work. The emulator sees only some of what losing one can do."""
 _COMMON_WAITS = {"wait", "record", "barrier"}
 """Other objects have methods of these names too, so they count only in a module with such words as these."""
 _CONCURRENT_WORDS = re.compile(r"stream|event|^dist|async|handle|future|^work|^tl$", re.IGNORECASE)

@@ -107,7 +107,7 @@ def _offers(node: Node, word: str) -> bool:
 
 
 def changes_ordering(edit: Edit) -> bool:
-    """Whether it loses a stream, a wait or a device guard. The emulator does all work at once."""
+    """Whether it loses a stream, a wait or a device guard. The emulator sees only some such losses."""
     before, after = (
         sorted(word for _, node in side if node.function for word in node.code if _ORDERING.fullmatch(word))
         for side in (edit.removed, edit.added)
