@@ -99,3 +99,32 @@ print((__file__, 6) in source_lines(fill[(1,)](x).for_gpu))
             "harness", "run", script, "16", env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path / "cache")}
         )
         assert done.stdout.endswith("True\n"), done.stderr
+
+
+@pytest.mark.slow
+def test_a_benchmark_runs_once_and_its_times_are_said_to_be_the_cpu_s(tmp_path):
+    timing = """
+calls = []
+for _ in range(2):
+    triton.testing.do_bench(lambda: calls.append(fill[(1,)](x)))
+print(len(calls))
+"""
+    (tmp_path / "train.py").write_text(SCRIPT + timing)
+    done = python("harness", "run", "train.py", "16", cwd=tmp_path)
+    assert (done.stdout.endswith("\n2\n"), done.stderr.count("say nothing about a GPU")) == (True, 1), (
+        done.stderr
+    )
+
+
+@pytest.mark.extended
+def test_inductor_s_kernels_run_on_the_device(tmp_path):
+    script = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(16, 33), torch.nn.LayerNorm(33), torch.nn.GELU()).cuda()
+x = torch.randn(7, 16, device="cuda", requires_grad=True)
+results = [(y := each(x), *torch.autograd.grad(y.square().sum(), x)) for each in (torch.compile(model), model)]
+torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+"""
+    (tmp_path / "train.py").write_text(script)
+    done = python("harness", "run", "--profile", "train.py", cwd=tmp_path)
+    assert (done.returncode, "fused_gelu_native_layer_norm" in done.stderr) == (0, True), done.stderr

@@ -1,6 +1,7 @@
 """Makes Triton's benchmark helpers cheap, since a time on the CPU says nothing about a GPU."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,7 @@ import triton.testing
 
 from harness.device.faults import CannotExecute, Monitor
 
-_WORK_OF_A_ROW = 3e9
-"""About two seconds of kernels."""
+_SECONDS_OF_A_CELL = 3.0
 _SECONDS_OF_A_TABLE = 1.0
 _SECONDS_IN_ALL = 20.0
 
@@ -48,12 +48,16 @@ def _shorten_tables(monitor: Monitor) -> None:
             is_late = calls > len(bench.line_vals) and began > started + _SECONDS_OF_A_TABLE
             if is_late or seconds_left <= 0:
                 return math.nan
-            monitor.work_left = _WORK_OF_A_ROW
+            # A kernel stops once no work is left.
+            alarm = threading.Timer(_SECONDS_OF_A_CELL, setattr, (monitor, "work_left", -math.inf))
+            alarm.start()
             try:
                 return measure(**arguments)
             except CannotExecute:
                 return math.nan
             finally:
+                alarm.cancel()
+                alarm.join()
                 monitor.work_left = math.inf
                 seconds_left -= time.monotonic() - began
 

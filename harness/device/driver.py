@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 import triton
 import triton.compiler
+from triton._C import libtriton
 from triton.runtime.autotuner import Autotuner
 
 from harness.device import allocations
@@ -22,6 +23,7 @@ def install(card: Card, monitor: Monitor) -> None:
     triton.runtime.driver.set_active(_Driver(device))
     triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = device.compile
     allocations.watch_host_addresses()
+    _refuse_cublas(device)
     _ignore_requests_to_interpret()
     _tune_without_timing()
 
@@ -81,6 +83,15 @@ class _Driver:
 
     def clear_cache(self, cache: None) -> None:
         pass
+
+
+def _refuse_cublas(device: Device) -> None:
+    """Triton's own binding of cuBLASLt would look for the real library."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise device.refusal("triton's `nvidia.cublas`", CannotExecute("cuBLASLt"))
+
+    libtriton.nvidia.cublas.CublasLt = refuse
 
 
 def _ignore_requests_to_interpret() -> None:

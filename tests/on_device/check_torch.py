@@ -378,3 +378,12 @@ def test_a_result_that_depends_on_empty_memory_is_named(faults, dtype, use):
     use(x)
     (fault,) = faults()
     assert (fault.kind, fault.lines[0].file) == (FaultKind.UNINITIALISED, __file__)
+
+
+def test_layer_norm_of_16_bits_keeps_its_sums_in_float32():
+    x, gradient = torch.randn(2, 2000, 8, device="cuda").half()
+    weight, bias = (torch.ones(8, device="cuda").half().requires_grad_() for _ in range(2))
+    result, mean, _ = torch.native_layer_norm(x, [8], weight, bias, 1e-5)
+    assert (result.dtype, mean.dtype) == (torch.float16, torch.float32)
+    (summed,) = torch.autograd.grad(result, bias, gradient)
+    torch.testing.assert_close(summed, gradient.double().sum(0).half())

@@ -31,6 +31,7 @@ struct Traits {
   bool only_views;
   bool is_work;  // Whether a GPU would run anything for it.
   bool has_kernel;
+  size_t narrowed;  // If it always computes 16-bit floats in float32: how many results are rounded back.
   rules::Rule rule;
   c10::DispatchKey key;  // Of the CPU's kernel.
 
@@ -47,6 +48,15 @@ struct Traits {
     is_work = !only_views && !gives_alias && !starts_with_any(name, {"aten::empty", "aten::is_pinned"});
     has_kernel = op.hasComputedKernelForDispatchKey(key);
     rule = rules::of(name);
+    // In 16 bits the CPU's products are many times slower, and its layer norm sums less precisely than a
+    // card's.
+    static const std::map<std::string, size_t> widened = {{"aten::mm", 1},
+                                                          {"aten::addmm", 1},
+                                                          {"aten::bmm", 1},
+                                                          {"aten::baddbmm", 1},
+                                                          {"aten::native_layer_norm", 1},
+                                                          {"aten::native_layer_norm_backward", 3}};
+    narrowed = widened.contains(name) ? widened.at(name) : 0;
   }
 };
 
@@ -105,11 +115,16 @@ class Call {
     if (half_ == at::ScalarType::Undefined || op_.schema().is_mutable())
       return op_.redispatchBoxed(key, &stack);
     const c10::SmallVector<c10::IValue, 8> arguments(stack.begin() + first, stack.end());
+    // Arguments of several dtypes are left for the CPU's kernel to take or refuse.
+    const bool is_mixed =
+        traits_.narrowed == 1 && std::any_of(arguments.begin(), arguments.end(), [&](const auto& each) {
+          return each.isTensor() && each.toTensor().defined() && each.toTensor().scalar_type() != half_;
+        });
     try {
-      return op_.redispatchBoxed(key, &stack);
+      if (!traits_.narrowed || is_mixed) return op_.redispatchBoxed(key, &stack);
     } catch (const c10::NotImplementedError&) {
-      stack.resize(first);
     }
+    stack.resize(first);
     auto converted = [](const c10::IValue& value, at::ScalarType from, at::ScalarType to) -> c10::IValue {
       const bool applies =
           value.isTensor() && value.toTensor().defined() && value.toTensor().scalar_type() == from;
@@ -117,7 +132,7 @@ class Call {
     };
     for (const auto& each : arguments) stack.push_back(converted(each, half_, c10::kFloat));
     op_.redispatchBoxed(key, &stack);
-    for (size_t index = first; index < stack.size(); ++index)
+    for (size_t index = first; index < (traits_.narrowed ? first + traits_.narrowed : stack.size()); ++index)
       stack[index] = converted(stack[index], c10::kFloat, half_);
   }
 
