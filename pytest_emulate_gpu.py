@@ -3,6 +3,7 @@
 It stands outside the package `harness`, which would otherwise hide a project's own module of that name.
 """
 
+import os
 from argparse import SUPPRESS
 from typing import Any
 
@@ -27,6 +28,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
     """Before any conftest.py asks whether there is a GPU."""
     given = early_config.known_args_namespace
     if given.emulate_gpu:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As `harness run` does, before numpy is imported.
         early_config.pluginmanager.import_plugin("harness.cli.pytest_hooks")
         hooks = early_config.pluginmanager.get_plugin("harness.cli.pytest_hooks")
         hooks.start(early_config, given.emulate_gpu, given.trace_writes)

@@ -34,6 +34,7 @@ def command_from(options: argparse.Namespace) -> list[str]:
 
 
 def run(options: argparse.Namespace) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # On a busy machine, more make small products crawl.
     command = command_from(options)
     release = prefer_target(options, options.target) if options.target else None
     if options.module and importlib.util.find_spec(command[0].partition(".")[0]) is None:

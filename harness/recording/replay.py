@@ -178,7 +178,13 @@ class _Replay:
 
     def _record(self, details: model.Record, fields: dict[str, Any]) -> Any:
         if details.path:
-            return names.own(self.module, details.path)(**fields)
+            kind = names.own(self.module, details.path)
+            if dataclasses.is_dataclass(kind):  # A constructor of its own may derive some of its fields.
+                derived = {each.name for each in dataclasses.fields(kind)} - set(
+                    inspect.signature(kind).parameters
+                )
+                fields = {name: value for name, value in fields.items() if name not in derived}
+            return kind(**fields)
         if details.is_tuple:
             return collections.namedtuple("Record", fields, rename=True)(*fields.values())
         if all(name.isidentifier() for name in fields):

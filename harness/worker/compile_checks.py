@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._logging._internal import set_logs
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -39,13 +40,13 @@ def noting_graph_breaks(root: Path) -> Iterator[None]:
     """Those in the code under `root`."""
     logger = logging.getLogger("torch._dynamo")
     handler = _Breaks(root)
-    torch._logging.set_logs(graph_breaks=True)
+    set_logs(graph_breaks=True)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        torch._logging.set_logs()
+        set_logs()
 
 
 class FakeCheck(TorchDispatchMode):

@@ -88,6 +88,25 @@ Tensor product(Tensor a, Tensor b) {
   return c;
 }
 
+__global__ void add_kernel(const float* x, float* y) { y[threadIdx.x] += x[threadIdx.x]; }
+Tensor copied_aside(Tensor x) {
+  static cudaStream_t side = nullptr;
+  static cudaEvent_t event;
+  if (!side) {
+    cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+    cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  }
+  auto y = torch::empty_like(x);
+  cudaStream_t mine = at::cuda::getCurrentCUDAStream();
+  cudaMemsetAsync(F(y), 0, y.nbytes(), mine);
+  cudaEventRecord(event, mine);
+  cudaStreamWaitEvent(side, event);
+  add_kernel<<<1, x.numel(), 0, side>>>(F(x), F(y));
+  cudaEventRecord(event, side);
+  cudaStreamWaitEvent(mine, event);
+  return y;
+}
+
 std::vector<int64_t> facts() {
   auto* generator = at::get_generator_or_default<at::CUDAGeneratorImpl>(std::nullopt, at::cuda::detail::getDefaultCUDAGenerator());
   generator->philox_cuda_state(8);
@@ -97,10 +116,10 @@ std::vector<int64_t> facts() {
 """
 DECLARATIONS = """
 using torch::Tensor;
-Tensor mathematics(Tensor); std::vector<Tensor> sorted_and_summed(Tensor), totals(Tensor);
+Tensor mathematics(Tensor), copied_aside(Tensor); std::vector<Tensor> sorted_and_summed(Tensor), totals(Tensor);
 Tensor product(Tensor, Tensor); std::vector<int64_t> facts();
 """
-FUNCTIONS = ["mathematics", "sorted_and_summed", "totals", "product", "facts"]
+FUNCTIONS = ["mathematics", "sorted_and_summed", "totals", "product", "copied_aside", "facts"]
 
 extension = load_inline("features", DECLARATIONS, SOURCE, functions=FUNCTIONS, extra_ldflags=["-lcublas"])
 x = torch.randn(20_000, device="cuda")
@@ -115,5 +134,12 @@ for _ in range(2):
 for dtype in (torch.float32, torch.float16):
     a, b = x[:60].view(4, 15).to(dtype), x[60:150].view(6, 15).to(dtype)
     torch.testing.assert_close(extension.product(a, b), (a.double() @ b.double().T).to(dtype))
+assert torch.equal(extension.copied_aside(x[:8]), x[:8])
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    result = extension.copied_aside(x[:8]) * 2
+x.fill_(3)
+graph.replay()
+assert result.tolist() == [6] * 8
 torch.manual_seed(5)
 assert extension.facts() == [torch.cuda.get_device_properties().multi_processor_count, 5, 8]

@@ -150,3 +150,25 @@ def test_calls_are_timed_as_they_were_made(cli, write, tmp_path):
         cwd=write(tmp_path, files),
     )
     assert (done.status, done.classes(status="regressed", op="toy.double")) == (1, {"as recorded"})
+
+
+def test_a_dataclass_with_a_constructor_of_its_own_is_made_again(cli, write, tmp_path):
+    package = """
+        import dataclasses
+        @dataclasses.dataclass
+        class Scale:
+            root: int
+            square: int
+            def __init__(self, root):
+                self.root, self.square = root, root * root
+        def scaled(x, scale):
+            return x.contiguous().view(-1) * scale.square
+    """
+    files = {
+        "old/toy/__init__.py": package,
+        "new/toy/__init__.py": package.replace(".contiguous()", ""),
+        "train.py": "import torch, toy\ntoy.scaled(torch.randn(4, 4), toy.Scale(2))",
+    }
+    flags = ["--script", "train.py", "--cases", 1, "--only", "numerics", "--no-causes"]
+    done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
+    assert "input transposed" in done.classes(status="regressed"), done.out

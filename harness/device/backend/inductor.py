@@ -65,9 +65,8 @@ def _configure(compile_fx: Any) -> None:
     from torch._inductor import config
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-    for name, value in _SETTINGS.items():
-        if name in config._config:
-            setattr(config, name, value)
+    for name in _SETTINGS.keys() & config.get_config_copy():  # type: ignore[attr-defined]
+        setattr(config, name, _SETTINGS[name])
     autograd_config.enable_autograd_cache = False
     # Its trees of CUDA graphs reach into the caching allocator, which the device does not have.
     vars(compile_fx)["cudagraphify"] = lambda model, *args, **kwargs: model

@@ -280,12 +280,16 @@ class Runtime(StreamFunctions):
         return self._allocate(found, size, device="cpu", pin_memory=True)
 
     def free(self, address: Word) -> int | None:
+        self.device_synchronize()
+        return self.free_async(address)
+
+    def free_async(self, address: Word) -> int | None:
         is_known = self._allocations.pop(address, None) is not None
         return self._failed(_INVALID_VALUE) if address and not is_known else None
 
     malloc_async = malloc_managed = malloc
     host_alloc = malloc_host
-    free_async = free_host = free
+    free_host = free
 
     def _is_inside(self, address: int, size: int, kind: FaultKind, must_be_on_card: bool) -> bool:
         block = self._device.library.block_at(address)

@@ -17,6 +17,12 @@ class StreamFunctions:
         self._events: dict[int, streams.Event] = {}
         self._handles = itertools.count(2**20)
 
+    def _event(self, handle: int) -> streams.Event:
+        """One that Python made is not known by its handle. All work is then taken to be done."""
+        if handle not in self._events:
+            torch.cuda.synchronize()
+        return self._events.get(handle) or streams.Event()
+
     def stream_create(self, found: Word) -> None:
         self.stream_create_with_flags(found, 0)
 
@@ -37,7 +43,7 @@ class StreamFunctions:
         put_int(found, graphs.is_capturing(stream))
 
     def stream_wait_event(self, stream: Word, event: Word) -> None:
-        self._events[event].wait(streams.numbered(stream))
+        self._event(event).wait(streams.numbered(stream))
 
     def event_create(self, found: Word) -> None:
         handle = next(self._handles)
@@ -45,10 +51,10 @@ class StreamFunctions:
         put_word(found, handle)
 
     def event_record(self, event: Word, stream: Word) -> None:
-        self._events[event].record(streams.numbered(stream))
+        self._event(event).record(streams.numbered(stream))
 
     def event_synchronize(self, event: Word) -> None:
-        self._events[event].synchronize()
+        self._event(event).synchronize()
 
     def event_destroy(self, event: Word) -> None:
         self._events.pop(event, None)
