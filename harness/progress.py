@@ -1,10 +1,23 @@
 """How a long command says what it is doing, and what it has found so far."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 _URGENT_SECONDS = 1.0
+_LEAST_FOR_A_PACE = 5.0
+
+
+def time_left(started: float, done: int, total: int) -> str:
+    """As a clause, at the pace so far. Empty until that says something. `started` is by `time.monotonic`."""
+    taken = time.monotonic() - started
+    if taken < _LEAST_FOR_A_PACE or not total / 20 < done < total:
+        return ""
+    left = taken * (total - done) / done
+    return (
+        f", about {round(left / 60)} min left" if left > 90 else f", about {math.ceil(left / 10) * 10} s left"
+    )
 
 
 def _ignore(_: str) -> None:

@@ -227,4 +227,8 @@ def test_an_interruption_loses_no_regression_that_was_found(pull_request, monkey
 def test_an_interrupted_run_says_so_and_asks_for_nothing(pull_request, monkeypatch):
     interrupt_once(monkeypatch, "harness.programs.selection.Selection.run")
     done = pull_request(TESTED, {"toy/__init__.py": ("2", "3")})
-    assert (done.status, ": interrupted " in done.words, "--pytest" in done.words) == (3, True, False)
+    assert (done.status, ": the run was interrupted" in done.words, "--pytest" in done.words) == (
+        3,
+        True,
+        False,
+    )

@@ -65,7 +65,7 @@ def test_reading_imports_no_torch_and_pipes_plain_text_at_80_columns():
     out = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True, check=True
     ).stdout
-    assert out.startswith("blksprs 1.10.1 -> 1.10.2 on NVIDIA")
+    assert out.startswith("FAILED  blksprs 1.10.1 -> 1.10.2: 3 ops regressed\n        Checked on NVIDIA")
     assert [
         line for line in out.splitlines() if "\x1b" in line or (len(line) > 80 and "reproduce:" not in line)
     ] == []
@@ -197,3 +197,9 @@ def test_the_page_filters_explains_and_fits(tmp_path, width):
 def test_the_page_runs_nothing_from_a_report(tmp_path, hostile):
     script = "return [document.title == 'ran', document.scripts.length]"
     assert in_browser(tmp_path, html.render(store.load(hostile)), script) == [False, 2]
+
+
+def test_the_page_s_matrix_opens_with_the_ops_that_regressed(cli):
+    matrix = cli("report", EXAMPLE, "--format", "html").out.partition("Ops by kind of input")[2]
+    places = [matrix.index(f">{op}") for op in ("repeat", "stride", "matmul")]
+    assert places == sorted(places)

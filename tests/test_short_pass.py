@@ -191,7 +191,7 @@ def test_only_the_op_that_changed_gets_the_whole_search(cli, edited, tmp_path):
     arguments = ["gate", *edited("x / 2", "x / 2.1"), "--suite", tmp_path / "suite.py", "--no-causes"]
     short, full = cli(*arguments), cli(*arguments, "--full")
     assert (short.report["unchanged"], full.report["unchanged"]) == (["double"], [])
-    assert "SHORT PASS double: no changed code can run" in short.words
+    assert "SHORT PASS double: the change cannot reach this" in short.words
     assert short.found(op="halve") == full.found(op="halve")
     assert short.classes(op="double") == full.classes(op="double") - {
         "equal sizes pulled apart",

@@ -76,7 +76,7 @@ def test_from_init_to_a_red_gate_and_back(source, git, write, tmp_path):
     assert (
         "::error file=src/mykernels/__init__.py,line=15," in harness("report", "--format", "annotations")[1]
     )
-    assert "<h1>1 op regressed" in harness("report", "--format", "html")[1]
+    assert ": 1 op regressed</h1>" in harness("report", "--format", "html")[1]
 
     if source == "wheel":  # The rest does not depend on how the harness was installed.
         assert list(site.glob("**/test_*.py")) == []

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from harness.cli import progress
+from harness.progress import time_left
 from harness.report import store
 from harness.trial import execute
 
@@ -200,3 +201,11 @@ def test_the_same_launches_are_not_sampled_further(cli, pair, write, tmp_path, e
     done = cli("compare", *flags, "--only", "performance", "--no-causes")
     measured = done.found(id="performance.a.forward.small.device_time")[0]["measurement"]
     assert (measured["same_launches"], len(measured["samples"]["old"]) == 1) == (is_same, is_same)
+
+
+@pytest.mark.parametrize(
+    ("taken", "done", "words"),
+    [(1, 50, ""), (60, 1, ""), (19, 50, "about 20 s left"), (60, 20, "about 4 min left")],
+)
+def test_the_time_left_is_said_once_the_pace_is_known(taken, done, words):
+    assert time_left(time.monotonic() - taken, done, 100).removeprefix(", ") == words

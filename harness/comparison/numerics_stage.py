@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,8 +21,10 @@ from harness.comparison.search_processes import Job, search_in_processes
 from harness.comparison.searching import Searched, Share, search_share
 from harness.comparison.stage import Context, Interrupted, Results, must_stop
 from harness.errors import HarnessError
+from harness.progress import time_left
 from harness.recording.ops import RecordedOp
 from harness.report import store
+from harness.report.formatting import listed
 from harness.report.model import Status
 from harness.request import default_jobs, usable_gpus
 from harness.search.run import OpResult, Tally
@@ -114,10 +117,16 @@ def _likely_work(plan: Plan, name: str) -> tuple[bool, int]:
 
 
 def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
+    started = time.monotonic()
+
     def watch(tally: Tally) -> None:
         if tally.steps:
             cases, visited, planned = map(sum, zip(*tally.steps.values(), strict=True))
-            context.progress(f"numerics: {visited} of {planned} input classes, {cases} cases")
+            in_hand = [
+                context.plan.labels[op] for op, (_, done, due) in tally.steps.items() if 0 < done < due
+            ]
+            ops = f"{listed(in_hand[:2])}, " if in_hand else ""
+            context.progress(f"numerics: {ops}{cases} cases{time_left(started, visited, planned)}")
         for result in tally.regressed:
             first = next(finding for finding in result.findings if finding.status is Status.REGRESSED)
             words = f"{first.aspect}, {first.input_class}: {first.summary}"
@@ -168,7 +177,7 @@ def _with_searches(plan: Plan, results: Results, searched: Searched) -> Results:
     unvisited = sum(each.unvisited for each in summaries)
     if unvisited and not must_stop(plan, replace(results, searches=summaries)):
         advice = " Raise --budget, or choose ops with --op." if plan.request.budget else ""
-        unfinished.append(f"{unvisited} input classes were not visited.{advice}")
+        unfinished.append(f"{unvisited} kinds of input were not tried.{advice}")
     return replace(
         results,
         searches=summaries,

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from harness.changes.marks import Mark
+from harness.progress import time_left
 from harness.recording import journal
 from harness.recording.model import Recording
 from harness.report.model import State
@@ -154,10 +155,12 @@ class TestRun:
         wait = _COLLECTING_WAIT
         running = ""
         total = 0
+        began, done_before = time.monotonic(), len(done)
         try:
             while not isinstance(message := self._next(wait, deadline), ProgramEnded):
                 if isinstance(message, TestsCollected):
                     wait = _WAIT
+                    began = time.monotonic()
                     self.collected |= message.digests
                     self.root, self.spared, self.import_marks = (
                         message.root,
@@ -169,7 +172,8 @@ class TestRun:
                     total = len(done) + len(set(request.only or message.digests).difference(request.skip))
                 elif isinstance(message, TestEvent) and message.state is TestState.STARTED:
                     running = message.test
-                    self.progress(f"tests: {len(done)} of {total}")
+                    left = time_left(began, len(done) - done_before, total - done_before)
+                    self.progress(f"tests: {running.partition('[')[0]}, {len(done) + 1} of {total}{left}")
                 elif isinstance(message, TestEvent):
                     self.events[message.test] = message
                     done += [message.test] if message.test in self.collected else []

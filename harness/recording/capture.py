@@ -175,7 +175,7 @@ class Capture:
             if names.defined_in(self.module, value):
                 return node(Node.FUNCTION, self.path_of(value))
             raise Unrecordable(f"`{path}` is code of the program's own, and a recording holds no code")
-        raise Unrecordable(f"`{path}` is a {type(value).__name__}, which cannot be made again")
+        raise Unrecordable(f"`{path}` is a {type(value).__name__}, which cannot be saved for a replay")
 
     def _configuration(self, value: Any, path: str, depth: int) -> Any:
         """Another library's object, as far as its attributes are data."""

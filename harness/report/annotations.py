@@ -27,7 +27,7 @@ def _in_checkout(file: str) -> str:
 def render(report: Report, everything: bool = False) -> str:
     commands = []
     if report.changed_lines or report.unchecked:
-        commands.append(f"::notice title=kernel-harness::{_escaped(summary.headline(report))}\n")
+        commands.append(f"::notice title=kernel-harness::{_escaped(summary.answer(report))}\n")
     for each in report.unchecked[:_MOST_OF_A_KIND]:
         place = f"file={_escaped(_in_checkout(each.file), True)},line={min(each.lines, default=1)}"
         message = ": ".join(filter(None, [each.symbol, each.advice]))

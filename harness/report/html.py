@@ -47,7 +47,7 @@ def _bars(report: Report) -> list[_Bar]:
 
 
 def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, list[Finding]]]]:
-    """The columns, and for each op and aspect its findings by column, the weightiest first."""
+    """The columns, and for each op and aspect its findings by column. The weightiest ops come first."""
     results = [
         f
         for f in report.findings
@@ -61,11 +61,15 @@ def _matrix(report: Report) -> tuple[list[str], dict[tuple[str, str], dict[str, 
     telling = {f.input_class for f in results if f.status in (Status.REGRESSED, Status.FIXED)}
     own = [name for name, using in users.items() if name in telling or 3 * len(using) > len(ops)]
     rows: dict[tuple[str, str], dict[str, list[Finding]]] = {}
-    for f in sorted(results, key=lambda f: (f.op, f.aspect != "forward", list(_SIGNS).index(f.status))):
-        column = f.input_class if f.input_class in own else "other classes"
+    weights = list(_SIGNS)
+    worst = {f.op: weights.index(f.status) for f in sorted(results, key=lambda f: -weights.index(f.status))}
+    for f in sorted(
+        results, key=lambda f: (worst[f.op], f.op, f.aspect != "forward", weights.index(f.status))
+    ):
+        column = f.input_class if f.input_class in own else "other inputs"
         rows.setdefault((f.op, f.aspect), {}).setdefault(column, []).append(f)
     if len(own) < len(users):
-        return [*own, "other classes"], rows
+        return [*own, "other inputs"], rows
     return own, rows
 
 

@@ -130,7 +130,7 @@ def scope(report: Report, program: Program) -> list[str]:
     if report.package == "torch" and report.run.device != "cuda":
         lines.append("Without a GPU this covers torch's CPU kernels, not its CUDA kernels.")
     if any(run.ran_eagerly for run in runs):
-        lines.append("torch.compile was off, since Inductor needs a GPU.")
+        lines.append("torch.compile was off. For a script on the host, Inductor's code is not checked.")
     return lines + list(filter(None, map(_costs, runs)))
 
 

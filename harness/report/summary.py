@@ -1,4 +1,4 @@
-"""A report in one sentence, and the line that says how it was made."""
+"""How a report opens, with one verdict and what that covers, and the line that closes it."""
 
 import shlex
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from harness.report import metrics, safety
 from harness.report.formatting import counted, listed
 from harness.report.model import TEST, Finding, Kind, Report, Status, Verdict, finding_id
 
+_LABELS = {Verdict.REGRESSED: "FAILED", Verdict.INCOMPLETE: safety.INCOMPLETE, Verdict.CLEAN: "PASSED"}
 _NOTHING_REACHED = "the change can reach no test and no op, so none was run"
 
 
@@ -34,15 +35,17 @@ def is_time(finding: Finding) -> bool:
     return finding.measurement is not None and metrics.metric(finding.measurement.metric).unit == "seconds"
 
 
-def answer(report: Report) -> str:
-    if report.new.broken and report.old and report.old.broken:
-        return "neither release builds or imports"
-    if report.new.broken:
-        return "the new release does not build or import" if report.old else "it does not build or import"
+def headline(report: Report) -> str:
+    """One verdict: a label, two spaces, and its weightiest reason."""
     on_scripts = _answer_on_scripts(report)
     if on_scripts:
-        return f"{on_scripts.label}: {_releases(report)} {on_scripts.words}"
-    return _with_coverage(report, _in_all(report))
+        return f"{on_scripts.label}  {_releases(report)} {on_scripts.words}"
+    return f"{_LABELS[report.verdict]}  {_releases(report)}: {_news(report)[0]}"
+
+
+def answer(report: Report) -> str:
+    """The headline and the lines under it, for a format that has room for one paragraph."""
+    return " ".join([f"{headline(report).replace('  ', ' ', 1)}.", *scope(report)])
 
 
 def _answer_on_scripts(report: Report) -> safety.Answer | None:
@@ -55,35 +58,45 @@ def _answer_on_scripts(report: Report) -> safety.Answer | None:
 
 
 def scope(report: Report) -> list[str]:
-    """The lines under the verdict on a script."""
+    """The lines under the verdict: how much it covers, and what else was found."""
     program = report.program
     on_scripts = _answer_on_scripts(report)
     if not (program and on_scripts):
-        return []
+        where = f"an emulated {report.run.card}" if report.run.card else report.run.device_name
+        covered = [f"Checked on {where}."] if where and (report.run.ops or report.run.card) else []
+        others = _news(report)[1:]
+        also = [f"Also: {', '.join(others)}."] if others else []
+        return list(filter(None, [" ".join([*covered, *_coverage(report), *also])]))
     lines = [*filter(None, [on_scripts.reason]), *safety.scope(report, program)]
-    others = [
+    apart = [
         each
         for each in report.findings
         if each.kind is Kind.PERFORMANCE or not safety.concerns(each, program)
     ]
-    if any(each.status is Status.REGRESSED and not each.waived for each in others):
-        lines.append(f"Apart from that: {_in_all(replace(report, findings=others, unfinished=[]))}.")
+    if any(each.status is Status.REGRESSED and not each.waived for each in apart):
+        lines.append(f"Apart from that: {', '.join(_news(replace(report, findings=apart, unfinished=[])))}.")
     if not program.is_the_question:
-        lines += filter(None, [_with_coverage(report, "").removeprefix(". ")])
+        lines += filter(None, [" ".join(_coverage(report))])
     return lines
 
 
-def _with_coverage(report: Report, text: str) -> str:
+def _coverage(report: Report) -> list[str]:
+    sentences = []
     if report.changed_lines:
         ran = report.changed_lines - sum(len(each.lines) for each in report.unchecked)
-        text += f". {ran} of {counted(report.changed_lines, 'changed line')} ran."
+        sentences.append(f"{ran} of {counted(report.changed_lines, 'changed line')} ran.")
     files = sum(not each.lines for each in report.unchecked)
     if files:
-        text = f"{text.removesuffix('.')}. {counted(files, 'changed file')} could not be checked."
-    return text
+        sentences.append(f"{counted(files, 'changed file')} could not be checked.")
+    return sentences
 
 
-def _in_all(report: Report) -> str:
+def _news(report: Report) -> list[str]:
+    """A phrase for each kind of finding. The first is the reason for the verdict."""
+    if report.new.broken and report.old and report.old.broken:
+        return ["neither release builds or imports"]
+    if report.new.broken:
+        return ["the new release does not build or import" if report.old else "it does not build or import"]
     judged = [finding for finding in report.findings if not finding.waived]
 
     def count(
@@ -120,20 +133,21 @@ def _in_all(report: Report) -> str:
     if waived:
         said.append(f"{counted(waived, 'regression')} waived")
     if report.unfinished and report.verdict is not Verdict.INCOMPLETE:
-        said.append("and the run is incomplete")
+        said.append("some checks did not run")
     elif report.verdict is not Verdict.REGRESSED:
         said.insert(0, _without_a_regression(report))
-    return ", ".join(said)
+    return said or ["something regressed"]
 
 
 def _without_a_regression(report: Report) -> str:
     if report.verdict is Verdict.INCOMPLETE:
         if report.run.interrupted:
-            return "interrupted"
+            return "the run was interrupted"
         if report.reaches_nothing:
             return _NOTHING_REACHED
         if any(finding.cases or finding.measurement for finding in report.findings):
-            return "incomplete"
+            is_whole = report.unchecked and not report.unfinished
+            return "part of the change was not checked" if is_whole else "some checks did not run"
         return "nothing could be checked"
     if is_alone(report):
         return "nothing is wrong"
@@ -142,12 +156,6 @@ def _without_a_regression(report: Report) -> str:
     if report.run.checks and all(finding.kind is Kind.API for finding in report.findings):
         return "no API break; no op was run"
     return "no regression"
-
-
-def headline(report: Report) -> str:
-    if _answer_on_scripts(report):
-        return answer(report).replace(": ", "  ", 1)
-    return f"{subject(report)}: {answer(report)}"
 
 
 def tone(report: Report) -> Verdict:
@@ -184,11 +192,6 @@ def footer(report: Report) -> str:
         else []
     )
     parts += [listed(name for name in libraries if not name.startswith("numpy"))]
-    if run.card:
-        parts.append(f"kernels ran as on {run.card}")
     if run.reused:
         parts.append(f"{counted(run.reused, 'earlier outcome')} reused")
-    shims = {shim for side in (report.old, report.new) if side for shim in side.shims}
-    if shims:
-        parts.append(counted(len(shims), "shim"))
     return "; ".join(filter(None, parts))

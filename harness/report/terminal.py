@@ -43,9 +43,10 @@ def render(report: Report, console: Console, folder: Path, everything: bool = Fa
                 console.print(Text.assemble((label.ljust(margin), style), (line, text_style)), soft_wrap=True)
                 label = ""
 
-    show(summary.headline(report), margin=0, text_style=_VERDICTS[summary.tone(report)])
+    headline = " ".join(formatting.printable(summary.headline(report)).splitlines())
+    console.print(Text(headline, _VERDICTS[summary.tone(report)]), soft_wrap=True)
     for line in summary.scope(report):
-        show(line, margin=summary.headline(report).index("  ") + 2)
+        show(line, margin=headline.index("  ") + 2)
     entries = digest.entries(report, everything)
     if entries:
         console.print()
@@ -64,7 +65,7 @@ def render(report: Report, console: Console, folder: Path, everything: bool = Fa
             console.print(Text(f"{indent}reproduce: {command}"), soft_wrap=True)
     if everything:
         for shim in dict.fromkeys(shim for side in (report.old, report.new) if side for shim in side.shims):
-            show(shim, "SHIM", "bold")
+            show(shim, "ADAPTED", "bold")
     closing = summary.footer(report)
     if closing:
         console.print()

@@ -132,7 +132,7 @@ def test_the_lines_that_never_ran_are_named_and_fail_a_strict_policy(cli, gate, 
         ("toy/__init__.py", "kernel", [14] if on_gpu else [14, 16]),
         ("toy/__init__.py", "unused", [26]),
     ]
-    assert (done.status, f"no regression. {count}." in done.words) == (0, True)
+    assert (done.status, done.out.startswith("PASSED  "), f"{count}." in done.words) == (0, True, True)
     for form in ("markdown", "html", "annotations", "junit"):
         assert count in cli("report", done.folder, "--format", form).out
     write(tmp_path, {"pyproject.toml": '[tool.harness]\nunchecked = "fail"'})

@@ -157,7 +157,7 @@ def _named_or_counted(ops: Sequence[str], most: Most) -> str:
 def short_pass(report: Report, most: Most) -> list[Entry]:
     if not report.unchanged:
         return []
-    said = "no changed code can run, so few cases and no timing"
+    said = "the change cannot reach this, so it got only a few inputs and no timing"
     return [Entry("SHORT PASS", "plain", f"{_named_or_counted(report.unchanged, most)}: {said}")]
 
 
@@ -196,7 +196,7 @@ def not_checked(report: Report, most: Most) -> list[Entry]:
     counts = []
     if rest:
         ops = _named_or_counted(list(dict.fromkeys(finding.op for finding in rest)), 2)
-        counts.append(f"{counted(len(rest), 'class or workload', 'classes or workloads')} of {ops}")
+        counts.append(f"{counted(len(rest), 'further kind of input', 'further kinds of input')} to {ops}")
     if report.uncovered and not (most and report.program and report.program.is_the_question):
         counts.append(f"{counted(len(report.uncovered), 'public function')} that no op runs")
         if most is None:
@@ -227,8 +227,8 @@ def source(report: Report, most: Most) -> list[Entry]:
     real = [file for file in report.source.files if not file.noise]
     noise = [file.noise for file in report.source.files if file.noise]
     title = f"{counted(len(real), 'file')} changed" if real else "no code changed"
-    if noise:
-        title += f" (set apart: {listed(noise)})"
+    if noise and most is None:
+        title += f" (not counting {listed(noise)})"
     if report.source.elsewhere:
         title += f", and {report.source.elsewhere} outside the modules that the suite follows"
     lines: list[Line] = []
