@@ -14,8 +14,8 @@ import griffe
 
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
+from harness.project.request import Request, Side
 from harness.report.model import Kind, Status
-from harness.request import Request, Side
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target

@@ -14,10 +14,10 @@ import pytest
 
 from harness.cases.case import Case
 from harness.checks.performance.workloads import workloads
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.project.config import find_config, load_config
+from harness.project.request import Request, Side, resolve_device, resolve_targets
 from harness.report.model import State
-from harness.request import Request, Side, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target

@@ -2,8 +2,9 @@
 
 import torch
 
-from harness.device import running, writes
-from harness.device.writes import Write
+from harness.device import running
+from harness.device.triton import writes
+from harness.device.triton.writes import Write
 
 __all__ = ["Write", "last_write"]
 

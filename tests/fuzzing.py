@@ -22,16 +22,16 @@ import msgspec
 from rich.console import Console
 
 from harness.changes.cpp.outline import outline_of
-from harness.device import ir
+from harness.common.errors import UsageError
 from harness.device.ptx import lowering, syntax
-from harness.errors import UsageError
+from harness.device.triton import ir
 from harness.project import config
+from harness.project.verdict import concluded
 from harness.recording import file
 from harness.recording.ops import with_recording
 from harness.report import annotations, html, junit, markdown, store, terminal
 from harness.report.history import chart, record, table
 from harness.suite.loading import Suites
-from harness.verdict import concluded
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MOST_SECONDS = 10

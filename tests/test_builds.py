@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.targets import dependencies
 from harness.targets.index import Index
 from tests.local_index import install, project, wheel

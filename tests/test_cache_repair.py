@@ -10,7 +10,7 @@ from hashlib import sha256
 
 import pytest
 
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.targets import cache, lease, manifest
 from tests.local_index import install, wheel
 

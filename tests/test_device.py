@@ -90,7 +90,7 @@ def test_a_wrong_command_gets_a_way_out(cli, arguments, words):
 @pytest.mark.slow
 def test_a_kernel_compiled_for_a_gpu_gives_its_lines_in_any_copy_of_its_source(write, tmp_path):
     asking = """
-from harness.device.inspection import source_lines
+from harness.device.triton.inspection import source_lines
 print((__file__, 6) in source_lines(fill[(1,)](x).for_gpu))
 """
     for folder in ("the first copy é", "the second"):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import first_line
+from harness.common.errors import first_line
 from harness.worker.failures import _one_line, import_failure
 
 BLANKS = ["", "\n", "\r\n", " \n\t\n    "]

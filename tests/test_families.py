@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.suite import loading
 
 FAMILY = """

@@ -5,7 +5,7 @@ import importlib.metadata
 
 import pytest
 
-from harness.errors import BrokenRelease, HarnessError, without_credentials
+from harness.common.errors import BrokenRelease, HarnessError, without_credentials
 from harness.targets import cache
 from tests.local_index import PASSWORD, USER, install, project, sdist, wheel
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.project.config import Acceptance, Config, load_config
+from harness.project.verdict import concluded
 from harness.report.model import Finding, Kind, Report, Run, Status, Target
-from harness.verdict import concluded
 
 DOCUMENTED = re.search(
     r"```toml\n(.*?)```", (Path(__file__).parents[1] / "docs/gating.md").read_text(), re.DOTALL

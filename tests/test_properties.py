@@ -21,15 +21,15 @@ from rich.console import Console
 from harness import Data, Floats, Ints
 from harness.cases.case import decode, encode
 from harness.checks.performance.statistics import Estimate, Round, paired, unpaired
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.judge.judgement import Judgement
 from harness.judge.status import status
 from harness.project.config import Config
+from harness.project.verdict import concluded
 from harness.report import annotations, html, junit, markdown, store, terminal
 from harness.report.merging import merged
 from harness.report.model import Finding, Kind, Report, Run, State, Status, Target
 from harness.targets.spec import Origin, Spec, parse_target
-from harness.verdict import concluded
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 

@@ -1,7 +1,7 @@
 import pytest
 
 from harness import Binding
-from harness.errors import BrokenRelease
+from harness.common.errors import BrokenRelease
 from harness.worker.process import Pool
 from tests.local_index import install, sdist, wheel
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import BrokenRelease, UsageError
+from harness.common.errors import BrokenRelease, UsageError
 from harness.targets import cache
 from harness.targets.spec import Spec, parse_target
 from harness.worker.process import Pool

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.targets import toolchain
 
 triton = pytest.importorskip("triton")

@@ -18,9 +18,9 @@ import msgspec
 import pytest
 from markdown_it import MarkdownIt
 
-from harness import files
 from harness.changes import files as source
-from harness.errors import HarnessError, UsageError
+from harness.common import files
+from harness.common.errors import HarnessError, UsageError
 from harness.report import annotations, markdown, store
 from harness.report.model import Cause, Finding, Kind, Report, Status, Target
 from harness.targets import archives, trees

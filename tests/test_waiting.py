@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from harness.cli import progress
-from harness.progress import time_left
+from harness.common.progress import time_left
 from harness.report import store
 from harness.trial import execute
 

@@ -19,7 +19,7 @@ import triton
 
 from benchmarks.agreement import twin
 from benchmarks.agreement.workloads import Results, run_operations, run_package
-from harness.device.operations import BUILDERS
+from harness.device.triton.operations import BUILDERS
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target

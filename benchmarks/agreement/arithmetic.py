@@ -1,7 +1,7 @@
 r"""Kernels whose results show how the card rounds, so most of them must agree with it bit for bit.
 
     python -m benchmarks.agreement.arithmetic tests/fixtures/gpu-arithmetic.npz \
-        harness/device/operations/reciprocal_errors.gz
+        harness/device/triton/operations/reciprocal_errors.gz
 
 That records a Hopper card's results for the tests, and the errors of its reciprocal for the device. It needs only
 torch, Triton and numpy.

@@ -10,10 +10,10 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.compiler.compiler import CompiledKernel, make_backend
 
-from harness.device import frontend, ir
 from harness.device.cards import CARDS
 from harness.device.faults import DeviceFault, FaultKind, Monitor
-from harness.device.kernel import Device
+from harness.device.triton import frontend, ir
+from harness.device.triton.kernel import Device
 
 CRASHES = "it crashes on the GPU"
 MOST_ROUNDINGS = 32

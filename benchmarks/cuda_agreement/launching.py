@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks.cuda_agreement.instructions import SCRATCH_BYTES, THREADS, Kernel, Words
-from harness.device import allocations
+from harness.device.memory import allocations
 from harness.device.ptx.cuda import calls
 from harness.device.ptx.syntax import Module
 

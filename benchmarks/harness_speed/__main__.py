@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness_speed import real, selection, toys
-from harness.request import resolve_device
+from harness.project.request import resolve_device
 
 PARTS = {
     "starting": toys.starting,

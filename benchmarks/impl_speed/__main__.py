@@ -17,8 +17,8 @@ import torch
 from benchmarks.impl_speed import table
 from benchmarks.impl_speed.goals import Goal, goals
 from benchmarks.impl_speed.timing import PEERS, measure
-from harness.errors import HarnessError, UsageError
-from harness.request import resolve_device
+from harness.common.errors import HarnessError, UsageError
+from harness.project.request import resolve_device
 from harness.suite.loading import Suites, load_suites
 from harness.targets.index import Index
 

@@ -20,9 +20,9 @@ from benchmarks.mutants.scoring import score
 from benchmarks.mutants.subjects import Subject
 from benchmarks.mutants.trying import Bench, Result
 from harness.project.programs import Programs
+from harness.project.request import Request
 from harness.recording import file
 from harness.recording.ops import with_recording
-from harness.request import Request
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target

@@ -8,8 +8,8 @@ from pathlib import Path
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
 from harness.project.programs import Programs
+from harness.project.request import Request, Side
 from harness.report import store
-from harness.request import Request, Side
 from harness.worker.process import Pool
 
 HERE = Path(__file__).parent

@@ -12,8 +12,8 @@ from benchmarks.mutants.edits import Edit
 from benchmarks.mutants.planting import Mutant, copy_of, ordinary_cases
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
+from harness.project.request import Request, Side
 from harness.report.model import Finding, Report
-from harness.request import Request, Side
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool

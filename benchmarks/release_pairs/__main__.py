@@ -19,9 +19,9 @@ from packaging.version import Version
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
 from harness.project.programs import Programs
+from harness.project.request import Request, Side
 from harness.report import store
 from harness.report.model import Report, Status
-from harness.request import Request, Side
 from harness.targets.index import Index
 
 HERE = Path(__file__).parent

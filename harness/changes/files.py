@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
-from harness.errors import without_credentials
+from harness.common.errors import without_credentials
 from harness.report.model import FileChange, Source
 from harness.targets import native_sources
 from harness.targets.release import Release

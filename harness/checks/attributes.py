@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 
-from harness.errors import BrokenRelease
+from harness.common.errors import BrokenRelease
 from harness.recording.model import Use
 from harness.worker.messages import CheckAttributes, MissingAttributes, Options
 from harness.worker.process import IMPORT_SECONDS, Worker, WorkerFailed

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from harness.cli.arguments import parser
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.report.formatting import printable
 
 _RETRY_SECONDS = 0.01

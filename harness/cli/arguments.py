@@ -9,7 +9,7 @@ from pathlib import Path
 
 import harness
 from harness.cases.modes import OPT_IN
-from harness.choices import BUILD_LIMIT, CHECKS, STEPS
+from harness.common.choices import BUILD_LIMIT, CHECKS, STEPS
 from harness.device import cards
 
 FORMATS = ("terminal", "json", "markdown", "junit", "html", "annotations")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from harness.cli.progress import progress
 from harness.cli.running import request_from
-from harness.errors import UsageError
+from harness.common.errors import UsageError
+from harness.project.request import Request, Side
 from harness.report import store
 from harness.report.formatting import printable
 from harness.report.model import Kind, Report, Status
-from harness.request import Request, Side
 
 
 def bisect(options: argparse.Namespace) -> int:

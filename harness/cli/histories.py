@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.report.formatting import printable
 from harness.report.history import record, table
 from harness.report.history.record import History

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from harness.cli.histories import finish_history
 from harness.cli.reading import show
-from harness.errors import UsageError
-from harness.files import read_bytes, read_text
+from harness.common.errors import UsageError
+from harness.common.files import read_bytes, read_text
 from harness.project.config import find_config, load_config
+from harness.project.verdict import concluded, exit_status
 from harness.report import store
 from harness.report.history import record
 from harness.report.merging import merged
-from harness.verdict import concluded, exit_status
 
 
 def merge(options: argparse.Namespace) -> int:

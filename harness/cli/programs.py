@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from harness.common.errors import HarnessError, UsageError
 from harness.device import children
 from harness.device.faults import DeviceUnavailable
-from harness.errors import HarnessError, UsageError
 from harness.project.config import find_config, load_config
 from harness.report.formatting import printable
 from harness.targets import cache
@@ -88,7 +88,7 @@ def build_extensions_on_demand(
 
 
 def prefer_target(options: argparse.Namespace, target: str) -> Release:
-    from harness.request import Request, Side, resolve_targets
+    from harness.project.request import Request, Side, resolve_targets
     from harness.suite.loading import load_suites
     from harness.targets.install import install_target
     from harness.worker import importing

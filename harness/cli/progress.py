@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from harness.progress import Progress
+from harness.common.progress import Progress
 from harness.report.formatting import printable
 
 _QUIET_SECONDS = 20.0

@@ -10,10 +10,10 @@ from typing import Any
 import pytest
 import torch  # In a worker of xdist's, this import is what brings the card.
 
-from harness.choices import BUILD_LIMIT
 from harness.cli.programs import prepare_emulator, say
+from harness.common.choices import BUILD_LIMIT
+from harness.common.errors import HarnessError
 from harness.device.faults import DeviceUnavailable
-from harness.errors import HarnessError
 from harness.report.formatting import printable
 from harness.targets import cache
 from harness.targets.index import Index

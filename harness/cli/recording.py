@@ -12,9 +12,9 @@ import traceback
 from pathlib import Path
 
 from harness.cli.programs import build_extensions_on_demand, command_from, prefer_target
+from harness.common.errors import HarnessError, UsageError
+from harness.common.files import write_all
 from harness.device.faults import DeviceUnavailable
-from harness.errors import HarnessError, UsageError
-from harness.files import write_all
 from harness.report.formatting import counted, printable
 from harness.targets.release import Release, mentions_cuda
 from harness.targets.toolchain import require_working_emulator
@@ -84,7 +84,7 @@ def _run_and_exit(
     try:
         import torch
 
-        from harness.device import allocations
+        from harness.device.memory import allocations
         from harness.recording.scripts import record_script
         from harness.worker.messages import Record
         from harness.worker.programs.recording import start_recorder

@@ -10,18 +10,18 @@ from pathlib import Path
 from harness.cli.histories import finish_history
 from harness.cli.progress import progress
 from harness.cli.reading import show
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.project import policy
 from harness.project.config import Config, find_config, load_config, parse_threshold, read_table
 from harness.project.programs import parse_programs
+from harness.project.request import Request, Side
+from harness.project.verdict import concluded, exit_status
 from harness.report import store
 from harness.report.formatting import printable
 from harness.report.model import SCHEMA, Report, Run, Status, Target, Verdict
-from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.index import Index
 from harness.targets.spec import parse_target
-from harness.verdict import concluded, exit_status
 
 _OPTIONAL_FLAGS = (
     "architecture", "budget", "build_limit", "cases", "cold_start", "deep", "explain", "fail_fast", "full",

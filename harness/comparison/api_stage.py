@@ -8,8 +8,8 @@ from harness.checks.api.diff import changed_at_import, diff_api, no_longer_impor
 from harness.checks.api.observed import observe
 from harness.checks.api.submodules import no_longer_bound
 from harness.checks.api.surface import Surface, read_surface
+from harness.common.errors import BrokenRelease
 from harness.comparison.stage import Context, Results
-from harness.errors import BrokenRelease
 from harness.report.formatting import counted
 from harness.worker.process import Worker
 

@@ -2,18 +2,18 @@
 
 import math
 
+from harness.common.errors import HarnessError
+from harness.common.progress import Progress
 from harness.comparison.plan import Plan
 from harness.comparison.programs_stage import program_workers
 from harness.comparison.releases import import_releases, install
 from harness.comparison.stage import Context
 from harness.comparison.tests_stage import tests_request
-from harness.errors import HarnessError
 from harness.programs.base_cache import cache_for
 from harness.programs.checkout_code import CheckoutCode
 from harness.programs.pytest_run import TestRun
 from harness.programs.reach import reach_of_tests
 from harness.programs.selection import Selection
-from harness.progress import Progress
 from harness.recording.model import Recording
 from harness.report.formatting import counted
 from harness.worker.messages import TestState

@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from harness.checks.performance import findings as performance
+from harness.common.errors import HarnessError, without_credentials
 from harness.comparison.stage import Context, Interrupted, Results
-from harness.errors import HarnessError, without_credentials
 from harness.explain.causes import Investigation
 from harness.explain.experiments import Subject, is_testable, undone_in
 from harness.report.model import Cause, Status

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness.cases.tensors import input_values
 from harness.changes.other_files import FileKind
+from harness.common.errors import BrokenRelease
 from harness.comparison.stage import Context, Results
-from harness.errors import BrokenRelease
 from harness.explain.hunks import with_old_file
 from harness.trial.execute import WorkerGroup
 from harness.trial.record import ran_alike

@@ -16,17 +16,17 @@ from harness.cases import modes
 from harness.cases.case import Case, specs
 from harness.checks.api.diff import uncovered
 from harness.checks.api.surface import read_surface
+from harness.common.errors import HarnessError
+from harness.common.progress import time_left
 from harness.comparison.plan import Plan
 from harness.comparison.search_processes import Job, search_in_processes
 from harness.comparison.searching import Searched, Share, search_share
 from harness.comparison.stage import Context, Interrupted, Results, must_stop
-from harness.errors import HarnessError
-from harness.progress import time_left
+from harness.project.request import default_jobs, usable_gpus
 from harness.recording.ops import RecordedOp
 from harness.report import store
 from harness.report.formatting import listed
 from harness.report.model import Status
-from harness.request import default_jobs, usable_gpus
 from harness.search.run import OpResult, Tally
 from harness.search.seeds.drawn import DrawnSeeds
 from harness.suite.sources import files_of

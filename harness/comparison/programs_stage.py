@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from harness.checks.used_names import check_uses
+from harness.common.errors import UsageError
 from harness.comparison.scripts_stage import run_script
 from harness.comparison.stage import Context, Results, must_stop
 from harness.comparison.tests_stage import run_tests
-from harness.errors import UsageError
 from harness.recording import merging
 from harness.recording.model import Recording
 from harness.report.model import NOT_REPLAYED, Finding, Kind, Status, finding_id

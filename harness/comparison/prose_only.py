@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness.changes.impact import Impact
 from harness.changes.source_index import parse_text
+from harness.common.errors import UsageError
 from harness.comparison.plan import Plan
-from harness.errors import UsageError
 from harness.programs.checkout_code import CheckoutCode
 from harness.programs.edits import PYTEST_FILES, Edit, checkouts
 from harness.programs.reach import reach_of_tests

@@ -7,9 +7,9 @@ from dataclasses import replace
 from harness.changes.coverage import Coverage
 from harness.changes.files import diff_source
 from harness.checks.api.diff import changed_at_import
+from harness.common.errors import BrokenRelease
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Results
-from harness.errors import BrokenRelease
 from harness.report.model import Target
 from harness.targets import excerpt, trees
 from harness.targets.dependencies import SHARED

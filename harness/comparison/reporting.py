@@ -12,10 +12,10 @@ from harness.checks.performance import findings as performance
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Results
 from harness.device.cards import CARDS
+from harness.project.verdict import concluded
 from harness.recording import file
 from harness.report import pytest_benchmark, store
 from harness.report.model import SCHEMA, Finding, Program, Report, Run, Status, Verdict
-from harness.verdict import concluded
 
 
 def describe_run(plan: Plan) -> Run:

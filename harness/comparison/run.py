@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import torch
 
+from harness.common.progress import Progress
 from harness.comparison.api_stage import compare_api
 from harness.comparison.causes_stage import find_causes
 from harness.comparison.coverage_stage import find_unchecked
@@ -23,7 +24,6 @@ from harness.comparison.reproducers_stage import write_reproducers
 from harness.comparison.scripts_stage import settle_script_findings
 from harness.comparison.speed_stages import compile_kernels, time_workloads
 from harness.comparison.stage import Context, Interrupted, Results, Stage, has_failed, must_stop
-from harness.progress import Progress
 from harness.report import store
 from harness.report.model import Report
 from harness.worker.process import Pool

@@ -22,8 +22,8 @@ import msgspec
 import torch
 
 from harness.changes.coverage import Coverage
+from harness.common.errors import HarnessError, UsageError
 from harness.comparison.searching import Searched, Share, search_share
-from harness.errors import HarnessError, UsageError
 from harness.recording import file
 from harness.recording.ops import with_recording
 from harness.search.run import OpResult, Steps, Tally

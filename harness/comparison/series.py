@@ -5,17 +5,17 @@ import dataclasses
 import re
 from pathlib import Path
 
+from harness.common.errors import HarnessError, UsageError, first_line
+from harness.common.progress import Progress
 from harness.comparison.plan import make_plan
 from harness.comparison.reporting import describe_run
 from harness.comparison.run import compare
-from harness.errors import HarnessError, UsageError, first_line
 from harness.explain.bisection import between
-from harness.progress import Progress
+from harness.project.request import Request, Side
 from harness.report import store
 from harness.report.history import record
 from harness.report.history.record import History
 from harness.report.model import Report
-from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.install import install_target
 from harness.targets.spec import Origin, parse_target

@@ -9,8 +9,8 @@ from harness.changes.coverage import Coverage
 from harness.changes.marks import Mark
 from harness.checks.performance.sampling import Benchmark
 from harness.checks.scripts.findings import Found
+from harness.common.progress import Progress
 from harness.comparison.plan import Plan
-from harness.progress import Progress
 from harness.recording.model import Recording
 from harness.report.model import Cause, Finding, ScriptRun, Source, Target, Unchecked
 from harness.search.run import OpResult

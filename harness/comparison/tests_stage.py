@@ -9,9 +9,9 @@ import msgspec
 
 from harness.changes.impact import Impact, analyse_impact, names_by_distance
 from harness.checks.used_names import check_uses
+from harness.common.errors import UsageError
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
-from harness.errors import UsageError
 from harness.programs import base_tests
 from harness.programs.base_cache import cache_for
 from harness.programs.checkout_code import CheckoutCode

@@ -1,7 +1,5 @@
 """A GPU on the CPU. It imports nothing else of the harness.
 
-Triton's own binder and front end turn a launch into IR (`frontend`), which is read (`ir`), lowered to basic
-blocks (`lowering`) and run with the programs as the leading axis of every value (`scheduler`, `operations`).
-Every access goes through `memory`, which checks it. `driver` puts all that in the place of Triton's driver,
-and `backend` gives torch a `cuda` device.
+`backend` gives torch a `cuda` device. `triton` and `ptx` each execute one kernel language, and tell a
+`Monitor` what they find. `running` puts the three under a user's program.
 """

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import torch
 
-    from harness.device.footprint import Moved
-    from harness.device.kernel import Kernel
+    from harness.device.memory.footprint import Moved
     from harness.device.numbers import Array
     from harness.device.ptx.kernel import CudaKernel
+    from harness.device.triton.kernel import Kernel
 
 
 class Line(NamedTuple):

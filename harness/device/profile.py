@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.device.footprint import Moved
+from harness.device.memory.footprint import Moved
 
 _HEADINGS = ("kernel", "launches", "loaded", "stored", "arithmetic", "registers", "spills", "shared memory")
 

@@ -14,14 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.device import benchmarking, breakpoints, children, driver
+from harness.device import children
 from harness.device.backend import installing
 from harness.device.backend.library import Fresh
 from harness.device.callers import callers
 from harness.device.cards import CARDS
 from harness.device.faults import CannotExecute, CudaLaunch, DeviceFault, FaultKind, Monitor, Traffic
-from harness.device.kernel import Kernel
 from harness.device.profile import Profile
+from harness.device.triton import benchmarking, breakpoints, driver
+from harness.device.triton.kernel import Kernel
 
 _HEADINGS = {
     FaultKind.STRAY_READ: "reads out of bounds",

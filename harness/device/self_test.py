@@ -12,10 +12,11 @@ import torch
 import triton
 import triton.language as tl
 
-from harness.device import cards, driver
+from harness.device import cards
 from harness.device.backend import installing
 from harness.device.backend.library import Fresh
 from harness.device.faults import DeviceFault, DeviceUnavailable, FaultKind, Monitor
+from harness.device.triton import driver
 
 
 class _Faults(Monitor):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.errors import HarnessError, UsageError, first_line
+from harness.common.errors import HarnessError, UsageError, first_line
 from harness.explain.replay import is_of_a_recording, saved_case
 from harness.project.programs import Programs
+from harness.project.request import Request, Side
 from harness.recording import file
 from harness.report import store
 from harness.report.model import Finding, Report, Status, Verdict
-from harness.request import Request, Side
 from harness.targets import git
 from harness.targets.spec import Origin, Spec
 

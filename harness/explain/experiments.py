@@ -10,7 +10,7 @@ from harness.cases.case import Case
 from harness.checks.compiled import build
 from harness.checks.performance.sampling import Benchmark, Sampler
 from harness.checks.performance.statistics import Round
-from harness.errors import BrokenRelease, UsageError
+from harness.common.errors import BrokenRelease, UsageError
 from harness.judge.judgement import Judgement, Topic, values_of
 from harness.report.model import Finding, Measurement, State, Status
 from harness.suite.loading import Suites

@@ -20,8 +20,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from harness.errors import HarnessError
-from harness.files import write_all
+from harness.common.errors import HarnessError
+from harness.common.files import write_all
 from harness.programs.checkout_code import CheckoutCode
 from harness.programs.edits import PYTEST_FILES, tool_tables
 from harness.recording.model import Recording

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.changes.files import is_packaging, is_test
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.programs.edits import Checkouts
 from harness.project.config import find_config, load_config
 from harness.project.programs import Programs

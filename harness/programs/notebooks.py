@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from harness.errors import UsageError
-from harness.files import read_json
+from harness.common.errors import UsageError
+from harness.common.files import read_json
 
 _MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?([%!])(\w*)\s*(.*)")
 _RUNS_ITS_CODE = ("time", "timeit", "capture", "prun")

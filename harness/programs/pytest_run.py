@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from harness.changes.marks import Mark
-from harness.progress import time_left
+from harness.common.progress import time_left
 from harness.recording import journal
 from harness.recording.model import Recording
 from harness.report.model import State

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.errors import BrokenRelease
+from harness.common.errors import BrokenRelease
 from harness.programs.notebooks import is_notebook, read_notebook
 from harness.report.model import State
 from harness.targets.release import Release

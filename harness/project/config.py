@@ -11,8 +11,8 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from harness.errors import UsageError, suggestion
-from harness.files import read_toml
+from harness.common.errors import UsageError, suggestion
+from harness.common.files import read_toml
 from harness.project.programs import Programs, parse_programs
 from harness.report.metrics import METRICS
 from harness.suite.op import DTYPES, Workload

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.project.config import Config, load_config, read_table
 from harness.project.programs import Programs
 from harness.suite.sources import files_of

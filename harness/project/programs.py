@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 
 _FLAGS_WITH_A_VALUE = {
     "-k", "-m", "-o", "-c", "-p", "-n", "-r", "-W", "--deselect", "--ignore", "--ignore-glob", "--rootdir",

@@ -12,8 +12,8 @@ import torch
 
 from harness.cases import samples
 from harness.cases.case import decode, encode, specs
-from harness.errors import UsageError
-from harness.files import read_bytes
+from harness.common.errors import UsageError
+from harness.common.files import read_bytes
 from harness.recording import activations, model
 from harness.recording.model import DETAILS, KIND, Call, Node, Recording, Sample
 from harness.suite.op import Args

@@ -62,7 +62,7 @@ class LineTrace:
 
     def _in_launch(self, frame: FrameType, event: str, kernel: Any) -> Any:
         if event == "return" and kernel is not None:
-            from harness.device.inspection import source_lines
+            from harness.device.triton.inspection import source_lines
 
             code = frame.f_locals["self"].fn.__code__
             self.functions.add((code.co_filename, code.co_qualname))

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from harness.device import allocations
+from harness.device.memory import allocations
 
 
 class _Thread(threading.local):

@@ -179,7 +179,8 @@ class _Replay:
     def _record(self, details: model.Record, fields: dict[str, Any]) -> Any:
         if details.path:
             kind = names.own(self.module, details.path)
-            if dataclasses.is_dataclass(kind):  # A constructor of its own may derive some of its fields.
+            # A dataclass with a constructor of its own may derive some of its fields.
+            if isinstance(kind, type) and dataclasses.is_dataclass(kind):
                 derived = {each.name for each in dataclasses.fields(kind)} - set(
                     inspect.signature(kind).parameters
                 )

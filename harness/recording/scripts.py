@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from harness.common.errors import HarnessError, first_line
 from harness.device.faults import CannotExecute
-from harness.errors import HarnessError, first_line
 from harness.recording import names
 from harness.recording.recorder import Recorder
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from harness.errors import first_line
+from harness.common.errors import first_line
 from harness.recording import names
 from harness.recording.model import Use
 

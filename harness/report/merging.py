@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.report.model import Report, Unchecked
 
 

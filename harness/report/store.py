@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from harness.errors import UsageError, without_credentials
-from harness.files import read_json, sole_writer, write_all
+from harness.common.errors import UsageError, without_credentials
+from harness.common.files import read_json, sole_writer, write_all
 from harness.report.model import SCHEMA, Evidence, Fault, Finding, Report, State
 
 T = TypeVar("T")

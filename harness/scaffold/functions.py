@@ -12,9 +12,9 @@ from harness.cases.input_class import InputClass
 from harness.cases.tensors import input_values
 from harness.checks.api.diff import is_promised
 from harness.checks.api.surface import read_surface
-from harness.errors import BrokenRelease
+from harness.common.errors import BrokenRelease
+from harness.project.request import resolve_device
 from harness.report.model import Fault
-from harness.request import resolve_device
 from harness.search.seeds.drawn import DrawnSeeds
 from harness.suite.loading import load_suites
 from harness.targets.release import Release

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.errors import BrokenRelease, UsageError
-from harness.files import read_toml
+from harness.common.errors import BrokenRelease, UsageError
+from harness.common.files import read_toml
 from harness.report.formatting import listed
 from harness.targets import build
 from harness.targets.install import package_named_by

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from harness.files import read_toml
+from harness.common.files import read_toml
 from harness.targets.dependencies import SHARED
 from harness.targets.index import Index
 from harness.targets.release import Release

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import BrokenRelease, HarnessError, first_line
+from harness.common.errors import BrokenRelease, HarnessError, first_line
 from harness.programs.pytest_run import TestRun
 from harness.report.formatting import counted, listed
 from harness.scaffold.requirements import MISSING, amended

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.errors import UsageError
-from harness.files import write_text
+from harness.common.errors import UsageError
+from harness.common.files import write_text
 from harness.project.config import read_table
+from harness.project.request import resolve_device
 from harness.report.formatting import listed
-from harness.request import resolve_device
 from harness.scaffold import functions, locating
 from harness.scaffold.functions import SUITE
 from harness.scaffold.trial import try_tests

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
-from harness.errors import UsageError, suggestion
+from harness.common.errors import UsageError, suggestion
 from harness.suite.binding import Binding, Shim
 from harness.suite.op import Op
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from gzip import BadGzipFile
 from pathlib import Path
 
-from harness.errors import HarnessError, first_line
+from harness.common.errors import HarnessError, first_line
 from harness.targets.trees import MAX_FILES
 
 MAX_UNPACKED_BYTES = 16 * 2**30

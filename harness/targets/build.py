@@ -12,8 +12,8 @@ from typing import Any
 
 import build
 
-from harness.errors import BrokenRelease, HarnessError, UsageError
-from harness.files import read_toml
+from harness.common.errors import BrokenRelease, HarnessError, UsageError
+from harness.common.files import read_toml
 from harness.suite.loading import Package
 from harness.targets import archives, excerpt, git, native_sources, trees
 from harness.targets.dependencies import overlay

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from harness.errors import HarnessError, UsageError
+from harness.common.errors import HarnessError, UsageError
 from harness.report.formatting import listed
 from harness.targets import cache, lease
 from harness.targets.index import Index

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.version import Version
 
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.targets.index import UNCONSTRAINED, Index
 from harness.targets.pip import PipFailed, last_words, other_python
 

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from harness.errors import BrokenRelease, UsageError
+from harness.common.errors import BrokenRelease, UsageError
 from harness.suite.loading import Package
 from harness.targets import trees
 

@@ -16,7 +16,7 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from harness.errors import HarnessError, UsageError
+from harness.common.errors import HarnessError, UsageError
 from harness.targets import pip
 
 UNCONSTRAINED = {"PIP_CONSTRAINT": os.devnull}

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 import harness
-from harness.errors import BrokenRelease, HarnessError, UsageError, without_credentials
+from harness.common.errors import BrokenRelease, HarnessError, UsageError, without_credentials
 from harness.suite.loading import HARNESS, Package, Suites
 from harness.targets import build, cache, excerpt, git, lease, trees
 from harness.targets.dependencies import SHARED, lacking_triton, overlay, overruled, overruled_in

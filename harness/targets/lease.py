@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.errors import HarnessError, require_room
+from harness.common.errors import HarnessError, require_room
 from harness.targets import cache, manifest, repair
 
 _WANTED = 0

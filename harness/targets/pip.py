@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.errors import HarnessError, require_room, without_credentials
+from harness.common.errors import HarnessError, require_room, without_credentials
 
 # Settings that are meant for the user's own installs, or that would hide the output which is read here.
 _SWITCHES = (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.choices import BUILD_LIMIT
+from harness.common.choices import BUILD_LIMIT
 from harness.targets import manifest, native_sources
 from harness.targets.extensions.recipe import SOURCES
 from harness.targets.native_sources import LISTING

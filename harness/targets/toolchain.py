@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.targets import cache
 
 _HARNESS = Path(__file__).parents[1]

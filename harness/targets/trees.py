@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.targets import git
 
 MAX_FILES = 100_000

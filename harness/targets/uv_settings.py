@@ -7,8 +7,8 @@ from pathlib import Path
 
 from platformdirs import site_config_path
 
-from harness.errors import HarnessError
-from harness.files import read_toml
+from harness.common.errors import HarnessError
+from harness.common.files import read_toml
 
 _VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _KEYS = {"index", "index-url", "extra-index-url", "find-links"}

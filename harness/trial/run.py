@@ -10,7 +10,7 @@ import numpy as np
 from harness.cases import modes
 from harness.cases.case import Case, Validity
 from harness.cases.tensors import differentiable
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.judge import addresses, stacks
 from harness.judge.admission import admitted
 from harness.judge.arrays import as_array

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from harness.cases.case import leaves
-from harness.device.footprint import Moved
+from harness.device.memory.footprint import Moved
 from harness.worker.dispatch import UNINITIALISED, OperatorHook
 from harness.worker.work import WorkLog
 

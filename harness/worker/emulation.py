@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable
 
-from harness.device import children, driver
+from harness.device import children
 from harness.device.backend import installing
 from harness.device.backend.library import Library
 from harness.device.cards import CARDS
 from harness.device.faults import CudaLaunch, DeviceFault, FaultKind, Monitor, Traffic
-from harness.device.inspection import rounds_to
-from harness.device.kernel import Kernel
 from harness.device.ptx.kernel import CudaKernel
+from harness.device.triton import driver
+from harness.device.triton.inspection import rounds_to
+from harness.device.triton.kernel import Kernel
 from harness.report.model import Fault
 from harness.targets import cache
 from harness.worker.call_trace import TRACE

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from harness.common.errors import first_line
 from harness.device.faults import CannotExecute
-from harness.errors import first_line
 from harness.report.model import State
 from harness.suite.binding import Unsupported
 from harness.suite.loading import HARNESS, suite_mistake

@@ -155,7 +155,7 @@ class LineCoverage:
 
     def _in_launch(self, frame: FrameType, event: str, kernel: Any) -> Any:
         if event == "return" and kernel is not None:
-            from harness.device.inspection import named_functions, source_lines
+            from harness.device.triton.inspection import named_functions, source_lines
 
             self.note_kernel(kernel, source_lines(kernel), named_functions(kernel))
         return self._in_launch

@@ -20,8 +20,8 @@ from typing import IO, TypeVar
 import msgspec
 
 from harness.changes.marks import Watchlist
+from harness.common.errors import BrokenRelease, HarnessError, UsageError
 from harness.device import cards
-from harness.errors import BrokenRelease, HarnessError, UsageError
 from harness.recording import file
 from harness.recording.model import Recording
 from harness.report.model import State

@@ -13,8 +13,8 @@ from typing import assert_never
 import torch
 
 from harness.cases import modes
+from harness.common.errors import UsageError
 from harness.device.faults import DeviceUnavailable
-from harness.errors import UsageError
 from harness.recording.attributes import first_missing
 from harness.recording.uses import problem_with
 from harness.suite.loading import Suites, load_suites

@@ -123,7 +123,7 @@ class Session:
                 if returned.__name__ in ("detach", "detach_"):
                     self._note_gradient_stop(frame)
             elif on_gpu and event == "return" and frame.f_code.co_qualname == "JITFunction.run":
-                from harness.device.inspection import rounds_to, uses_tf32
+                from harness.device.triton.inspection import rounds_to, uses_tf32
 
                 if returned is not None:
                     TRACE.used_tf32 |= uses_tf32(returned)

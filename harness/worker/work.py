@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from harness.device.footprint import Moved
+from harness.device.memory.footprint import Moved
 
 _COUNTS = ("launches", "allocations", "bytes_loaded", "bytes_stored")
 _LEAST_REDUCTION = 4

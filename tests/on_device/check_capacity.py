@@ -7,10 +7,10 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 
-from harness.device import shared_memory
 from harness.device.cards import CARDS
 from harness.device.faults import Monitor
-from harness.device.kernel import Device
+from harness.device.triton import shared_memory
+from harness.device.triton.kernel import Device
 
 
 def ones(count, dtype=torch.float32):

@@ -14,7 +14,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.device import numbers
 from harness.device.faults import CannotExecute, FaultKind, KernelError
-from harness.device.operations import external
+from harness.device.triton.operations import external
 
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
 

@@ -5,9 +5,9 @@ import torch
 import triton
 import triton.language as tl
 
-from harness.device import frontend, ir, scheduler
 from harness.device.faults import CannotExecute
-from harness.device.operations import BUILDERS
+from harness.device.triton import frontend, ir, scheduler
+from harness.device.triton.operations import BUILDERS
 
 
 def fail(*_):

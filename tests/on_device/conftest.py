@@ -18,8 +18,9 @@ class Collector(Monitor):
 
 @pytest.fixture(scope="session")
 def device():
-    from harness.device import cards, driver
+    from harness.device import cards
     from harness.device.backend import installing, library
+    from harness.device.triton import driver
     from harness.targets import cache
 
     collector = Collector()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.recording import file, names
 from tests.recording.toy import OPS, PACKAGE, SCRIPT
 

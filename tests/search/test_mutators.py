@@ -13,7 +13,7 @@ from harness import Floats, Op
 from harness.cases.case import Case, Validity
 from harness.cases.input_class import InputClass
 from harness.cases.options import Setting
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.search import op_search
 from harness.search.change import Change
 from harness.search.mutators import cards, mixtures, thresholds

@@ -6,7 +6,7 @@ import pytest
 
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
-from harness.request import Request, Side
+from harness.project.request import Request, Side
 from harness.suite.loading import load_suites
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from harness.checks.performance.findings import measured_finding, timing
 from harness.checks.performance.statistics import CONFIDENCE, Estimate, t_quantile, unpaired
-from harness.errors import UsageError
-from harness.files import read_json
+from harness.common.errors import UsageError
+from harness.common.files import read_json
 from harness.project.config import Config
 from harness.report.model import Finding, Kind, Status, finding_id
 

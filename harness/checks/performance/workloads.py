@@ -9,7 +9,7 @@ import torch
 from harness.cases.case import Case, specs
 from harness.cases.input_class import InputClass
 from harness.cases.tensors import differentiable
-from harness.errors import UsageError, suggestion
+from harness.common.errors import UsageError, suggestion
 from harness.project.config import Config
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import ASPECTS, Op, Workload

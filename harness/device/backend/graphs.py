@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from harness.device import allocations
 from harness.device.backend.library import Touched
+from harness.device.memory import allocations
 
 Work = Callable[[], Iterable[Touched]]
 """Runs a kernel, and returns the memory that it touched."""

@@ -65,7 +65,7 @@ def _configure(compile_fx: Any) -> None:
     from torch._inductor import config
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-    for name in _SETTINGS.keys() & config.get_config_copy():  # type: ignore[attr-defined]
+    for name in _SETTINGS.keys() & config.get_config_copy():
         setattr(config, name, _SETTINGS[name])
     autograd_config.enable_autograd_cache = False
     # Its trees of CUDA graphs reach into the caching allocator, which the device does not have.

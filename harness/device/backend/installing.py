@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from harness.device import allocations
 from harness.device.backend import build, identity, inductor, operators, runtime, streams
 from harness.device.backend.library import Event, Library
 from harness.device.callers import callers
 from harness.device.cards import Card
 from harness.device.faults import CannotExecute, DeviceFault, FaultKind, Monitor
+from harness.device.memory import allocations
 from harness.device.ptx.cuda import calls
 from harness.device.ptx.launch import Device
 

@@ -15,7 +15,7 @@ from harness.device.backend import graphs
 from harness.device.backend.library import CARD, Fresh, Library, Shape, Touched
 from harness.device.cards import REGISTERS, Card
 from harness.device.faults import CannotExecute, CudaLaunch, KernelError, Monitor
-from harness.device.footprint import Moved
+from harness.device.memory.footprint import Moved
 from harness.device.ptx.binding import Encoded, Executor, Request
 from harness.device.ptx.findings import Sizes, Wording
 from harness.device.ptx.kernel import CudaKernel, Sources, demangled

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from harness.files import sole_writer, write_all
+from harness.common.files import sole_writer, write_all
 from harness.report import metrics, store
 from harness.report.formatting import where
 from harness.report.history import record, tracks

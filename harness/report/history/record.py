@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.report import store
 from harness.report.model import MIXED, Evidence, Finding, Kind, Report, Run, State, Status
 

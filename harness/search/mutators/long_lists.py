@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from harness.cases.case import Case, Validity
 from harness.cases.input_class import THRESHOLD, InputClass
 from harness.cases.tensors import input_values
-from harness.errors import UsageError
+from harness.common.errors import UsageError
 from harness.judge.sources import Oracle, widened
 from harness.search.mutators.base import Hints, Mutator, first_steps
 from harness.suite.op import Args, Op

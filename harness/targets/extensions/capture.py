@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from harness.common.errors import HarnessError
 from harness.device import cards, children
-from harness.errors import HarnessError
 from harness.targets import cache
 from harness.targets.extensions import toolkit
 from harness.targets.extensions.recipe import Recipe

@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import HarnessError
+from harness.common.errors import HarnessError
 from harness.targets import cache, lease
 from harness.targets.index import Index
 from harness.targets.pip import PipFailed, last_words

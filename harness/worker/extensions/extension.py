@@ -18,9 +18,9 @@ from typing import NoReturn
 
 import torch
 
+from harness.common.errors import HarnessError
 from harness.device.faults import CannotExecute
 from harness.device.ptx.cuda import calls
-from harness.errors import HarnessError
 from harness.targets.extensions import building, toolkit
 from harness.targets.extensions.commands import Machine
 from harness.targets.extensions.recipe import Recipe

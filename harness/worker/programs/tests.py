@@ -25,8 +25,8 @@ import pytest
 import torch
 from _pytest.outcomes import Skipped
 
+from harness.common.errors import first_line
 from harness.device.faults import CannotExecute
-from harness.errors import first_line
 from harness.report.model import State
 from harness.worker.call_trace import TRACE
 from harness.worker.failures import classify, message_of, sendable

@@ -15,10 +15,10 @@ from triton.compiler.compiler import CompiledKernel
 from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITFunction, KernelInterface
 
+from harness.common.errors import first_line
 from harness.device.faults import CannotExecute
-from harness.device.inspection import rounds_to, uses_tf32
-from harness.device.kernel import Kernel
-from harness.errors import first_line
+from harness.device.triton.inspection import rounds_to, uses_tf32
+from harness.device.triton.kernel import Kernel
 from harness.recording import names
 from harness.worker.programs.trace.calls import Call, CallTracer
 from harness.worker.programs.trace.instructions import BrokenKernel, kept_file, load_tensors, save_tensors

@@ -1,0 +1,1 @@
+"""What every part of the engine may use: errors, the reading and writing of files, progress, and defaults."""
