@@ -16,14 +16,15 @@ KERNEL = "# @triton.jit\nWIDTH = 1\n"
 @pytest.mark.slow
 def test_the_project_in_a_subfolder_is_gated_on_the_tests_that_can_run(cli, git, write, tmp_path):
     wheel(tmp_path / "wheels", "1", name="checker")
+    wheel(tmp_path / "wheels", "1", name="plugin")
     top = write(
         tmp_path / "repository",
         {
             "site/pyproject.toml": PROJECT.format("pages"),
             "site/pages/__init__.py": "",
             "python/pyproject.toml": PROJECT.format("toy")
-            + '[project.optional-dependencies]\ntest = ["checker", "unused"]\n'
-            + '[tool.setuptools]\npackages = ["toy"]\n',
+            + '[project.optional-dependencies]\ntest = ["checker", "plugin", "unused"]\n'
+            + '[tool.setuptools]\npackages = ["toy"]\n[tool.pytest.ini_options]\naddopts = "-p plugin"\n',
             "python/toy/__init__.py": KERNEL,
             "python/unit/tests/test_a.py": "import checker, toy\ndef test_a(): assert toy.WIDTH == 1\ndef test_b(): assert toy.WIDTH == 2",
             "python/serving/tests/test_b.py": "import a_library_that_is_not_installed\ndef test_c(): ...",
@@ -33,7 +34,12 @@ def test_the_project_in_a_subfolder_is_gated_on_the_tests_that_can_run(cli, git,
     done = cli("init", "--offline", "--find-links", "../wheels", cwd=top)
     assert done.status == 0, done.err
     table = tomllib.loads((top / "python/pyproject.toml").read_text())["tool"]["harness"]
-    assert table == {"package": "toy", "unchecked": "fail", "pytest": ["unit/tests"], "requires": ["checker"]}
+    assert table == {
+        "package": "toy",
+        "unchecked": "fail",
+        "pytest": ["unit/tests"],
+        "requires": ["checker", "plugin"],
+    }
     for words in (
         "2 test functions can be collected",
         "1 passed",

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import runpy
-import shutil
 import sys
 import tempfile
 import traceback
@@ -35,7 +34,7 @@ _HEADINGS = {
 FAULT_STATUS = 1
 CANNOT_EXECUTE_STATUS = 3
 _NOT_A_GPU_S_TIMES = (
-    "harness: times on the emulated GPU are the CPU's, and say nothing about a GPU. Benchmarks run once, "
+    "times on the emulated GPU are the CPU's, and say nothing about a GPU. Benchmarks run once, "
     "and long tables end in NaN. For counts that do hold, use `harness run --profile`."
 )
 
@@ -97,11 +96,10 @@ class Session(Monitor):
             self._write(Entry(str(error), CANNOT_EXECUTE_STATUS, str(error)))
 
     def timed(self) -> None:
-        with contextlib.suppress(FileExistsError), open(f"{self._path}.timed", "x"):
-            print(_NOT_A_GPU_S_TIMES, file=sys.__stderr__)
+        self._write(Entry("times", 0, _NOT_A_GPU_S_TIMES))
 
     def _write(self, entry: Entry) -> None:
-        if self._taken and self._taken[0] == os.getpid():
+        if entry.status and self._taken and self._taken[0] == os.getpid():
             if all(each.place != entry.place for each in self._taken[1]):
                 self._taken[1].append(entry)
         elif entry.place not in self._places:
@@ -134,11 +132,9 @@ def emulate(architecture: str, cache: str, log: str, traces_writes: bool) -> Ses
 def emulating(options: Options, cache: Path, say: Callable[[str], None]) -> Iterator[set[int]]:
     """For this process and its children. Afterwards, the set has the status of each entry that was said."""
     parent = os.getpid()
-    folder = tempfile.mkdtemp()
-    log = Path(folder, "log")
-    log.touch()
+    descriptor, log = tempfile.mkstemp()
     statuses: set[int] = set()
-    arguments = (options.architecture, str(cache), str(log), options.traces_writes)
+    arguments = (options.architecture, str(cache), log, options.traces_writes)
     profile = Profile() if options.profiles else None
     try:
         emulate(*arguments).profile = profile
@@ -148,9 +144,10 @@ def emulating(options: Options, cache: Path, say: Callable[[str], None]) -> Iter
         if os.getpid() == parent:  # A child of a bare fork comes this way too.
             # At the end, since pytest captures what is printed earlier.
             sys.stdout.flush()
-            entries = [Entry(*json.loads(line)) for line in log.read_text("ascii").splitlines()]
-            shutil.rmtree(folder)
-            for entry in sorted({each.place: each for each in entries[::-1]}.values(), key=entries.index):
+            with open(descriptor, encoding="ascii") as file:
+                entries = {each[0]: Entry(*each) for each in map(json.loads, file)}
+            os.unlink(log)
+            for entry in sorted(entries.values(), key=lambda each: each.status):
                 statuses.add(entry.status)
                 say(entry.text)
             if profile:
@@ -165,7 +162,7 @@ def run_program(
         status = _run_as_main(command, is_module)
     if FAULT_STATUS in statuses:
         return FAULT_STATUS
-    return CANNOT_EXECUTE_STATUS if status and statuses else status
+    return CANNOT_EXECUTE_STATUS if status and CANNOT_EXECUTE_STATUS in statuses else status
 
 
 def _run_as_main(command: Sequence[str], is_module: bool) -> int:

@@ -48,7 +48,7 @@ def try_tests(
         progress("collecting the tests")
         began = time.monotonic()
         broken = _collect(run)
-        problems = [broken] if broken else [each.message for each in run.events.values()]
+        problems = [broken] if broken else [run.problem, *(each.message for each in run.events.values())]
         following = amended(requires, problems, release, installer.index)
         if following == requires or attempt + 1 == _MOST_INSTALLS:
             break

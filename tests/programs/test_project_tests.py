@@ -105,7 +105,7 @@ def test_any_part_of_a_test_can_fail_it(pull_request):
 
 @pytest.mark.slow
 def test_the_project_s_options_hold_but_for_those_that_cannot(pull_request, git, tmp_path):
-    options = "--import-mode=importlib -x --ff -n 2 -m 'not slow' --strict-markers --unheard-of value --junitxml=out.xml"
+    options = "--import-mode=importlib -x --ff -n 2 --emulate-gpu -m 'not slow' --strict-markers --unheard-of value --junitxml=out.xml"
     files = {
         INIT: PACKAGE,
         "pytest.ini": f"[pytest]\naddopts = {options}\nmarkers = slow",

@@ -12,6 +12,8 @@ _OVERRIDES: dict[str, object] = {
     "maxfail": 0, "stepwise": False, "stepwise_skip": False, "usepdb": False, "trace": False,
     # Other processes would not have the release, and another tracer would replace ours.
     "numprocesses": 0, "dist": "no", "tx": [], "looponfail": False, "forked": False, "cov_source": [],
+    # The worker has its device already.
+    "emulate_gpu": None,
     # Both sides run at once, in the same order, and leave the checkout as it was.
     "randomly_seed": 0, "basetemp": None, "xmlpath": None, "htmlpath": None, "log_file": os.devnull,
 }  # fmt: skip
