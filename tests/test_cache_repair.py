@@ -5,8 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from base64 import urlsafe_b64encode
-from hashlib import sha256
 
 import pytest
 
@@ -154,18 +152,3 @@ def test_a_release_and_its_dependencies_from_an_index(index):
     (release.root / "toy/__init__.py").unlink()
     with pytest.raises(HarnessError, match=r"toy/__init__.py is missing.*could not be installed again"):
         install("1.0", offline=True)
-
-
-@pytest.mark.parametrize("damage", [None, "missing", "same size and time", "hidden by a package"])
-def test_pip_s_record_stands_in_for_a_manifest(hold, write, damage):
-    files = FILES | {"toy-1.dist-info/METADATA": "Name: toy", "bin/toy": "#!"}
-    digests = {
-        name: urlsafe_b64encode(sha256(text.encode()).digest()).decode() for name, text in files.items()
-    }
-    rows = [f"{name.replace('bin/', '../../bin/')},sha256={digests[name].rstrip('=')},0" for name in files]
-    files["toy-1.dist-info/RECORD"] = "\n".join([*rows, "toy-1.dist-info/RECORD,,"])
-    root = write(cache.location("releases", "toy"), files)
-    if damage:
-        DAMAGE[damage](root)
-    is_reinstalled = damage in ("missing", "same size and time")
-    assert (contents(hold()), hold.fills) == ((FILES, 1) if is_reinstalled else (files, 0))

@@ -1,10 +1,11 @@
 """Importing this puts the CPU device under the process's Triton kernels, and makes each fault an error."""
 
-from harness.device import cards, faults
+from harness.device import cards
 from harness.device.triton import driver
+from harness.device.triton.kernel import TritonMonitor
 
 
-class Strict(faults.Monitor):
+class Strict(TritonMonitor):
     def fault(self, fault):
         raise AssertionError(fault)
 

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.compiler.compiler import CompiledKernel, make_backend
 
 from harness.device.cards import CARDS
-from harness.device.faults import DeviceFault, FaultKind, Monitor
+from harness.device.faults import DeviceFault, FaultKind
 from harness.device.triton import frontend, ir
-from harness.device.triton.kernel import Device
+from harness.device.triton.kernel import Device, TritonMonitor
 
 CRASHES = "it crashes on the GPU"
 MOST_ROUNDINGS = 32
@@ -85,7 +85,7 @@ def difference(ours: torch.Tensor, theirs: torch.Tensor, epsilon: float) -> str:
     )
 
 
-class _Faults(Monitor):
+class _Faults(TritonMonitor):
     def __init__(self) -> None:
         self.found: list[DeviceFault] = []
 

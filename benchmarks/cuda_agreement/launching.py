@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks.cuda_agreement.instructions import SCRATCH_BYTES, THREADS, Kernel, Words
-from harness.device.memory import allocations
+from harness.device.backend.library import has_card
 from harness.device.ptx.cuda import calls
 from harness.device.ptx.syntax import Module
 
@@ -24,7 +24,7 @@ def launch(ptx: str, tensors: list[torch.Tensor], blocks: int, threads: int, sha
     """Of the kernel `probe`, whose arguments are all pointers."""
     pointers = [ctypes.c_uint64(each.data_ptr()) for each in tensors]
     arguments = (ctypes.c_uint64 * len(pointers))(*map(ctypes.addressof, pointers))
-    if allocations.has_card():
+    if has_card():
         device = calls.device()
         loaded = device.load(Module(ptx), "probe")
         device.launch(loaded, (blocks, 1, 1), (threads, 1, 1), shared_bytes, ctypes.addressof(arguments))

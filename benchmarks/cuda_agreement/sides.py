@@ -15,10 +15,10 @@ from packaging.version import Version
 from benchmarks.cuda_agreement.instructions import KERNELS
 from benchmarks.cuda_agreement.launching import results_of
 from benchmarks.cuda_agreement.workloads import EXTENSIONS
-from harness.device import cards
-from harness.device.backend import installing
+from harness.device import cards, installing
 from harness.device.backend.library import Fresh
-from harness.device.faults import CudaLaunch, DeviceFault, Monitor
+from harness.device.faults import DeviceFault
+from harness.device.ptx.launch import CudaLaunch, CudaMonitor
 from harness.device.running import describe
 from harness.suite.loading import load_suites
 from harness.targets import build, cache
@@ -37,7 +37,7 @@ Results = dict[str, NDArray[Any]]
 
 
 @dataclass
-class Watch(Monitor):
+class Watch(CudaMonitor):
     """What the emulator saw."""
 
     call: str = ""

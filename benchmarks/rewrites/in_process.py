@@ -16,8 +16,8 @@ from harness.cases.tensors import (
     named_outputs,
 )
 from harness.report.model import Finding, State
+from harness.search.op_result import summarise
 from harness.search.op_search import OpSearch
-from harness.search.run import summarise
 from harness.search.runner import Runner
 from harness.search.seeds.drawn import DrawnSeeds
 from harness.suite.loading import Suites

@@ -84,7 +84,7 @@ def _run_and_exit(
     try:
         import torch
 
-        from harness.device.memory import allocations
+        from harness.device.backend.library import has_card
         from harness.recording.scripts import record_script
         from harness.worker.messages import Record
         from harness.worker.programs.recording import start_recorder
@@ -100,7 +100,7 @@ def _run_and_exit(
             emulation.install(options.architecture, has_card=True, takes_host_tensors=True)
             emulation.install_in_children(options.architecture)
         if torch.cuda.is_available():
-            build_extensions_on_demand(options, release, is_emulated=allocations.has_card())
+            build_extensions_on_demand(options, release, is_emulated=has_card())
         recorder = start_recorder(release.module, Record(str(notes), 0))
         atexit._clear()  # Those so far are the parent's.
         failure = record_script(recorder, command, is_module=bool(options.module))

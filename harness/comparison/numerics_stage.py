@@ -1,10 +1,9 @@
-"""The stage that checks values and memory."""
+"""The stage that checks values and memory: it queues the ops, has them searched, and gathers the results."""
 
 import contextlib
 import functools
 import inspect
 import itertools
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -20,15 +19,16 @@ from harness.common.errors import HarnessError
 from harness.common.progress import time_left
 from harness.comparison.plan import Plan
 from harness.comparison.search_processes import Job, search_in_processes
-from harness.comparison.searching import Searched, Share, search_share
+from harness.comparison.searching import Searched, Searcher, SearchSettings
 from harness.comparison.stage import Context, Interrupted, Results, must_stop
 from harness.project.request import default_jobs, usable_gpus
 from harness.recording.ops import RecordedOp
 from harness.report import store
 from harness.report.formatting import listed
 from harness.report.model import Status
-from harness.search.run import OpResult, Tally
+from harness.search.op_result import OpResult
 from harness.search.seeds.drawn import DrawnSeeds
+from harness.search.work_queue import SearchProgress, WorkQueue
 from harness.suite.sources import files_of
 from harness.suite.tensors import Data, Floats
 from harness.worker.wire import Packed
@@ -53,46 +53,62 @@ def check_numerics(context: Context, results: Results) -> Results:
     ]
     results = replace(results, unfinished=(*results.unfinished, *without_reference))
 
-    shares = _shares(context, results, ops)
-    watch = _watcher(context, "regressed" if results.paired else "is wrong")
-    stops_at = functools.partial(plan.fails, results.targets[-1].version) if plan.request.fail_fast else None
-    if len(shares) == 1:
-        searched = search_share(shares[0], plan.suites, results.workers, results.changed, watch, stops_at)
-    else:
-        releases = [worker.release for worker in results.workers]
-        setting = (list(plan.suites.paths), plan.device, plan.request.architecture, context.pool.recording)
-        jobs = [Job(share, releases, *setting, traces_lines=results.changed is not None) for share in shares]
-        searched = search_in_processes(jobs, watch)
-        searched = replace(searched, ops=tuple(sorted(searched.ops, key=lambda each: ops.index(each.op))))
+    searched = _search(context, results, ops)
     results = _with_searches(plan, results, searched)
     if searched.interrupted:
         raise Interrupted(results)
     return _with_uncovered(plan, results)
 
 
-def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
-    """One for each process. The ops that are searched at once are spread over the GPUs."""
+def _search(context: Context, results: Results, ops: list[str]) -> Searched:
+    """With a result for each of the ops, in their order."""
     plan = context.plan
-    jobs = max(min(plan.request.jobs or default_jobs(), len(ops)), 1)
+    processes = _gpus_by_process(plan, len(ops))
+    # A budget is shared between all ops from the start.
+    settings = _settings(context, results, ops, interleaves=len(processes) == 1 or bool(plan.request.budget))
+    if settings.interleaves:
+        queue = WorkQueue(sorted(ops, key=lambda name: not _is_in_a_script(plan, name)))
+    else:
+        queue = WorkQueue(sorted(ops, key=lambda name: _likely_work(plan, name), reverse=True))
+    watch = _watcher(context, len(ops), "regressed" if results.paired else "is wrong")
+    searcher = Searcher(settings, plan.suites, results.workers, results.changed)
+    if len(processes) == 1:
+        fails = functools.partial(plan.fails, results.targets[-1].version)
+        searched = searcher.search(queue.take, processes[0], watch, fails if plan.request.fail_fast else None)
+    else:
+        releases = [worker.release for worker in results.workers]
+        shared = (list(plan.suites.paths), plan.device, plan.request.architecture, context.pool.recording)
+        jobs = [Job(settings, gpus, releases, *shared, results.changed is not None) for gpus in processes]
+        searched = search_in_processes(jobs, queue, watch)
+    by_op = {each.op: each for each in searched.ops}
+    return replace(searched, ops=tuple(by_op.get(name) or searcher.not_begun(name) for name in ops))
+
+
+def _gpus_by_process(plan: Plan, ops: int) -> list[list[str]]:
+    """For each process that is to search: a GPU for each op that it searches at once."""
+    request = plan.request
+    jobs = max(min(request.jobs or default_jobs(), ops), 1)
     gpus = list(itertools.islice(itertools.cycle(usable_gpus(plan.device)), jobs))
-    count = 1
     # A deep case needs the whole of a GPU's memory, and only one process can stop all ops at once.
-    if jobs > _JOBS_IN_ONE_PROCESS and not (
-        plan.request.deep or plan.request.only_cases or plan.request.fail_fast
-    ):
-        count = max(min(jobs, len(ops) // _LEAST_OPS_FOR_A_PROCESS), 1)
+    if jobs <= _JOBS_IN_ONE_PROCESS or request.deep or request.only_cases or request.fail_fast:
+        return [gpus]
+    count = max(min(jobs, ops // _LEAST_OPS_FOR_A_PROCESS), 1)
+    return [gpus[index::count] for index in range(count)]
+
+
+def _settings(context: Context, results: Results, ops: list[str], interleaves: bool) -> SearchSettings:
+    plan = context.plan
     request = plan.request
     same_libraries = (
         results.paired and results.workers[0].facts.libraries == results.workers[1].facts.libraries
     )
-    whole = Share(
-        ops,
-        gpus,
+    return SearchSettings(
         plan.packages,
         request.seed,
         request.cases,
         list(plan.modes),
         _deadline(context, results),
+        interleaves,
         reuses_outcomes=request.may_save_work,
         allows_short_pass=request.may_save_work and request.short_pass and same_libraries,
         with_old_bugs=[op for op in ops if plan.wants_old_bugs(op)],
@@ -100,12 +116,11 @@ def _shares(context: Context, results: Results, ops: list[str]) -> list[Share]:
         saved=[Packed(case) for case in _saved_cases(plan, results)],
         only=[Packed(case) for case in request.only_cases],
     )
-    if count == 1 or request.budget:  # A budget is shared between all ops from the start.
-        return [replace(whole, ops=ops[index::count], gpus=gpus[index::count]) for index in range(count)]
-    # Some ops take ten times as long as others, so a process takes the next one when it is free.
-    ops = sorted(ops, key=lambda name: _likely_work(plan, name), reverse=True)
-    claims = context.pool.enter_context(tempfile.TemporaryDirectory())
-    return [replace(whole, ops=ops, gpus=gpus[index::count], claims=claims) for index in range(count)]
+
+
+def _is_in_a_script(plan: Plan, name: str) -> bool:
+    op = plan.suites.ops[name]
+    return isinstance(op, RecordedOp) and bool(op.in_scripts)
 
 
 def _likely_work(plan: Plan, name: str) -> tuple[bool, int]:
@@ -116,18 +131,19 @@ def _likely_work(plan: Plan, name: str) -> tuple[bool, int]:
     return any(isinstance(spec, Floats) and spec.grad for spec in tensors), len(tensors)
 
 
-def _watcher(context: Context, verb: str) -> Callable[[Tally], None]:
+def _watcher(context: Context, ops: int, verb: str) -> Callable[[SearchProgress], None]:
     started = time.monotonic()
 
-    def watch(tally: Tally) -> None:
-        if tally.steps:
-            cases, visited, planned = map(sum, zip(*tally.steps.values(), strict=True))
+    def watch(progress: SearchProgress) -> None:
+        if progress.ops:
+            cases, visited, planned = map(sum, zip(*progress.ops.values(), strict=True))
+            planned = planned * ops // len(progress.ops)  # Those still in the queue are taken to be alike.
             in_hand = [
-                context.plan.labels[op] for op, (_, done, due) in tally.steps.items() if 0 < done < due
+                context.plan.labels[op] for op, each in progress.ops.items() if each.visited < each.planned
             ]
-            ops = f"{listed(in_hand[:2])}, " if in_hand else ""
-            context.progress(f"numerics: {ops}{cases} cases{time_left(started, visited, planned)}")
-        for result in tally.regressed:
+            names = f"{listed(in_hand[-2:])}, " if in_hand else ""
+            context.progress(f"numerics: {names}{cases} cases{time_left(started, visited, planned)}")
+        for result in progress.regressed:
             first = next(finding for finding in result.findings if finding.status is Status.REGRESSED)
             words = f"{first.aspect}, {first.input_class}: {first.summary}"
             context.progress.found(f"{context.plan.labels[result.op]} {verb}: {words}")

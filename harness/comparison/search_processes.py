@@ -1,4 +1,4 @@
-"""Searches shares of the ops in processes of their own.
+"""Spreads the search over several processes, which ask this one for ops and send back what they find.
 
 Drawing cases, the oracles and the judge are Python, so one process can keep only two or three workers busy.
 """
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -23,10 +24,11 @@ import torch
 
 from harness.changes.coverage import Coverage
 from harness.common.errors import HarnessError, UsageError
-from harness.comparison.searching import Searched, Share, search_share
+from harness.comparison.searching import Searched, Searcher, SearchSettings
 from harness.recording import file
 from harness.recording.ops import with_recording
-from harness.search.run import OpResult, Steps, Tally
+from harness.search.op_result import OpResult
+from harness.search.work_queue import OpProgress, SearchProgress, WorkQueue
 from harness.suite.loading import load_suites
 from harness.targets.release import Release
 from harness.worker import wire
@@ -41,7 +43,8 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serv
 
 @dataclass(frozen=True)
 class Job:
-    share: Share
+    settings: SearchSettings
+    gpus: list[str]
     releases: list[Release]
     suites: list[Path]
     device: str
@@ -52,34 +55,42 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _News:
-    tally: Tally | None = None
+class _Message:
+    """From a searching process. An empty one asks for an op."""
+
+    progress: SearchProgress | None = None
     searched: Searched | None = None
     error: str = ""
     is_mistake: bool = False
 
 
-def search_in_processes(jobs: Sequence[Job], watch: Callable[[Tally], None]) -> Searched:
+def search_in_processes(
+    jobs: Sequence[Job], queue: WorkQueue, watch: Callable[[SearchProgress], None]
+) -> Searched:
     running: list[socket.socket] = []
     have_begun: set[socket.socket] = set()
-    steps: dict[str, Steps] = {}
+    ops: dict[str, OpProgress] = {}
     results: dict[str, OpResult] = {}
     reused: list[int] = []
 
     def listen() -> None:
         for channel in select.select(running, [], [], 0.5)[0]:
             running.remove(channel)  # It stays out if its message fails or is interrupted halfway.
-            news = _news_from(channel)
-            if news.searched:
-                results.update((each.op, each) for each in news.searched.ops)
-                reused.append(news.searched.reused)
-            elif news.tally:
-                running.append(channel)
-                have_begun.add(channel)
+            message = _message_from(channel)
+            if message.searched:
+                results.update((each.op, each) for each in message.searched.ops)
+                reused.append(message.searched.reused)
+                continue
+            running.append(channel)
+            have_begun.add(channel)
+            if message.progress:
                 # A regression that has been printed stays, even if its process says no more.
-                results.update((each.op, each) for each in news.tally.regressed)
-                steps.update((op, max(now, steps.get(op, now))) for op, now in news.tally.steps.items())
-                watch(Tally(steps, news.tally.regressed))
+                results.update((each.op, each) for each in message.progress.regressed)
+                ops.update(message.progress.ops)
+                watch(SearchProgress(ops, message.progress.regressed))
+            elif not interrupted:
+                with contextlib.suppress(BrokenPipeError):  # Reading from it next says that it has ended.
+                    _send(channel, queue.take())
 
     interrupted = False
     with contextlib.ExitStack() as stack:
@@ -115,51 +126,69 @@ def _start(stack: contextlib.ExitStack) -> socket.socket:
     return stack.enter_context(ours)
 
 
-def _news_from(channel: socket.socket) -> _News:
+def _message_from(channel: socket.socket) -> _Message:
     try:
-        news: _News = _receive(channel, _News)
+        message: _Message = _receive(channel, _Message)
     except (EOFError, OSError, ValueError):
         raise HarnessError("A process that searched ops ended early. Try again with --jobs 2.") from None
-    if news.error:
-        raise UsageError(news.error) if news.is_mistake else HarnessError(news.error)
-    return news
+    if message.error:
+        raise UsageError(message.error) if message.is_mistake else HarnessError(message.error)
+    return message
 
 
-def _send(channel: socket.socket, message: Job | _News) -> None:
+def _send(channel: socket.socket, message: Job | _Message | str | None) -> None:
     """As JSON, which takes any integer and any text that a case or a path may hold."""
     wire.send(channel, json.dumps(msgspec.to_builtins(message, enc_hook=wire.to_builtin)))
 
 
-def _receive(channel: socket.socket, kind: type) -> Any:
+def _receive(channel: socket.socket, kind: Any) -> Any:
     return msgspec.convert(json.loads(wire.receive(channel, str)), kind, dec_hook=wire.from_builtin)
+
+
+class _MainProcess:
+    """As a searching process sees it. Any of its threads may use this."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._sending = threading.Lock()
+        self._ops: SimpleQueue[str | None] = SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, message: _Message) -> None:
+        with self._sending:
+            _send(self._channel, message)
+
+    def take_op(self) -> str | None:
+        self.send(_Message())
+        return self._ops.get()
+
+    def _listen(self) -> None:
+        with contextlib.suppress(OSError, EOFError):  # Until the main process hangs up, or has gone.
+            while True:
+                self._ops.put(_receive(self._channel, str | None))
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 def serve(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
-
-    def stop_when_told() -> None:
-        with contextlib.suppress(OSError):
-            channel.recv(1)  # It returns when the main process hangs up, or has gone.
-        os.kill(os.getpid(), signal.SIGINT)
-
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt, EOFError, BrokenPipeError):
         job = _receive(channel, Job)
-        threading.Thread(target=stop_when_told, daemon=True).start()
+        main = _MainProcess(channel)
         try:
-            _search(job, channel)
+            _search(job, main)
         except HarnessError as error:
-            _send(channel, _News(error=str(error), is_mistake=isinstance(error, UsageError)))
+            main.send(_Message(error=str(error), is_mistake=isinstance(error, UsageError)))
 
 
-def _search(job: Job, channel: socket.socket) -> None:
+def _search(job: Job, main: _MainProcess) -> None:
     torch.set_num_threads(1)
     with Pool(job.suites, job.device, job.architecture) as pool:
-        workers = [pool.worker(release, Options(gpu=job.share.gpus[0])) for release in job.releases]
+        workers = [pool.worker(release, Options(gpu=job.gpus[0])) for release in job.releases]
         suites = load_suites(job.suites)
         if job.recording:
             recording = file.load(Path(job.recording), checked=False)
-            suites = with_recording(suites, recording, job.share.packages)
+            suites = with_recording(suites, recording, job.settings.packages)
             pool.share_recording(recording)
         changed = Coverage(*job.releases) if job.traces_lines else None
         if changed:
@@ -168,7 +197,6 @@ def _search(job: Job, channel: socket.socket) -> None:
             worker.start()
         for worker in workers:
             worker.ready()
-        searched = search_share(
-            job.share, suites, workers, changed, lambda tally: _send(channel, _News(tally))
-        )
-        _send(channel, _News(searched=searched))
+        searcher = Searcher(job.settings, suites, workers, changed)
+        searched = searcher.search(main.take_op, job.gpus, lambda progress: main.send(_Message(progress)))
+        main.send(_Message(searched=searched))

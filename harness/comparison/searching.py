@@ -1,19 +1,18 @@
-"""Searches some of a comparison's ops in this process: which workers take which op."""
+"""One process's part of the search: it sets up workers and caches, and searches the ops that it takes."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from harness.changes.coverage import Coverage
-from harness.changes.impact import analyse_impact
+from harness.changes.impact import Impact, analyse_impact
 from harness.report.model import Finding
 from harness.search.change import Change
+from harness.search.op_result import OpResult, summarise
 from harness.search.op_search import OpSearch
-from harness.search.run import Claim, OpResult, Tally, search_all, summarise
 from harness.search.runner import Runner
 from harness.search.seeds import seeds_of
+from harness.search.work_queue import Scheduler, SearchProgress, TakeOp
 from harness.suite.loading import Suites
 from harness.trial.execute import WorkerGroup
 from harness.trial.outcome_cache import OutcomeCache, cache_for
@@ -23,17 +22,16 @@ from harness.worker.wire import Packed
 
 
 @dataclass(frozen=True)
-class Share:
-    """The work of one process, as plain data."""
+class SearchSettings:
+    """Plain data, since each searching process gets a copy."""
 
-    ops: list[str]
-    gpus: list[str]
-    """One for each op that is searched at once; "" is the first GPU, or none."""
     packages: list[str]
     seed: int
     cases: int
     modes: list[str]
     deadline: float
+    interleaves: bool
+    """See `Scheduler`."""
     reuses_outcomes: bool
     allows_short_pass: bool
     with_old_bugs: list[str]
@@ -43,8 +41,6 @@ class Share:
     """Cases to try first."""
     only: list[Packed]
     """Cases to run in place of the search."""
-    claims: str = ""
-    """A folder, if other processes have the same ops. Each op goes to the first that marks it there."""
 
 
 @dataclass(frozen=True)
@@ -54,65 +50,74 @@ class Searched:
     interrupted: bool = False
 
 
-def search_share(
-    share: Share,
-    suites: Suites,
-    workers: Sequence[Worker],
-    changed: Coverage | None,
-    watch: Callable[[Tally], None],
-    stops_at: Callable[[Finding], bool] | None = None,
-) -> Searched:
-    caches: list[OutcomeCache | None] = []
-    if share.reuses_outcomes:
-        caches = [cache_for(worker, suites.paths) for worker in workers]
-    groups = [WorkerGroup(workers, caches)]
-    for gpu in share.gpus[1:]:
-        more = [worker.pool.worker(worker.release, Options(gpu=gpu)) for worker in workers]
-        groups.append(WorkerGroup(more, caches))
+class Searcher:
+    def __init__(
+        self, settings: SearchSettings, suites: Suites, workers: Sequence[Worker], changed: Coverage | None
+    ) -> None:
+        self._settings = settings
+        self._suites = suites
+        self._workers = workers
+        self._change = Change(workers[-1].release, changed)
+        self._caches: list[OutcomeCache | None] = []
 
-    impact = analyse_impact(workers[0].release, workers[1].release) if share.allows_short_pass else None
-    change = Change(workers[-1].release, changed)
-    lanes: dict[WorkerGroup, list[OpSearch]] = {}
-    searches = []
-    for name, group in zip(share.ops, itertools.cycle(groups)):
-        seeds = seeds_of(suites, suites.ops[name], share.seed, share.cases, group)
-        runner = Runner(
-            seeds, group, seeds.op.name in share.with_old_bugs, caches[0] if len(caches) == 2 else None
-        )
-        # The usual code path, and the others that either side's binding has.
-        others = (form for each in share.packages for form in suites.package(each).forms(name, group.device))
-        searches.append(OpSearch(runner, ["", *dict.fromkeys(others)], share.modes, impact, change))
-        lanes.setdefault(group, []).append(searches[-1])
+    def search(
+        self,
+        take: TakeOp,
+        gpus: Sequence[str],
+        watch: Callable[[SearchProgress], None],
+        stops_at: Callable[[Finding], bool] | None = None,
+    ) -> Searched:
+        """`gpus` has one for each op that is searched at once; "" is the first GPU, or none."""
+        settings = self._settings
+        if settings.reuses_outcomes:
+            self._caches = [cache_for(worker, self._suites.paths) for worker in self._workers]
+        groups = [WorkerGroup(self._workers, self._caches)]
+        for gpu in gpus[1:]:
+            more = [worker.pool.worker(worker.release, Options(gpu=gpu)) for worker in self._workers]
+            groups.append(WorkerGroup(more, self._caches))
 
-    claim = _claiming(Path(share.claims), share.ops) if share.claims else None
-    interrupted = False
-    try:
-        if share.only:
-            for search in searches:
-                search.run_only([each.case() for each in share.only if each.case().op == search.op.name])
-        else:
-            search_all(lanes, [each.case() for each in share.saved], share.deadline, watch, claim, stops_at)
-        for search in searches if share.goes_deep else ():
-            search.go_deep()
-    except KeyboardInterrupt:
-        interrupted = True
-    else:
-        for group in groups[1:]:
-            for worker in group.workers:
-                worker.stop()
-    reused = sum(cache.reused for cache in caches if cache)
-    # After an interruption this also takes the ops that nobody began, to report them as not run.
-    own = [search for search in searches if not claim or claim(search.op.name)]
-    return Searched(tuple(map(summarise, own)), reused, interrupted)
-
-
-def _claiming(folder: Path, ops: Sequence[str]) -> Claim:
-    @functools.cache
-    def claim(op: str) -> bool:
+        scheduler = Scheduler(take, self._begin, settings.deadline, settings.interleaves, stops_at)
+        searches = scheduler.searches
+        interrupted = False
         try:
-            (folder / str(ops.index(op))).touch(exist_ok=False)
-        except FileExistsError:
-            return False
-        return True
+            if settings.only:
+                for name in iter(take, None):
+                    searches.append(self._begin(name, groups[0]))
+                    searches[-1].run_only([each.case() for each in settings.only if each.case().op == name])
+            else:
+                scheduler.run(groups, watch)
+            if settings.goes_deep:  # It was asked for by name, so ops that a budget left out get it too.
+                searches += [self._begin(name, groups[0]) for name in iter(take, None)]
+                for search in searches:
+                    search.go_deep()
+        except KeyboardInterrupt:
+            interrupted = True
+        else:
+            for group in groups[1:]:
+                for worker in group.workers:
+                    worker.stop()
+        reused = sum(cache.reused for cache in self._caches if cache)
+        return Searched(tuple(map(summarise, searches)), reused, interrupted)
 
-    return claim
+    def not_begun(self, name: str) -> OpResult:
+        """For an op that was still in the queue when the search ended. It says that nothing ran."""
+        return summarise(self._begin(name, WorkerGroup(self._workers, [])))
+
+    @functools.cached_property
+    def _impact(self) -> Impact | None:
+        releases = (worker.release for worker in self._workers)
+        return analyse_impact(*releases) if self._settings.allows_short_pass else None
+
+    def _begin(self, name: str, group: WorkerGroup) -> OpSearch:
+        settings = self._settings
+        suites = self._suites
+        seeds = seeds_of(suites, suites.ops[name], settings.seed, settings.cases, group)
+        old_cache = self._caches[0] if len(self._caches) == 2 else None
+        runner = Runner(seeds, group, name in settings.with_old_bugs, old_cache)
+        # The usual code path, and the others that either side's binding has.
+        others = (
+            form for each in settings.packages for form in suites.package(each).forms(name, group.device)
+        )
+        saved = [each.case() for each in settings.saved if each.case().op == name]
+        paths = ["", *dict.fromkeys(others)]
+        return OpSearch(runner, paths, settings.modes, self._impact, self._change, saved)

@@ -13,7 +13,7 @@ from harness.common.progress import Progress
 from harness.comparison.plan import Plan
 from harness.recording.model import Recording
 from harness.report.model import Cause, Finding, ScriptRun, Source, Target, Unchecked
-from harness.search.run import OpResult
+from harness.search.op_result import OpResult
 from harness.targets.release import Release
 from harness.worker.process import Pool, Worker
 

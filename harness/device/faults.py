@@ -1,19 +1,9 @@
-"""What the device reports, and whom it reports to."""
+"""What the device reports: faults in a program, and what it cannot execute itself."""
 
 import linecache
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    import torch
-
-    from harness.device.memory.footprint import Moved
-    from harness.device.numbers import Array
-    from harness.device.ptx.kernel import CudaKernel
-    from harness.device.triton.kernel import Kernel
+from typing import NamedTuple
 
 
 class Line(NamedTuple):
@@ -59,69 +49,3 @@ class DeviceUnavailable(Exception):
 
 class KernelError(RuntimeError):
     """The kernel would end with an error on a GPU, or never end."""
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """What one launch did."""
-
-    moved: "list[tuple[torch.UntypedStorage, Moved]]"
-    """Empty unless the monitor counts bytes."""
-    sites: frozenset[tuple[int, int]] = frozenset()
-    """Of the operations that any program came to."""
-    arithmetic: int = 0
-    """Operations on floats. A product of matrices counts two for each term."""
-
-
-@dataclass(frozen=True)
-class CudaLaunch:
-    """What one launch of a CUDA kernel did."""
-
-    kernel: "CudaKernel"
-    shared_bytes: int
-    """The dynamic ones."""
-    first_runs: "Array | None" = None
-    """For each operation: whether it ran, and its first operands. None if the launch was refused."""
-    moved: "Sequence[tuple[torch.UntypedStorage, Moved]]" = ()
-
-
-class Monitor:
-    """Is told what the device does. This one ignores it all."""
-
-    takes_host_tensors = False
-    """Whether a launch may have all of its tensors on the host, which a GPU would refuse."""
-    traces_writes = False
-    """Whether to remember, for each element, which launch wrote it last."""
-    work_left = math.inf
-    """In lanes times operations, of which the device does a few thousand million a second. Unlike a limit of
-    time, it gives the same answer on any machine."""
-
-    @property
-    def runs_corners_only(self) -> bool:
-        """Whether to run only a grid's corners and a long loop's ends, which have the extreme addresses."""
-        return False
-
-    @property
-    def undefined_lanes(self) -> float | None:
-        """A float to load where a lane strays or is masked without `other`, to see what depends on those."""
-        return None
-
-    @property
-    def counts_bytes(self) -> bool:
-        """Whether to count the distinct bytes that each launch moves, which takes time and memory."""
-        return False
-
-    def launched(self, kernel: "Kernel", traffic: Traffic | None) -> None:
-        """`traffic` is None if the grid was empty or the launch failed."""
-
-    def launched_cuda(self, launch: CudaLaunch) -> None:
-        pass
-
-    def fault(self, fault: DeviceFault) -> None:
-        pass
-
-    def cannot_execute(self, error: CannotExecute) -> None:
-        """Called before the error is raised, since a program may catch it."""
-
-    def timed(self) -> None:
-        """The program has asked how long some work took."""

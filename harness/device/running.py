@@ -13,15 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.device import children
-from harness.device.backend import installing
+from harness.device import children, installing
 from harness.device.backend.library import Fresh
 from harness.device.callers import callers
 from harness.device.cards import CARDS
-from harness.device.faults import CannotExecute, CudaLaunch, DeviceFault, FaultKind, Monitor, Traffic
+from harness.device.faults import CannotExecute, DeviceFault, FaultKind
 from harness.device.profile import Profile
+from harness.device.ptx.launch import CudaLaunch, CudaMonitor
 from harness.device.triton import benchmarking, breakpoints, driver
-from harness.device.triton.kernel import Kernel
+from harness.device.triton.execution import Traffic
+from harness.device.triton.kernel import Kernel, TritonMonitor
 
 _HEADINGS = {
     FaultKind.STRAY_READ: "reads out of bounds",
@@ -53,7 +54,7 @@ class Entry(NamedTuple):
     text: str
 
 
-class Session(Monitor):
+class Session(TritonMonitor, CudaMonitor):
     """Every process of the program writes to one file, which is printed at the end."""
 
     def __init__(self, path: str, traces_writes: bool) -> None:

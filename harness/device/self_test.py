@@ -12,14 +12,15 @@ import torch
 import triton
 import triton.language as tl
 
-from harness.device import cards
-from harness.device.backend import installing
+from harness.device import cards, installing
 from harness.device.backend.library import Fresh
-from harness.device.faults import DeviceFault, DeviceUnavailable, FaultKind, Monitor
+from harness.device.faults import DeviceFault, DeviceUnavailable, FaultKind
+from harness.device.ptx.launch import CudaMonitor
 from harness.device.triton import driver
+from harness.device.triton.kernel import TritonMonitor
 
 
-class _Faults(Monitor):
+class _Faults(TritonMonitor, CudaMonitor):
     def __init__(self) -> None:
         self.kinds: list[FaultKind] = []
 

@@ -3,23 +3,12 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from harness.common import tracing
 from harness.recording import names
-
-
-@contextlib.contextmanager
-def trace_function(function: Callable[[FrameType, str, Any], Any]) -> Iterator[None]:
-    """Sets this thread's trace function, and puts the earlier one back afterwards."""
-    earlier = sys.gettrace()
-    sys.settrace(function)
-    try:
-        yield
-    finally:
-        sys.settrace(earlier)
 
 
 @dataclass
@@ -31,7 +20,7 @@ class LineTrace:
     _owned: dict[str, bool] = field(default_factory=dict)
 
     def active(self) -> contextlib.AbstractContextManager[None]:
-        return trace_function(self._on_call)
+        return tracing.observing(self._on_call)
 
     @property
     def ran(self) -> list[str]:
@@ -47,7 +36,7 @@ class LineTrace:
             self._owned[file] = names.is_in_package(self.module, file)
         return self._owned[file]
 
-    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+    def _on_call(self, frame: FrameType) -> tracing.Follower | None:
         code = frame.f_code
         if code.co_qualname == "JITFunction.run":
             return self._in_launch

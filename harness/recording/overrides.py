@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from harness.device.memory import allocations
+from harness.device.backend.library import has_card, loaded
 
 
 class _Thread(threading.local):
@@ -27,7 +27,7 @@ def inspecting() -> Iterator[None]:
     before = _thread.is_inspecting
     _thread.is_inspecting = True
     # On the emulated GPU they are on no stream, so they neither race with the program nor order its work.
-    pause = allocations.library().pause_timeline if allocations.has_card() else bool
+    pause = loaded().pause_timeline if has_card() else bool
     was_paused = pause(True)
     try:
         with torch._C.DisableTorchFunction():

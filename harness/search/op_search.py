@@ -43,8 +43,10 @@ class OpSearch:
         extra_modes: Sequence[str] = (),
         impact: Impact | None = None,
         change: Change | None = None,
+        saved: Sequence[Case] = (),
     ) -> None:
-        """Without `change` no mutator is guided."""
+        """Without `change` no mutator is guided. The `saved` cases, from an earlier report, run first."""
+        self._saved = saved
         self.runner = runner
         self.seeds = runner.seeds
         self.op = runner.seeds.op
@@ -81,6 +83,8 @@ class OpSearch:
     def steps(self, endless: bool = False) -> Iterator[None]:
         """Yields after each class, so that a budget can be shared evenly between ops."""
         with contextlib.suppress(KeepsHanging):
+            for case in self._saved:
+                self._replay(case)
             yield from self._run_first_pass()
             usable = [hints for form, hints in self._hints.items() if not self.table.unusable(form)]
             if self.impact or not usable:
@@ -109,7 +113,7 @@ class OpSearch:
             if not self.table.unusable(input_class.form):
                 self.table.record(self.runner.run(self.seeds.case(input_class, self.op.deep.args), UNLIMITED))
 
-    def replay(self, case: Case) -> None:
+    def _replay(self, case: Case) -> None:
         """Try a case that failed in an earlier run, if the op still has its class."""
         found = case.input_class
         known = found.kind in ("", *self.op.classes, *self.op.refuses) and found.form in self._hints

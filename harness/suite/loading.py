@@ -1,5 +1,6 @@
 """Finds suites and imports them."""
 
+import copy
 import dataclasses
 import fnmatch
 import functools
@@ -94,7 +95,7 @@ class Package:
 
 @dataclass(frozen=True)
 class Suites:
-    """An op is known by its bare name. If an earlier family has that name, it is known as `family.name`."""
+    """All ops and bindings. A built-in op whose name a user's op has taken is known as `family.name`."""
 
     paths: tuple[Path, ...]
     ops: dict[str, Op]
@@ -160,18 +161,23 @@ def _matches_path(path: str, pattern: str) -> bool:
 
 
 def load_suites(extra: Sequence[Path] = ()) -> Suites:
-    """The built-in suites, installed ones, then these. A user's op takes its name from an earlier one."""
+    """The built-in suites, installed ones, then these. A user's op takes its name from an earlier one.
+
+    If the user's suites also bind that name, it is an op of their own, and the built-in one stays beside it.
+    If they do not, it replaces the built-in one, and gets its bindings.
+    """
     paths = tuple(dict.fromkeys(path.resolve() for path in (*_installed(), *extra)))
     built_in = list(_modules(BUILT_IN))
     modules = [module for path in paths for module in _modules(path)]
-    users = _declared(Op, modules)
-    # A user may have had a name before a family did. Bindings that spell the family do not follow that name.
-    spelled = {name for binding in _declared(Binding, built_in) for name in binding.calls}
-    ops, aliases = _built_in_ops(built_in, taken={op.name for op in users} - spelled)
-    for op in users:
+    own_ops = _declared(Op, modules)
+    own_bindings = _declared(Binding, modules)
+    taken = {op.name for op in own_ops} & {name for binding in own_bindings for name in binding.calls}
+    ops, aliases, renamed = _built_in_ops(built_in, taken)
+    for op in own_ops:
         name = aliases.get(op.name, op.name)
         ops[name] = dataclasses.replace(op, name=name)
-    bindings = tuple(dict.fromkeys(_declared(Binding, [*built_in, *modules])))
+    built_in_bindings = [_following(each, renamed) for each in dict.fromkeys(_declared(Binding, built_in))]
+    bindings = (*built_in_bindings, *dict.fromkeys(own_bindings))
     for binding in bindings:
         for name, call in binding.calls.items():
             if name not in ops and name not in aliases:
@@ -184,19 +190,30 @@ def _declared(kind: type[T], modules: Sequence[ModuleType]) -> list[T]:
     return [value for module in modules for value in vars(module).values() if isinstance(value, kind)]
 
 
-def _built_in_ops(modules: Sequence[ModuleType], taken: set[str]) -> tuple[dict[str, Op], dict[str, str]]:
-    """The ops and their aliases. A family is a folder, and `FAMILIES` lists them from the oldest."""
-    (families,) = (module.FAMILIES for module in modules if hasattr(module, "FAMILIES"))
-    ops: dict[str, Op] = {}
+def _built_in_ops(
+    modules: Sequence[ModuleType], taken: set[str]
+) -> tuple[dict[str, Op], dict[str, str], dict[str, str]]:
+    """The ops, their names by `family.name`, and the new names of those whose own are taken."""
+    ops = {}
     aliases = {}
-    for family in families:
-        own = [module for module in modules if module.__name__.split(".")[1] == family]
-        for op in {op.name: op for op in _declared(Op, own)}.values():
-            qualified = f"{family}.{op.name}"
-            name = qualified if op.name in ops or op.name in taken else op.name
+    renamed = {}
+    for module in modules:
+        family = module.__name__.split(".")[1]
+        for op in _declared(Op, [module]):
+            qualified = f"{family}.{op.name.rpartition('.')[2]}"
+            if op.name in taken:
+                renamed[op.name] = qualified
+            name = renamed.get(op.name, op.name)
             ops[name] = dataclasses.replace(op, name=name)
             aliases[qualified] = name
-    return ops, aliases
+    return ops, aliases, renamed
+
+
+def _following(binding: Binding, renamed: Mapping[str, str]) -> Binding:
+    """A copy, since the module that declares it is imported only once."""
+    result = copy.copy(binding)
+    result.calls = {renamed.get(name, name): call for name, call in binding.calls.items()}
+    return result
 
 
 def _installed() -> Iterator[Path]:

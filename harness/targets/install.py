@@ -193,7 +193,7 @@ class Installer:
                 build.install_archive(got.archive, site, self.index, self.package)
             (site / ORIGIN).write_text(json.dumps(origin))
 
-        release = self._cached(*self._key(version), None, fill, [ORIGIN])
+        release = self._cached(*self._key(version), None, fill)
         origin = json.loads((release.root / ORIGIN).read_text())
         # An index never changes a file, but a folder of wheels is often built again under the same names.
         for file in (folder / origin["file"] for folder in self.index.find_links):
@@ -288,9 +288,8 @@ class Installer:
         identity: str,
         label: str | None,
         fill: Callable[[Path], None],
-        required: Sequence[str] = (),
     ) -> Release:
-        root = lease.held(self._place(name, identity), fill, required)
+        root = lease.held(self._place(name, identity), fill)
         module = self.package.module or trees.module_of(root, self.package.name)
         if module is None:
             raise UsageError(

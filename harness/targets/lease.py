@@ -9,7 +9,7 @@ import errno
 import fcntl
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.common.errors import HarnessError, require_room
@@ -42,8 +42,8 @@ def run() -> Iterator[None]:
             _lock(entry, _IN_USE, fcntl.LOCK_UN)
 
 
-def held(entry: Path, fill: repair.Fill, required: Sequence[str] = ()) -> Path:
-    """The cache's entry, made or repaired first if need be. `required` is as in `manifest.from_records`."""
+def held(entry: Path, fill: repair.Fill) -> Path:
+    """The cache's entry, made or repaired first if need be."""
     if _runs and entry in _runs[-1] and entry.is_dir():
         return entry
 
@@ -54,7 +54,7 @@ def held(entry: Path, fill: repair.Fill, required: Sequence[str] = ()) -> Path:
     _lock(entry, _WANTED, fcntl.LOCK_SH)  # Waits for a removal that is under way.
     try:
         cache.entry(entry, fill_and_list)
-        _verify(entry, fill, required)
+        _verify(entry, fill)
     except OSError as error:
         require_room(str(error))
         if not os.access(entry.parent, os.W_OK):
@@ -68,19 +68,19 @@ def held(entry: Path, fill: repair.Fill, required: Sequence[str] = ()) -> Path:
     return entry
 
 
-def _verify(entry: Path, fill: repair.Fill, required: Sequence[str]) -> None:
+def _verify(entry: Path, fill: repair.Fill) -> None:
     try:
         with cache.lock(entry):
             is_in_use = not _lock(entry, _IN_USE, fcntl.LOCK_EX | fcntl.LOCK_NB)
             try:
-                repair.make_whole(entry, fill, required, is_in_use)
+                repair.make_whole(entry, fill, is_in_use)
             finally:
                 _lock(entry, _IN_USE, fcntl.LOCK_UN)
             _lock(entry, _IN_USE, fcntl.LOCK_SH)
     except OSError as error:
         if error.errno not in _READ_ONLY:
             raise
-        repair.require_whole(entry, fill, required)
+        repair.require_whole(entry, fill)
 
 
 def _open(entry: Path) -> int:

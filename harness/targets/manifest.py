@@ -6,7 +6,6 @@ save reading a file again. The manifest is stored beside the entry, so it is nev
 
 import base64
 import contextlib
-import csv
 import hashlib
 import json
 import os
@@ -93,39 +92,6 @@ def describe(folder: Path) -> Manifest:
         {name: file for name, file in files.items() if file},
         frozenset(name for name, item in found.items() if item.is_dir()),
     )
-
-
-def pip_metadata(entry: Path) -> list[Path]:
-    return list(entry.glob("*-*.dist-info"))
-
-
-def from_records(entry: Path, required: Iterable[str], is_strict: bool = True) -> Manifest | None:
-    """A manifest from the RECORD files that pip left, or None if they cannot vouch for the entry.
-
-    `required` names files that the entry must have, and that pip did not install. A file that is listed
-    without a digest rules out a strict manifest. Otherwise it only has to exist.
-    """
-    digests: dict[str, str] = {}
-    try:
-        for metadata in pip_metadata(entry):
-            for name, digest, _ in csv.reader((metadata / "RECORD").read_text("utf-8").splitlines()):
-                # `pip install --target` lists scripts and data as outside the target, and moves them in.
-                digests[name.replace("../", "")] = digest
-            if f"{metadata.name}/METADATA" not in digests:
-                return None
-        if not digests:
-            return None
-        digests |= {name: _digest(entry / name) for name in required}
-        digests = {name: digest for name, digest in digests.items() if not is_bytecode(name)}
-        unknown = [name for name, digest in digests.items() if not digest.startswith("sha256=")]
-        if is_strict and not all(name.endswith(".dist-info/RECORD") for name in unknown):
-            return None
-        digests |= {name: _digest(entry / name) if (entry / name).is_file() else "" for name in unknown}
-    except (OSError, ValueError, csv.Error):
-        return None
-    installed = {name: File(digest) for name, digest in digests.items()}
-    folders = frozenset(str(parent) for name in installed for parent in PurePosixPath(name).parents)
-    return Manifest(installed, folders)
 
 
 def inspect(entry: Path, manifest: Manifest) -> Inspection:

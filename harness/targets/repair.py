@@ -8,7 +8,7 @@ it used the entry, and any other change counts as damage.
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from harness.common.errors import HarnessError
@@ -16,6 +16,7 @@ from harness.targets import cache, manifest
 from harness.targets.manifest import File, Inspection, Manifest
 
 Fill = Callable[[Path], None]
+_NO_MANIFEST = "its list of files is missing or incomplete"
 
 
 class DamagedCache(HarnessError):
@@ -25,46 +26,33 @@ class DamagedCache(HarnessError):
         super().__init__(f"{entry.name} is damaged in the cache ({damage}), and {obstacle}")
 
 
-def make_whole(entry: Path, fill: Fill, required: Sequence[str], is_in_use: bool) -> None:
+def make_whole(entry: Path, fill: Fill, is_in_use: bool) -> None:
     """The caller holds the entry's lock. `is_in_use` is whether another run may be writing to it."""
-    stored = manifest.load(entry)
-    expected = stored or manifest.from_records(entry, required)
+    expected = manifest.load(entry)
     if expected is None:
-        try:
-            _reinstall(entry, fill, None, is_in_use)
-        except HarnessError as error:
-            _require_plausible(entry, required, error)
+        _repair(entry, fill, None, is_in_use, _NO_MANIFEST)
         return
     found = manifest.inspect(entry, expected)
-    damage = _damage(found, is_in_use)
-    if not stored and not damage:
-        # A whole package that no RECORD lists may be a dependency that has lost its metadata.
-        unlisted = [name for name in _strays(found, expected) if name.split("/")[0] not in expected.folders]
-        damage = f"{unlisted[0]} is in no list of files" if unlisted else ""
-    if damage:
-        try:
-            _reinstall(entry, fill, expected, is_in_use)
-        except HarnessError as error:
-            raise DamagedCache(entry, damage, f"could not be installed again: {error}") from None
+    if damage := _damage(found, is_in_use):
+        _repair(entry, fill, expected, is_in_use, damage)
         return
     generated = _remove_strays(entry, found, expected, is_in_use)
     files = found.files | {name: expected.installed[name] for name in found.changed}
     current = Manifest(files, expected.folders, generated)
-    if current != stored:  # New stamps spare the next run from reading the files.
+    if current != expected:  # New stamps spare the next run from reading the files.
         with contextlib.suppress(OSError):  # A full disk only makes that run slower.
             manifest.save(entry, current)
 
 
-def require_whole(entry: Path, fill: Fill, required: Sequence[str]) -> None:
+def require_whole(entry: Path, fill: Fill) -> None:
     """For a cache that cannot be written to."""
-    expected = manifest.load(entry) or manifest.from_records(entry, required)
+    expected = manifest.load(entry)
     if expected is None:
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 fill(Path(scratch))
             except HarnessError as error:
-                _require_plausible(entry, required, error)
-                return
+                raise DamagedCache(entry, _NO_MANIFEST, f"could not be fetched again: {error}") from None
             expected = manifest.describe(Path(scratch))
     found = manifest.inspect(entry, expected)
     strays = _strays(found, expected)
@@ -124,6 +112,13 @@ def _remove_strays(entry: Path, found: Inspection, expected: Manifest, is_in_use
     return {name: file for name, file in found.generated.items() if name not in unwanted}
 
 
+def _repair(entry: Path, fill: Fill, earlier: Manifest | None, is_in_use: bool, damage: str) -> None:
+    try:
+        _reinstall(entry, fill, earlier, is_in_use)
+    except HarnessError as error:
+        raise DamagedCache(entry, damage, f"could not be installed again: {error}") from None
+
+
 def _reinstall(entry: Path, fill: Fill, earlier: Manifest | None, is_in_use: bool) -> None:
     """Replaces only the files that differ, each at once, so that a run which uses the entry can go on."""
     with cache.drafting(entry) as draft:
@@ -151,20 +146,6 @@ def _reinstall(entry: Path, fill: Fill, earlier: Manifest | None, is_in_use: boo
 def _unchanged(found: Inspection) -> dict[str, File]:
     changed = set(found.changed)
     return {name: file for name, file in found.files.items() if name not in changed}
-
-
-def _require_plausible(entry: Path, required: Sequence[str], error: HarnessError) -> None:
-    """For an entry that cannot be verified in full, and that cannot be installed again just now.
-
-    It is used as it is if nothing shows damage, so that an earlier version's cache still serves offline.
-    """
-    damage = "its list of files is missing or incomplete"
-    if listed := manifest.from_records(entry, required, is_strict=False):
-        damage = _damage(manifest.inspect(entry, listed), is_in_use=False)
-    elif not manifest.pip_metadata(entry) and any(entry.rglob("*.py")):  # A copy of plain source.
-        damage = next((f"{name} is missing" for name in required if not (entry / name).is_file()), "")
-    if damage:
-        raise DamagedCache(entry, damage, f"could not be installed again: {error}") from None
 
 
 def _remove(entry: Path, names: Iterable[str]) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.recording.line_trace import trace_function
+from harness.common import tracing
 from harness.worker.comparison_sites import Expression, Relation, Site, expression, statements_of
 from harness.worker.outcome import Comparison
 
@@ -37,7 +37,7 @@ class ComparisonLog:
         self._visits: dict[object, int] = {}
 
     def active(self) -> contextlib.AbstractContextManager[None]:
-        return trace_function(self._on_call)
+        return tracing.observing(self._on_call)
 
     def take(self) -> list[Comparison]:
         """Those since the last time, in the order in which they were made."""
@@ -61,7 +61,7 @@ class ComparisonLog:
         if operands != (None, None):
             self._logged[Comparison(function, line, text, *operands, is_equality, is_of_values)] = None
 
-    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+    def _on_call(self, frame: FrameType) -> tracing.Follower | None:
         code = frame.f_code
         if code.co_qualname == "JITFunction.run":
             launch = frame.f_locals

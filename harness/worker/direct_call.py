@@ -1,5 +1,6 @@
 """Finds the one call into the package that a binding comes down to, so a reproducer needs no binding."""
 
+import contextlib
 import inspect
 import sys
 from types import CodeType, FrameType
@@ -10,6 +11,7 @@ import torch
 from harness.cases import modes
 from harness.cases.case import Case, leaves
 from harness.cases.tensors import Tensors, arranged, input_layouts, input_values, named_outputs
+from harness.common import tracing
 from harness.suite.binding import lookup
 from harness.worker.calls import with_autograd
 from harness.worker.messages import DirectCall
@@ -34,13 +36,9 @@ def describe_call(session: Session, case: Case) -> DirectCall:
     )
     watcher = _Watcher(session, passed, OptionWatch(session.owns, case.input_class.option))
     result = None
-    sys.setprofile(watcher.note)
-    try:
+    # That it raises may be the very thing to show.
+    with contextlib.suppress(Exception), tracing.observing(watcher.on_call):
         result = session.prepare(case, passed)()
-    except Exception:
-        pass  # That it raises may be the very thing to show.
-    finally:
-        sys.setprofile(None)
     if len(watcher.calls) != 1 or watcher.calls[0] is None or op.observe:
         return DirectCall()
     module, source = watcher.calls[0]
@@ -65,20 +63,32 @@ class _Watcher:
         """The module to import, the name to call and the Python function, for what `lookup` has returned."""
         self.calls: list[tuple[str, str] | None] = []
         self.returned: Any = None
-        self._outermost: FrameType | None = None
+        self._is_in_release = False
 
-    def note(self, frame: FrameType, event: str, value: Any) -> None:
-        if self._outermost is not None:
-            if event == "return" and frame is self._outermost:
-                self.returned = value
-                self._outermost = None
-        elif event == "return" and frame.f_code is lookup.__code__ and value is not None:
-            self._note_lookup(frame.f_locals["path"], value)
-        elif event == "call" and self.session.owns(frame.f_code.co_filename):
-            self._outermost = frame
-            if frame.f_code.co_name != "<module>":
-                given = dict(frame.f_locals) | self.options.at_call(frame)
-                self.calls.append(self._source(frame.f_code, given))
+    def on_call(self, frame: FrameType) -> tracing.Follower | None:
+        code = frame.f_code
+        if self._is_in_release:
+            return None
+        if code is lookup.__code__:
+            return self._follow_lookup
+        if not self.session.owns(code.co_filename):
+            return None
+        self._is_in_release = True
+        if code.co_name != "<module>":
+            given = dict(frame.f_locals) | self.options.at_call(frame)
+            self.calls.append(self._source(code, given))
+        return self._follow_outermost
+
+    def _follow_lookup(self, frame: FrameType, event: str, found: Any) -> tracing.Follower:
+        if event == "return" and found is not None:
+            self._note_lookup(frame.f_locals["path"], found)
+        return self._follow_lookup
+
+    def _follow_outermost(self, frame: FrameType, event: str, returned: Any) -> tracing.Follower:
+        if event == "return":
+            self.returned = returned
+            self._is_in_release = False
+        return self._follow_outermost
 
     def _note_lookup(self, path: str, found: Any) -> None:
         # The innermost module, since a package need not import its submodules.

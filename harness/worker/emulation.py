@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterable
 
-from harness.device import children
-from harness.device.backend import installing
+from harness.device import children, installing
 from harness.device.backend.library import Library
 from harness.device.cards import CARDS
-from harness.device.faults import CudaLaunch, DeviceFault, FaultKind, Monitor, Traffic
+from harness.device.faults import DeviceFault, FaultKind
 from harness.device.ptx.kernel import CudaKernel
+from harness.device.ptx.launch import CudaLaunch, CudaMonitor
 from harness.device.triton import driver
+from harness.device.triton.execution import Traffic
 from harness.device.triton.inspection import rounds_to
-from harness.device.triton.kernel import Kernel
+from harness.device.triton.kernel import Kernel, TritonMonitor
 from harness.report.model import Fault
 from harness.targets import cache
 from harness.worker.call_trace import TRACE
@@ -29,7 +30,7 @@ _FAULTS = {
 }
 
 
-class _Tracer(Monitor):
+class _Tracer(TritonMonitor, CudaMonitor):
     def __init__(self, takes_host_tensors: bool) -> None:
         self.takes_host_tensors = takes_host_tensors
 

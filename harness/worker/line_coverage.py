@@ -1,6 +1,6 @@
 """Collects the marks that a watchlist asks for: which changed code runs, in Python and in kernels.
 
-It is a bare trace function, since it is read and cleared after every pass of every case. coverage.py would
+It traces by itself, since it is read and cleared after every pass of every case. coverage.py would
 write to its database each time, which takes longer than most cases do, and knows nothing smaller than a line.
 """
 
@@ -14,6 +14,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from harness.changes.marks import AT_IMPORT, NAMED_BY_KERNEL, KernelArm, Mark, Member, Span, Watchlist
+from harness.common import tracing
 
 
 class LineCoverage:
@@ -55,15 +56,11 @@ class LineCoverage:
         if not self.is_on:
             yield
             return
-        earlier = sys.gettrace()
         self._imports = int(is_import)
         if self._spans:  # Python 3.12 reports instructions only if some frame asked before tracing began.
             sys._getframe().f_trace_opcodes = True
-        sys.settrace(self._on_call)
-        try:
+        with tracing.observing(self._on_call):
             yield
-        finally:
-            sys.settrace(earlier)
 
     def take(self) -> list[Mark]:
         """Those since the last time, and those from imports, on which every call stands."""
@@ -86,7 +83,7 @@ class LineCoverage:
                 arms = self._kernel_arms.get((file, code.co_firstlineno), ())
                 self._marks.update(arm.span.mark for arm in arms if _is_compiled(arm, kernel, function))
 
-    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+    def _on_call(self, frame: FrameType) -> tracing.Follower | None:
         code = frame.f_code
         if self._removed and (code.co_filename, code.co_qualname) in self._removed:
             self._note([self._removed[code.co_filename, code.co_qualname].called])

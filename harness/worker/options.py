@@ -9,7 +9,7 @@ from harness.suite.binding import Unsupported
 
 
 class OptionWatch:
-    """It works on the frames that a profile function gets, so a binding may reach the release in any way."""
+    """It works on the frames that a trace function gets, so a binding may reach the release in any way."""
 
     def __init__(self, owns: Callable[[str], bool], option: Setting | None) -> None:
         self.owns = owns

@@ -4,11 +4,9 @@ import contextlib
 import functools
 import os
 import random
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FrameType
 from typing import Any
 
 import numpy
@@ -16,14 +14,14 @@ import torch
 
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors
+from harness.common import tracing
 from harness.device.backend.library import Library
 from harness.suite.loading import Package, Suites
+from harness.worker.call_observer import CallObserver
 from harness.worker.call_trace import TRACE
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.options import OptionWatch
 from harness.worker.outcome import Gap
-
-_GRADIENT_STOPS = ("no_grad.__enter__", "inference_mode.__enter__")
 
 
 @dataclass(frozen=True)
@@ -91,57 +89,18 @@ class Session:
 
     @contextlib.contextmanager
     def tracing(self, options: OptionWatch | None = None) -> Iterator[None]:
-        """Record which of the release's functions run.
-
-        What it gave to `torch.compile` runs eagerly. Dynamo would trace the harness's hooks as well, and
-        reach its limit of recompilations on the many layouts.
-        """
-
-        # Functions that have been noted and need nothing more, by identity, which is quicker than a hash.
-        settled: dict[int, CodeType] = {}
-        on_gpu = self.device == "cuda"
-
-        def note(frame: FrameType, event: str, returned: Any) -> None:
-            if event == "call":
-                code = frame.f_code
-                if id(code) in settled:
-                    return
-                if code.co_qualname == "JITFunction.run":
-                    code = frame.f_locals["self"].fn.__code__
-                elif code.co_name == "compile_wrapper" and "_dynamo" in code.co_filename:
-                    TRACE.kept_eager = True
-                    torch.compiler.set_stance("force_eager")
-                elif code.co_qualname in _GRADIENT_STOPS and frame.f_back:
-                    self._note_gradient_stop(frame.f_back)
-                elif not options or code.co_qualname != options.function:
-                    settled[id(code)] = code
-                function = (code.co_filename, code.co_qualname)
-                if options and (function not in TRACE.ran or code.co_qualname == options.function):
-                    options.at_call(frame)
-                TRACE.ran.add(function)
-            elif event == "c_call":
-                if returned.__name__ in ("detach", "detach_"):
-                    self._note_gradient_stop(frame)
-            elif on_gpu and event == "return" and frame.f_code.co_qualname == "JITFunction.run":
-                from harness.device.triton.inspection import rounds_to, uses_tf32
-
-                if returned is not None:
-                    TRACE.used_tf32 |= uses_tf32(returned)
-                    TRACE.rounds_to |= rounds_to(returned)
-
-        sys.setprofile(note)
+        """Notes which of the release's functions and lines run, or else what they compare."""
+        observer = CallObserver(self.owns, self.device == "cuda", options)
         try:
-            # A profile function sees one thread.
-            with torch.autograd.set_multithreading_enabled(False), (TRACE.comparisons or COVERAGE).active():
+            with (
+                torch.autograd.set_multithreading_enabled(False),  # An observer sees one thread.
+                (TRACE.comparisons or COVERAGE).active(),
+                tracing.observing(observer.on_call),
+            ):
                 yield
         finally:
-            sys.setprofile(None)
             if TRACE.kept_eager:
                 torch.compiler.set_stance("default")
-
-    def _note_gradient_stop(self, caller: FrameType) -> None:
-        is_own = self.owns(caller.f_code.co_filename) or caller.f_code.co_name == "decorate_context"
-        TRACE.gradient_stops += is_own and torch.is_grad_enabled()
 
     def ran(self) -> list[str]:
         """The release's functions that the last call ran, as `file::name`."""

@@ -22,7 +22,7 @@ def softmax_args(shape: Shape) -> Args:
 
 
 softmax = Op(
-    "softmax",
+    "activations.softmax",  # `softmax` is the block-sparse op.
     ORDINARY.map(softmax_args),
     softmax_oracle,
     classes={

@@ -8,9 +8,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 
 from harness.device.cards import CARDS
-from harness.device.faults import Monitor
 from harness.device.triton import shared_memory
-from harness.device.triton.kernel import Device
+from harness.device.triton.kernel import Device, TritonMonitor
 
 
 def ones(count, dtype=torch.float32):
@@ -109,7 +108,7 @@ def two_products(x, y, turns, SIDE: tl.constexpr):
 def on_a_b200(side):
     source = two_products.warmup(halves(), ones(16), 2, side, grid=(1,)).src
     options = {"num_warps": 8, "num_stages": 1}
-    return Device(CARDS["sm_100"], Monitor()).compile(source, GPUTarget("cuda", 100, 32), options)
+    return Device(CARDS["sm_100"], TritonMonitor()).compile(source, GPUTarget("cuda", 100, 32), options)
 
 
 def test_tensor_memory_is_limited():

@@ -5,10 +5,11 @@ pytest tests/on_device/check_*.py
 
 import pytest
 
-from harness.device.faults import Monitor
+from harness.device.ptx.launch import CudaMonitor
+from harness.device.triton.kernel import TritonMonitor
 
 
-class Collector(Monitor):
+class Collector(TritonMonitor, CudaMonitor):
     def __init__(self):
         self.faults = []
 
@@ -18,8 +19,8 @@ class Collector(Monitor):
 
 @pytest.fixture(scope="session")
 def device():
-    from harness.device import cards
-    from harness.device.backend import installing, library
+    from harness.device import cards, installing
+    from harness.device.backend import library
     from harness.device.triton import driver
     from harness.targets import cache
 

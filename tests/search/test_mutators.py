@@ -18,8 +18,8 @@ from harness.search import op_search
 from harness.search.change import Change
 from harness.search.mutators import cards, mixtures, thresholds
 from harness.search.mutators.base import Hints
+from harness.search.op_result import summarise
 from harness.search.op_search import OpSearch
-from harness.search.run import summarise
 from harness.search.runner import Runner
 from harness.search.seeds.drawn import DrawnSeeds
 from harness.suite.loading import Suites, load_suites

@@ -11,8 +11,7 @@ from typing import Any
 
 import torch
 
-from harness.device.backend.library import Touched
-from harness.device.memory import allocations
+from harness.device.backend.library import Touched, has_card, loaded
 
 Work = Callable[[], Iterable[Touched]]
 """Runs a kernel, and returns the memory that it touched."""
@@ -32,7 +31,7 @@ class CUDAGraph:
     def capture_begin(self, pool: Any = None, *_: Any, **__: Any) -> None:
         if self._handle:
             raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
-        library = allocations.library()
+        library = loaded()
         self._handle = library.begin_capture(current_stream())
         self._free = weakref.finalize(self, library.free_graph, self._handle)
         self._free.atexit = False
@@ -43,13 +42,13 @@ class CUDAGraph:
         if CUDAGraph._capturing is not self:
             raise RuntimeError("CUDA error: the operation cannot be performed in the present state")
         CUDAGraph._capturing = None
-        allocations.library().end_capture()
+        loaded().end_capture()
         self._is_whole = True
 
     def replay(self) -> None:
         if not self._is_whole:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
-        library = allocations.library()
+        library = loaded()
         done = 0
         for operators, name, work, addresses in self._kernels:
             library.replay(self._handle, done, operators)
@@ -77,25 +76,25 @@ def pool_handle() -> tuple[int, int]:
 
 
 def current_stream() -> int:
-    return torch._C._accelerator_getStream(0).stream_id if allocations.has_card() else 0
+    return torch._C._accelerator_getStream(0).stream_id if has_card() else 0
 
 
 def has_side_streams() -> bool:
     """Until there is one nothing can race, and the exact bytes of a kernel are not worth noting."""
-    return allocations.has_card() and allocations.library().has_side_streams()
+    return has_card() and loaded().has_side_streams()
 
 
 def is_capturing(stream: int | None = None) -> bool:
     stream = current_stream() if stream is None else stream
-    return CUDAGraph._capturing is not None and allocations.library().is_capturing(stream)
+    return CUDAGraph._capturing is not None and loaded().is_capturing(stream)
 
 
 def submit(stream: int, name: str, work: Work, addresses: Callable[[], Sequence[int]]) -> None:
     """`addresses` lead to all the memory that `work` may write. They are asked for only during a capture."""
-    if not allocations.has_card():
+    if not has_card():
         work()
         return
-    library = allocations.library()
+    library = loaded()
     graph = CUDAGraph._capturing if is_capturing(stream) else None
     reachable = addresses() if graph else ()
     for address in reachable:

@@ -166,3 +166,21 @@ class Library:
 def _raise_if(failure: bytes | None) -> None:
     if failure:
         raise torch.AcceleratorError(failure.decode())
+
+
+_loaded: Library | None = None
+
+
+def use(library: Library) -> None:
+    """From now on this process has the card."""
+    global _loaded
+    _loaded = library
+
+
+def has_card() -> bool:
+    return _loaded is not None
+
+
+def loaded() -> Library:
+    assert _loaded
+    return _loaded

@@ -6,24 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.device.backend.library import CARD, Library
+from harness.device.backend.library import CARD, has_card, loaded
 from harness.device.numbers import Array
 
 _exposed: "weakref.WeakValueDictionary[int, torch.UntypedStorage]" = weakref.WeakValueDictionary()
-_library: Library | None = None
 _POISON = 0x7FFA7FFA7FFA7FFA
 """As in backend/poison.h."""
-
-
-def use(library: Library) -> None:
-    """From now on, the card's allocator knows its own blocks."""
-    global _library
-    _library = library
-
-
-def library() -> Library:
-    assert _library
-    return _library
 
 
 class Allocation:
@@ -37,7 +25,7 @@ class Allocation:
         self.storage = storage
         self.address = storage.data_ptr()
         self.nbytes = storage.nbytes()
-        self.may_hold_poison = _library is not None and _library.may_hold_poison(self.address)
+        self.may_hold_poison = has_card() and loaded().may_hold_poison(self.address)
         self._views: dict[Any, Array] = {}
 
     @property
@@ -89,7 +77,7 @@ def watch_host_addresses() -> None:
 def exposed_storages() -> list[torch.UntypedStorage]:
     """All that an integer may be an address in."""
     storage_of: Any = torch._C._construct_storage_from_data_pointer
-    blocks = _library.blocks() if _library else []
+    blocks = loaded().blocks() if has_card() else []
     return [
         *_exposed.values(),
         *(storage_of(start, CARD, size) for start, size in blocks),
@@ -98,10 +86,6 @@ def exposed_storages() -> list[torch.UntypedStorage]:
 
 def storage_at(address: int) -> torch.UntypedStorage | None:
     return next((each for each in exposed_storages() if 0 <= address - each.data_ptr() < each.nbytes()), None)
-
-
-def has_card() -> bool:
-    return _library is not None
 
 
 def is_on_host(tensor: torch.Tensor) -> bool:

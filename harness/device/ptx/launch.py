@@ -14,8 +14,10 @@ import torch
 from harness.device.backend import graphs
 from harness.device.backend.library import CARD, Fresh, Library, Shape, Touched
 from harness.device.cards import REGISTERS, Card
-from harness.device.faults import CannotExecute, CudaLaunch, KernelError, Monitor
+from harness.device.faults import CannotExecute, KernelError
 from harness.device.memory.footprint import Moved
+from harness.device.monitor import Monitor
+from harness.device.numbers import Array
 from harness.device.ptx.binding import Encoded, Executor, Request
 from harness.device.ptx.findings import Sizes, Wording
 from harness.device.ptx.kernel import CudaKernel, Sources, demangled
@@ -36,6 +38,23 @@ def unobserved() -> Iterator[None]:
         yield
 
 
+@dataclass(frozen=True)
+class CudaLaunch:
+    """What one launch of a CUDA kernel did."""
+
+    kernel: CudaKernel
+    shared_bytes: int
+    """The dynamic ones."""
+    first_runs: Array | None = None
+    """For each operation: whether it ran, and its first operands. None if the launch was refused."""
+    moved: Sequence[tuple[torch.UntypedStorage, Moved]] = ()
+
+
+class CudaMonitor(Monitor):
+    def launched_cuda(self, launch: CudaLaunch) -> None:
+        """Also for a launch that was refused."""
+
+
 @dataclass
 class Loaded:
     """A kernel that is ready to run."""
@@ -49,7 +68,7 @@ class Loaded:
 @dataclass
 class Device:
     card: Card
-    monitor: Monitor
+    monitor: CudaMonitor
     library: Library
     cache: Path
     sources: Sources = field(default_factory=Sources)

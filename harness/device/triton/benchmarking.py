@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import triton.testing
 
-from harness.device.faults import CannotExecute, Monitor
+from harness.device.faults import CannotExecute
+from harness.device.monitor import Monitor
 
 _SECONDS_OF_A_CELL = 3.0
 _SECONDS_OF_A_TABLE = 1.0

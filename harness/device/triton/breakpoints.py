@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import triton.language as tl
@@ -18,10 +18,8 @@ from triton.compiler.code_generator import CodeGenerator
 
 from harness.device.numbers import Array, unsigned
 from harness.device.triton.ir import Operation, Type
+from harness.device.triton.launch import Launch
 from harness.device.triton.values import Pointer
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 _MARK = re.compile(r" ?breakpoint ([0-9a-f]+)")
 
@@ -78,7 +76,7 @@ def stop_at(op: Operation) -> Callable[..., None]:
     site = op.sites[0]
     are_signed = op.integers("isSigned") if names else []
 
-    def stop(launch: "Launch", programs: Array, *values: Any) -> None:
+    def stop(launch: Launch, programs: Array, *values: Any) -> None:
         if launch.is_probe:
             return
         chosen = launch.stopped_programs.setdefault(site, int(programs.min()))

@@ -11,13 +11,14 @@ from triton._C import libtriton
 from triton.runtime.autotuner import Autotuner
 
 from harness.device.backend import graphs
+from harness.device.backend.library import has_card
 from harness.device.cards import REGISTERS, Card
-from harness.device.faults import CannotExecute, Monitor
+from harness.device.faults import CannotExecute
 from harness.device.memory import allocations
-from harness.device.triton.kernel import Device
+from harness.device.triton.kernel import Device, TritonMonitor
 
 
-def install(card: Card, monitor: Monitor) -> None:
+def install(card: Card, monitor: TritonMonitor) -> None:
     """Once in a process, before any kernel is launched."""
     device = Device(card, monitor)
     triton.runtime.driver.set_active(_Driver(device))
@@ -104,7 +105,7 @@ def _ignore_requests_to_interpret() -> None:
 
 def _call_once(call: Callable[[], Any], quantiles: Any = None, **_: Any) -> list[float]:
     call()
-    if allocations.has_card():
+    if has_card():
         torch.cuda.synchronize()  # As timing does, which is why tuning cannot be captured.
     return [1.0, 1.0, 1.0]
 

@@ -6,16 +6,14 @@ Triton's own tutorials among them, and is left alone.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from harness.device.faults import FaultKind
 from harness.device.triton import ir
+from harness.device.triton.launch import Launch
 from harness.device.triton.values import Pointer, expanded
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 _DIVISIBILITY = "tt.divisibility"
 _CONTIGUITY = "tt.contiguity"
@@ -58,7 +56,7 @@ def hints_on_addresses(operations: Sequence[ir.Operation]) -> set[int]:
     }
 
 
-def check(operation: ir.Operation) -> Callable[["Launch", Any], None]:
+def check(operation: ir.Operation) -> Callable[[Launch, Any], None]:
     shape = operation.result_types[0].shape
     site = operation.sites[0] if operation.sites else None
 
@@ -71,7 +69,7 @@ def check(operation: ir.Operation) -> Callable[["Launch", Any], None]:
     divisor = promised(_DIVISIBILITY)
     run = promised(_CONTIGUITY)
 
-    def verify(launch: "Launch", value: Any) -> None:
+    def verify(launch: Launch, value: Any) -> None:
         step = 1
         if isinstance(value, Pointer):  # Its divisibility is in bytes.
             step = value.itemsize

@@ -24,9 +24,11 @@ from triton.runtime.errors import OutOfResources
 from harness.device.backend import graphs
 from harness.device.backend.library import Touched
 from harness.device.cards import Card
-from harness.device.faults import CannotExecute, KernelError, Line, Monitor
-from harness.device.triton import frontend, ir, rewrites, shared_memory
-from harness.device.triton.launch import Launch, checked_grid
+from harness.device.faults import CannotExecute, KernelError, Line
+from harness.device.monitor import Monitor
+from harness.device.triton import execution, frontend, ir, rewrites, shared_memory
+from harness.device.triton.arguments import bind, checked_grid
+from harness.device.triton.launch import KernelCode, Launch
 from harness.device.triton.lowering import lower_kernel
 from harness.device.triton.operations.products import is_tf32
 from harness.device.triton.program import Program
@@ -41,16 +43,13 @@ _FROM_OUTSIDE = (MemoryError, TimeoutError, BrokenPipeError, Warning)
 
 
 @contextlib.contextmanager
-def _without_profiler() -> Iterator[None]:
-    """It, or a tracer, would be called for every step of the compiler and of the device."""
-    profiler = sys.getprofile()
+def _untraced() -> Iterator[None]:
+    """A trace function would be called for every step of the compiler and of the device."""
     tracer = sys.gettrace()
-    sys.setprofile(None)
     sys.settrace(None)
     try:
         yield
     finally:
-        sys.setprofile(profiler)
         sys.settrace(tracer)
 
 
@@ -72,17 +71,22 @@ class _Prepared:
     memory: shared_memory.Estimate
 
 
+class TritonMonitor(Monitor):
+    def launched(self, kernel: "Kernel", traffic: execution.Traffic | None) -> None:
+        """`traffic` is None if the grid was empty or the launch failed."""
+
+
 @dataclass
 class Device:
     card: Card
-    monitor: Monitor
+    monitor: TritonMonitor
     _prepared: dict[str, _Prepared] = field(default_factory=dict)
 
     @property
     def target(self) -> Any:
         return GPUTarget("cuda", self.card.capability, 32)
 
-    @_without_profiler()
+    @_untraced()
     def compile(
         self, src: Any, target: Any = None, options: dict[str, Any] | None = None, **rest: Any
     ) -> Any:
@@ -181,8 +185,6 @@ class Kernel:
         self.src = source
         self.sources = sources
         self.name = source.name
-        self.program = prepared.program
-        self.leaping_program = prepared.leaping_program
         self._target = target
         self._options = options
         self._prepared = prepared
@@ -219,13 +221,13 @@ class Kernel:
         return repr((frontend.key_of(self.src, self.sources, self._options), self.src.attrs, self._options))
 
     @functools.cached_property
-    @_without_profiler()
+    @_untraced()
     def for_gpu(self) -> Any:
         """Triton's own compiled kernel, for this card. Making it takes a second or so, and no GPU."""
         return compile_for_gpu(self.src, target=self._target, options=vars(self._options))
 
     @functools.cached_property
-    @_without_profiler()
+    @_untraced()
     def needs(self) -> shared_memory.Needs:
         """By the compiler, which takes a tenth of a second or more."""
         needed = shared_memory.needed(self.src, self.sources, self._target, self._options)
@@ -353,7 +355,7 @@ class Kernel:
 
         graphs.submit(stream, self.name, lambda: self.launch(grid, arguments), addresses)
 
-    @_without_profiler()
+    @_untraced()
     def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> list[Touched]:
         device = self.device
         launch = None
@@ -363,16 +365,20 @@ class Kernel:
             return isinstance(error, KernelError) or bool(launch and launch.is_in_debugger)
 
         try:
-            launch = Launch(self, checked_grid(grid), device.card)
+            prepared = self._prepared
+            with device.owning_errors(self.name, lambda _: False):
+                program = prepared.leaping_program() if device.monitor.runs_corners_only else prepared.program
+            code = KernelCode(self.name, self.sources, program)
+            launch = Launch(code, checked_grid(grid), device.card, device.monitor)
             if self._options.launch_cooperative_grid:
                 self._require_all_resident(launch.programs)
             if self._prepared.makes_descriptors and device.card.capability >= 90:
                 _allocation._allocator.get()(128 * launch.programs, 128, None)  # Raises unless one was set.
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
                 with device.owning_errors(self.name, lambda error: isinstance(error, _BAD_ARGUMENT)):
-                    values = launch.bind(arguments)
+                    values = bind(launch, self.src.signature, arguments)
                 with device.owning_errors(self.name, is_the_program_s):
-                    moved = launch.run(values)
+                    moved = execution.run(launch, values)
             traffic = moved if launch.programs else None
             return launch.touched
         finally:

@@ -8,15 +8,13 @@ spins on a lock or a flag steps aside until the others have run.
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from harness.device.triton.launch import Launch
 from harness.device.triton.program import LAUNCH, PROGRAMS, Block, Edge, Program
 from harness.device.triton.values import Affine, Pointer, merged, taken
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 SLICE_ELEMENTS = 2**17
 """The grid is taken in slices whose largest value has about this many elements, which stay in the cache."""
@@ -42,7 +40,7 @@ class _Waiting:
     """Whether its last turn changed nothing, neither in its registers nor in memory."""
 
 
-def run_grid(program: Program, launch: "Launch", arguments: Sequence[Any]) -> None:
+def run_grid(program: Program, launch: Launch, arguments: Sequence[Any]) -> None:
     slices = _slices(program, launch, arguments)
     waiting: list[_Waiting] = []
     idle_turns = 0
@@ -81,7 +79,7 @@ def run_function(program: Program, count: int, arguments: Sequence[Any]) -> list
     return results
 
 
-def _slices(program: Program, launch: "Launch", arguments: Sequence[Any]) -> Iterator[_Group]:
+def _slices(program: Program, launch: Launch, arguments: Sequence[Any]) -> Iterator[_Group]:
     if launch.runs_corners_only:
         x, y, _ = launch.grid
         corners = itertools.product(*({0, size - 1} for size in launch.grid))
@@ -93,7 +91,7 @@ def _slices(program: Program, launch: "Launch", arguments: Sequence[Any]) -> Ite
         yield _start(program, launch, np.arange(first, min(first + size, launch.programs)), arguments)
 
 
-def _start(program: Program, launch: "Launch | None", programs: Any, arguments: Sequence[Any]) -> _Group:
+def _start(program: Program, launch: Launch | None, programs: Any, arguments: Sequence[Any]) -> _Group:
     registers = list(program.registers)
     registers[LAUNCH] = launch
     registers[PROGRAMS] = programs
@@ -102,7 +100,7 @@ def _start(program: Program, launch: "Launch | None", programs: Any, arguments: 
     return _Group(program.entry, registers)
 
 
-def _run(groups: list[_Group], launch: "Launch | None", waiting: list[_Waiting]) -> list[_Group]:
+def _run(groups: list[_Group], launch: Launch | None, waiting: list[_Waiting]) -> list[_Group]:
     """Until every group has ended or is waiting. Returns those that ended."""
     finished = []
     while groups:

@@ -5,14 +5,12 @@ splat or a broadcast costs nothing, and a value that all programs share is compu
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from harness.device.memory.allocations import Allocation
 from harness.device.numbers import Array
-
-if TYPE_CHECKING:
-    from harness.device.memory.allocations import Allocation
 
 _LIMITS = {4: 2**31, 8: 2**62}
 _FEW = 64
@@ -104,7 +102,7 @@ class Affine:
 
 
 class Pointer(NamedTuple):
-    allocation: "Allocation | None"
+    allocation: Allocation | None
     """None for a pointer that was made from an integer, or whose lanes come from several tensors."""
     offsets: Any
     """int64, in elements from the start of the allocation, or else from address 0."""

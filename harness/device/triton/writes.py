@@ -4,7 +4,6 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,9 +14,7 @@ from harness.device.memory.allocations import Allocation
 from harness.device.memory.places import Lanes, Tiles
 from harness.device.numbers import Array
 from harness.device.triton.ir import Site
-
-if TYPE_CHECKING:
-    from harness.device.triton.memory import Instruction
+from harness.device.triton.memory import Instruction
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Writer:
         self._lines = lines
         self._caller = next(iter(callers()), None)
 
-    def note(self, target: Allocation, op: "Instruction", programs: Array, place: Tiles | Lanes) -> None:
+    def note(self, target: Allocation, op: Instruction, programs: Array, place: Tiles | Lanes) -> None:
         itemsize = op.stored.itemsize
         shadow = _shadows.get(target.storage)
         if shadow is None or (shadow.bits.itemsize, len(shadow.bits)) != (

@@ -42,10 +42,10 @@ def install(home: str, version: str) -> None:
 
     has_gpu = torch.cuda.is_available()
     if not has_gpu:
-        from harness.device.backend import installing
-        from harness.device.faults import Monitor
+        from harness.device import installing
+        from harness.device.ptx.launch import CudaMonitor
 
-        installing.install(cards.CARDS[cards.DEFAULT], Monitor(), cache.devices())
+        installing.install(cards.CARDS[cards.DEFAULT], CudaMonitor(), cache.devices())
         torch.version.cuda = version
 
     from torch.utils import cpp_extension

@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from harness.changes.cpp.outline import Outline, outline_of
-from harness.device.faults import CudaLaunch, Line
+from harness.device.faults import Line
 from harness.device.numbers import Array
 from harness.device.ptx.cuda import calls
 from harness.device.ptx.kernel import CudaKernel, Sources, embedded_module
+from harness.device.ptx.launch import CudaLaunch
 from harness.device.ptx.syntax import Unreadable
 from harness.targets.extensions.commands import Machine
 from harness.targets.extensions.units import Unit

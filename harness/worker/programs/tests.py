@@ -25,6 +25,7 @@ import pytest
 import torch
 from _pytest.outcomes import Skipped
 
+from harness.common import tracing
 from harness.common.errors import first_line
 from harness.device.faults import CannotExecute
 from harness.report.model import State
@@ -33,11 +34,11 @@ from harness.worker.failures import classify, message_of, sendable
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import Message, ProgramEnded, RunTests, TestEvent, TestsCollected, TestState
 from harness.worker.programs.budget import Budget
+from harness.worker.programs.functions_run import noting_functions
 from harness.worker.programs.project_options import ProjectOptions
 from harness.worker.programs.recording import start_recorder
 from harness.worker.programs.sparing import Sparing
 from harness.worker.programs.tests_in_package import TestsInPackage
-from harness.worker.programs.tracing import noting_functions
 from harness.worker.session import Session
 
 _MOST_IN_A_CALL = 2**21
@@ -171,14 +172,13 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
         """Tracing and collecting garbage would be most of the time that many parameter sets take."""
-        tracer, was_collecting = sys.gettrace(), gc.isenabled()
-        sys.settrace(None)
+        was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return (yield)
+            with tracing.paused():
+                return (yield)
         finally:
             gc.freeze()
-            sys.settrace(tracer)
             if was_collecting:
                 gc.enable()
 

@@ -5,7 +5,7 @@ which elements they are, so Triton promises nothing, but kernels that mix them c
 """
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from harness.device.faults import CannotExecute
 from harness.device.numbers import Array, unsigned
 from harness.device.triton import rewrites
 from harness.device.triton.ir import Operation, Type
+from harness.device.triton.launch import Launch
 from harness.device.triton.operations import assembly_program, assembly_text
 from harness.device.triton.operations.assembly_program import Registers
 from harness.device.triton.operations.assembly_text import UnknownAssembly
 from harness.device.triton.operations.registry import Context, Function, builds
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 _REGISTER_BYTES = 4
 
@@ -37,7 +35,7 @@ def inline_assembly_with_launch(op: Operation, _: Context) -> Function:
     return lambda launch, programs, *operands: run(_launch_registers(launch, programs), operands)
 
 
-def _launch_registers(launch: "Launch", programs: Array) -> Registers:
+def _launch_registers(launch: Launch, programs: Array) -> Registers:
     """Programs go to the multiprocessors in turn, which is one of the ways that a card may place them."""
     count = launch.card.multiprocessors
     registers = {"%smid": programs % count, "%nsmid": np.array([count])}

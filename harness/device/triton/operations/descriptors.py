@@ -1,20 +1,18 @@
 """Tensor descriptors, and the copies through them that the card's TMA unit makes."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from harness.device.numbers import Array
 from harness.device.triton.ir import Operation, Type
+from harness.device.triton.launch import Launch
 from harness.device.triton.memory import Instruction
 from harness.device.triton.operations import atomics, floats
 from harness.device.triton.operations.accesses import instruction_of
 from harness.device.triton.operations.registry import Context, Function, builds, site_of
 from harness.device.triton.values import Descriptor, Pointer, expanded
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 _PAD_WITH_NAN = 2
 _ALIGNMENT = 16
@@ -29,7 +27,7 @@ def make_descriptor(op: Operation, _: Context) -> Function:
     rank = (len(op.operands) - 1) // 2
     pads_with_nan = "padding" in op.attributes and op.integer("padding") == _PAD_WITH_NAN
 
-    def make(launch: "Launch", programs: Array, base: Pointer, *rest: Array) -> Descriptor:
+    def make(launch: Launch, programs: Array, base: Pointer, *rest: Array) -> Descriptor:
         descriptor = Descriptor(base, rest[:rank], rest[rank:], pads_with_nan)
         in_elements = (base.without_origin().offsets, *descriptor.strides[:-1])
         if launch.card.capability >= _FIRST_WITH_TMA and any(
@@ -46,7 +44,7 @@ def _by_program(scalars: Array, rank: int) -> Array:
 
 
 def _block(
-    launch: "Launch", op: Instruction, descriptor: Descriptor, starts: Sequence[Any], is_write: bool
+    launch: Launch, op: Instruction, descriptor: Descriptor, starts: Sequence[Any], is_write: bool
 ) -> tuple[Pointer, Array]:
     """The pointers of a block, and which of them are accessed.
 
@@ -96,7 +94,7 @@ def load(op: Operation, _: Context) -> Function:
     result = op.result_types[0]
     instruction = _instruction(op, result)
 
-    def read(launch: "Launch", programs: Array, descriptor: Descriptor, *starts: Any) -> Array:
+    def read(launch: Launch, programs: Array, descriptor: Descriptor, *starts: Any) -> Array:
         pointer, inside = _block(launch, instruction, descriptor, starts, is_write=False)
         padding = np.array([np.nan if descriptor.pads_with_nan else 0], instruction.held)
         values = launch.memory.load(instruction, programs, pointer, inside, padding)
@@ -119,7 +117,7 @@ def store(op: Operation, _: Context) -> Function:
             atomics.of_descriptor(op.integer("kind"), is_unsigned), value.element, is_used=False
         )
 
-    def write(launch: "Launch", programs: Array, descriptor: Descriptor, *operands: Any) -> None:
+    def write(launch: Launch, programs: Array, descriptor: Descriptor, *operands: Any) -> None:
         starts = list(operands)
         values = np.asarray(starts.pop(position))
         values = values.reshape(len(values), *missing_axes, *values.shape[1:])

@@ -1,7 +1,7 @@
 """What a program knows of its launch, and what it says: ids, barriers, assertions and printing."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,18 +9,16 @@ from harness.device.faults import FaultKind
 from harness.device.numbers import Array, unsigned
 from harness.device.triton import breakpoints
 from harness.device.triton.ir import Operation
+from harness.device.triton.launch import Launch
 from harness.device.triton.operations.registry import Context, Function, builds, site_of
 from harness.device.triton.values import Pointer
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 
 @builds("tt.get_program_id", needs_launch=True)
 def program_id(op: Operation, _: Context) -> Function:
     axis = op.integer("axis")
 
-    def position(launch: "Launch", programs: Array) -> Array:
+    def position(launch: Launch, programs: Array) -> Array:
         if launch.grid[axis] == 1:
             return np.zeros(1, np.int32)
         return (programs // math.prod(launch.grid[:axis]) % launch.grid[axis]).astype(np.int32)
@@ -46,7 +44,7 @@ def grid_dependency(op: Operation, _: Context) -> Function:
 
 @builds("tt.assert", needs_launch=True)
 def device_assert(op: Operation, _: Context) -> Function:
-    def check(launch: "Launch", programs: Array, condition: Array) -> None:
+    def check(launch: Launch, programs: Array, condition: Array) -> None:
         if not condition.all():
             raise launch.error(f"device-side assert triggered: {op.text('message')}", site_of(op))
 
@@ -55,7 +53,7 @@ def device_assert(op: Operation, _: Context) -> Function:
 
 @builds("llvm.intr.assume", needs_launch=True)
 def assume(op: Operation, _: Context) -> Function:
-    def check(launch: "Launch", programs: Array, condition: Array) -> None:
+    def check(launch: Launch, programs: Array, condition: Array) -> None:
         if not condition.all():
             launch.report(FaultKind.FALSE_HINT, "`tl.assume`", "the condition is false", (site_of(op),))
 
@@ -68,7 +66,7 @@ def device_print(op: Operation, _: Context) -> Function:
     if breakpoints.is_one(prefix):
         return breakpoints.stop_at(op)
 
-    def show(launch: "Launch", programs: Array, *values: Any) -> None:
+    def show(launch: Launch, programs: Array, *values: Any) -> None:
         if launch.is_probe:
             return
         arrays = []

@@ -1,18 +1,14 @@
 """Matrix products."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from harness.device import numbers
 from harness.device.numbers import Array
 from harness.device.triton.ir import Operation
+from harness.device.triton.launch import Launch
 from harness.device.triton.operations import fp8_sums
 from harness.device.triton.operations.registry import Context, Function, builds
 from harness.device.triton.values import expanded
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 _TF32 = 0
 _TF32_BITS = np.int32(-(2**13))
@@ -33,7 +29,7 @@ def dot(op: Operation, _: Context) -> Function:
     may_be_imprecise = fp8_sums.applies_to(op)
     rounded = numbers.rounder(result) if numbers.is_float(result) else None
 
-    def product(launch: "Launch", programs: Array, left: Array, right: Array, start: Array) -> Array:
+    def product(launch: Launch, programs: Array, left: Array, right: Array, start: Array) -> Array:
         if asks_for_tf32 and launch.card.capability >= _FIRST_WITH_TF32:
             # Tensor cores ignore the last 13 bits: they truncate, and do not round.
             left, right = ((each.view(np.int32) & _TF32_BITS).view(np.float32) for each in (left, right))

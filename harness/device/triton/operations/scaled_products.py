@@ -1,6 +1,6 @@
 """`tl.dot_scaled`: products of the microscaling (MX) formats, whose elements share scales in groups."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -9,12 +9,10 @@ from harness.device import numbers
 from harness.device.faults import CannotExecute
 from harness.device.numbers import Array, unsigned
 from harness.device.triton.ir import Operation, Type
+from harness.device.triton.launch import Launch
 from harness.device.triton.operations.products import matrix_product
 from harness.device.triton.operations.registry import Context, Function, builds
 from harness.device.triton.values import expanded
-
-if TYPE_CHECKING:
-    from harness.device.triton.launch import Launch
 
 _E2M1 = 4
 """In Triton's list of formats. It comes as bytes, two elements to each. The other formats come as floats."""
@@ -47,9 +45,7 @@ def dot_scaled(op: Operation, _: Context) -> Function:
         values = rows * factors.repeat(rows.shape[-1] // factors.shape[-1], axis=-1)
         return values if is_native else in_16_bits(values)
 
-    def product(
-        launch: "Launch", programs: Array, left: Any, right: Any, start: Array, *scales: Any
-    ) -> Array:
+    def product(launch: Launch, programs: Array, left: Any, right: Any, start: Array, *scales: Any) -> Array:
         is_native = may_be_native and launch.card.capability >= _FIRST_WITH_MX
         left = left_elements(left)
         right = right_elements(right)

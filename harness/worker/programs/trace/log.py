@@ -17,6 +17,7 @@ from types import FrameType
 import numpy
 import torch
 
+from harness.common import tracing
 from harness.recording import names
 from harness.recording.overrides import inspecting
 from harness.worker.programs.trace import events
@@ -97,17 +98,15 @@ class Log:
         """Hides the harness's own torch calls from the script's modes, from autograd and from the trace."""
         before = self._thread.is_in_harness
         self._thread.is_in_harness = True
-        tracing = sys.gettrace()
-        sys.settrace(None)
         try:
             with (
+                tracing.paused(),
                 inspecting(),
                 torch._C._DisableTorchDispatch(),
                 torch._C._DisableFuncTorch(),
             ):
                 yield
         finally:
-            sys.settrace(tracing)
             self._thread.is_in_harness = before
 
     def own_line(self, caller: names.Place) -> str:

@@ -6,16 +6,15 @@ from pathlib import Path
 import torch
 
 from harness.device.backend import build, identity, inductor, operators, runtime, streams
-from harness.device.backend.library import Event, Library
+from harness.device.backend.library import Event, Library, use
 from harness.device.callers import callers
 from harness.device.cards import Card
-from harness.device.faults import CannotExecute, DeviceFault, FaultKind, Monitor
-from harness.device.memory import allocations
+from harness.device.faults import CannotExecute, DeviceFault, FaultKind
 from harness.device.ptx.cuda import calls
-from harness.device.ptx.launch import Device
+from harness.device.ptx.launch import CudaMonitor, Device
 
 
-def install(card: Card, monitor: Monitor, cache: Path) -> Library:
+def install(card: Card, monitor: CudaMonitor, cache: Path) -> Library:
     """Once in a process, before it uses the card. The device is compiled in `cache` if need be."""
 
     def refuse(what: str) -> CannotExecute:
@@ -35,7 +34,7 @@ def install(card: Card, monitor: Monitor, cache: Path) -> Library:
 
     folder = build.built(cache)
     library = Library(folder / build.DEVICE, on_event)
-    allocations.use(library)
+    use(library)
     calls.connect(Device(card, monitor, library, cache))
     # Autograd's thread for the card could still be freeing tensors as Python exits, which aborts the process.
     torch.autograd.set_multithreading_enabled(False)
