@@ -15,6 +15,7 @@ import nox
 PINNED = ["torch==2.13.0", *(["triton==3.7.1"] if sys.platform == "linux" else [])]
 # The ends of the range in harness/targets/toolchain.py.
 OLDEST_AND_NEWEST_TRITON = ["3.6.0", "3.9.0"]
+DEVICE_TESTS = ["tests/device/test_checks.py", "tests/device/test_running.py"]
 
 nox.options.sessions = ["lint", "tests"]
 nox.options.default_venv_backend = (
@@ -111,9 +112,7 @@ def device(session: nox.Session, triton: str) -> None:
         session.run(interpreter, "-m", "pip", "install", *into_folder, f"triton=={triton}")
         (folder / "installed").touch()
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    session.run(
-        interpreter, "-m", "pytest", "tests/test_device.py", *session.posargs, env={"PYTHONPATH": path}
-    )
+    session.run(interpreter, "-m", "pytest", *DEVICE_TESTS, *session.posargs, env={"PYTHONPATH": path})
 
 
 @nox.session

@@ -14,8 +14,8 @@ import griffe
 
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
-from harness.project.request import Request, Side
-from harness.report.model import Kind, Status
+from harness.model.states import Kind, Status
+from harness.project.request import PinnedTarget, Request
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
@@ -40,7 +40,9 @@ _NO_BREAK = ("ATTRIBUTE_CHANGED_VALUE", "PARAMETER_CHANGED_DEFAULT")
 
 def own_breaks(targets: list[str], pool: Pool) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as out:
-        request = Request([Side(target) for target in targets], checks=["api"], device="cpu", out=Path(out))
+        request = Request(
+            [PinnedTarget(target) for target in targets], checks=["api"], device="cpu", out=Path(out)
+        )
         report = compare(make_plan(request), pool=pool).report
     for text in filter(None, [report.new.broken, *report.notices]):
         print(f"    {text}")

@@ -8,7 +8,7 @@ from harness.device import cards
 from harness.suite.loading import load_suites
 from harness.targets.release import Release
 from harness.worker.calls import input_gradients, with_autograd
-from harness.worker.messages import Options, Setup
+from harness.worker.messages import Setup, WorkerOptions
 from harness.worker.session import Session
 from harness.worker.startup import start_session
 
@@ -25,7 +25,7 @@ def imported(release: Release, device: str = "cpu") -> Session:
         release.module,
         True,
         (),
-        Options(),
+        WorkerOptions(),
     )
     session, _ = start_session(setup, load_suites())
     return session

@@ -17,11 +17,11 @@ from pathlib import Path
 
 from harness.checks.scripts.findings import findings_of
 from harness.checks.scripts.procedure import Procedure
+from harness.model.states import Status
 from harness.programs.script_runs import Script
-from harness.report.model import Status
 from harness.targets.release import Release
 from harness.worker.process import Pool
-from harness.worker.programs.trace.instructions import Instructions
+from harness.worker.script_messages import Instructions
 
 PACKAGE = """
 import torch

@@ -15,9 +15,9 @@ import pytest
 from harness.cases.case import Case
 from harness.checks.performance.workloads import workloads
 from harness.common.errors import HarnessError
+from harness.model.states import State
 from harness.project.config import find_config, load_config
-from harness.project.request import Request, Side, resolve_device, resolve_targets
-from harness.report.model import State
+from harness.project.request import PinnedTarget, Request, resolve_device, resolve_targets
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
@@ -48,7 +48,7 @@ def _request(config: pytest.Config) -> Request:
     target = given.target or load_suites().declared_targets[0]
     index = Index(given.find_links, given.offline)
     return Request(
-        [Side(target)], policy, given.package, [*policy.suites, *given.suite], given.op, index=index
+        [PinnedTarget(target)], policy, given.package, [*policy.suites, *given.suite], given.op, index=index
     )
 
 
@@ -98,7 +98,7 @@ def test_workload(benchmark: Any, release_worker: Worker, pytestconfig: pytest.C
         pytest.fail(failure.message)
 
     ask(messages.Load(Packed(case), aspect), messages.Done)
-    profile = ask(messages.Count(), messages.Profile)
+    profile = ask(messages.Count(), messages.WorkloadFacts)
     if profile.emulated:
         pytest.skip("its Triton kernels run without a GPU here, and that time says nothing about one")
     loops = 1

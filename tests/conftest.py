@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from harness.cli import main
-from tests.fork_server import ForkServer
-from tests.local_index import LocalIndex
+from tests.support.fork_server import ForkServer
+from tests.support.local_index import LocalIndex
 
 
 @dataclass

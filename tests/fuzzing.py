@@ -12,6 +12,7 @@ import json
 import random
 import re
 import resource
+import shutil
 import signal
 import tempfile
 import traceback
@@ -22,9 +23,11 @@ import msgspec
 from rich.console import Console
 
 from harness.changes.cpp.outline import outline_of
-from harness.common.errors import UsageError
+from harness.common.errors import HarnessError, UsageError
 from harness.device.ptx import lowering, syntax
 from harness.device.triton import ir
+from harness.judge import divergence
+from harness.judge.traces import Traces
 from harness.project import config
 from harness.project.verdict import concluded
 from harness.recording import file
@@ -114,6 +117,27 @@ def damaged_recording(data, chance):
     return header + b"\n" + zlib.crc32(body).to_bytes(4) + body
 
 
+def damaged_trace(data, chance):
+    if chance.random() < 0.3:
+        return with_bytes_damaged(data, chance)
+    events, file = [], io.BytesIO(data)
+    while header := file.read(4):
+        events.append(msgspec.msgpack.decode(file.read(int.from_bytes(header))))
+    at = chance.randrange(len(events))
+    events[at] = with_a_value_changed(events[at], chance)
+    return b"".join(len(each).to_bytes(4) + each for each in map(msgspec.msgpack.encode, events))
+
+
+def read_trace(path):
+    """As each of the runs that a comparison reads."""
+    good = path.parent / "good"
+    good.mkdir(exist_ok=True)
+    shutil.copy(FIXTURES / path.name, good)
+    for place in range(4):
+        old, new, repeat, perturbed = (path.parent if each == place else good for each in range(4))
+        divergence.compare(Traces(old, new, repeat, [(perturbed, 1.0)]))
+
+
 def read_report(path):
     report = concluded(store.load(path), config.Config())
     assert store.load(store.save(report, path.parent / "again")) == report
@@ -155,6 +179,7 @@ READERS = {
     "history": (FIXTURES / "project-0.1.0/history.json", damaged_json, read_history),
     "recording": (FIXTURES / "toy-format-1.calls", damaged_recording, read_recording),
     "configuration": (FIXTURES / "project-0.1.0/pyproject.toml", damaged_text, config.load_config),
+    "trace": (FIXTURES / "main.trace", damaged_trace, read_trace),
     "IR": (FIXTURES / "row-sums.mlir", damaged_text, read_ir),
     "PTX": (FIXTURES / "row-sums.ptx", damaged_text, read_ptx),
     "C++": (FIXTURES / "row-sums.cu", damaged_text, read_cpp),
@@ -173,7 +198,7 @@ def fuzz(name, rounds, seed, folder):
         try:
             read(path)
             counts["taken"] += 1
-        except (UsageError, ir.UnreadableIR, syntax.Unreadable) as error:
+        except (HarnessError, ir.UnreadableIR, syntax.Unreadable) as error:
             assert name in ("IR", "PTX") or path.name in str(error)
             counts["refused"] += 1
         except BaseException as error:

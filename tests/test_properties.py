@@ -24,11 +24,13 @@ from harness.checks.performance.statistics import Estimate, Round, paired, unpai
 from harness.common.errors import UsageError
 from harness.judge.judgement import Judgement
 from harness.judge.status import status
+from harness.model.finding import Finding
+from harness.model.report import Report, Run, Target
+from harness.model.states import Kind, State, Status
 from harness.project.config import Config
 from harness.project.verdict import concluded
 from harness.report import annotations, html, junit, markdown, store, terminal
 from harness.report.merging import merged
-from harness.report.model import Finding, Kind, Report, Run, State, Status, Target
 from harness.targets.spec import Origin, Spec, parse_target
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -21,11 +21,13 @@ from markdown_it import MarkdownIt
 from harness.changes import files as source
 from harness.common import files
 from harness.common.errors import HarnessError, UsageError
+from harness.model.finding import Cause, Finding
+from harness.model.report import Report, Target
+from harness.model.states import Kind, Status
 from harness.report import annotations, markdown, store
-from harness.report.model import Cause, Finding, Kind, Report, Status, Target
 from harness.targets import archives, trees
 from harness.worker import messages, wire
-from tests.local_index import install, sdist, tar, wheel
+from tests.support.local_index import install, sdist, tar, wheel
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "tests/fixtures/report-format-1.json"

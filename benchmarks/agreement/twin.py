@@ -13,7 +13,7 @@ from triton.compiler.compiler import CompiledKernel, make_backend
 from harness.device.cards import CARDS
 from harness.device.faults import DeviceFault, FaultKind
 from harness.device.triton import frontend, ir
-from harness.device.triton.kernel import Device, TritonMonitor
+from harness.device.triton.kernel import TritonDevice, TritonMonitor
 
 CRASHES = "it crashes on the GPU"
 MOST_ROUNDINGS = 32
@@ -150,7 +150,7 @@ def _compare(
     faults = _Faults()
     problem = ""
     try:
-        twin = Device(CARDS[f"sm_{target.arch}"], faults).compile(source, target, settings)
+        twin = TritonDevice(CARDS[f"sm_{target.arch}"], faults).compile(source, target, settings)
         twin.launch(grid, tree_map_only(torch.Tensor, on_cpu, arguments))
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"

@@ -13,7 +13,7 @@ from triton.runtime.autotuner import Autotuner
 
 from benchmarks import plain
 from benchmarks.agreement import operations, packages, twin
-from harness.cases import search
+from harness.cases import drawing
 from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.cases.tensors import input_values
@@ -64,7 +64,7 @@ def run_package(release: Release, part: int, parts: int) -> Results:
     cases = [
         Case(op.name, args, InputClass(), name, 0)
         for op in ops[part::parts]
-        for name, args in zip(op.dtypes, reversed(search.draw(op.cases, 0, 24)), strict=False)
+        for name, args in zip(op.dtypes, reversed(drawing.draw(op.cases, 0, 24)), strict=False)
     ]
     # After a crash the GPU is of no use to this process, so each op gets its ordinary dtype first.
     for case in sorted(cases, key=lambda case: case.dtype != "float32"):

@@ -16,7 +16,7 @@ from benchmarks.cuda_agreement.instructions import KERNELS
 from benchmarks.cuda_agreement.launching import results_of
 from benchmarks.cuda_agreement.workloads import EXTENSIONS
 from harness.device import cards, installing
-from harness.device.backend.library import Fresh
+from harness.device.backend.library import FreshMemory
 from harness.device.faults import DeviceFault
 from harness.device.ptx.launch import CudaLaunch, CudaMonitor
 from harness.device.running import describe
@@ -58,7 +58,7 @@ def run(target: str, index: Index, is_emulated: bool) -> tuple[Results, Watch]:
     watch = Watch()
     if is_emulated:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        installing.install(cards.CARDS["sm_90"], watch, cache.devices()).set_fresh(Fresh.TRACEABLE_NANS)
+        installing.install(cards.CARDS["sm_90"], watch, cache.devices()).set_fresh(FreshMemory.TRACEABLE_NANS)
     if root is None:
         names = np.array([each.name for each in KERNELS])
         return {"names": names, "results": np.concatenate(list(map(results_of, KERNELS)))}, watch

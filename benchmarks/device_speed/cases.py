@@ -6,11 +6,11 @@ These are the cases of the released harness's interpreter benchmark.
 import time
 
 from benchmarks import plain
-from harness.cases import search
+from harness.cases import drawing
 from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.cases.tensors import input_values
-from harness.report.model import State
+from harness.model.states import State
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
@@ -39,7 +39,7 @@ def main() -> None:
     cases = [
         Case(op.name, args, InputClass(), op.dtypes[0], 0)
         for op in suites.select([release.package], [])
-        for args in search.draw(op.cases, 0, 8 * CASES)[-CASES:]
+        for args in drawing.draw(op.cases, 0, 8 * CASES)[-CASES:]
     ]
     session = plain.imported(release)
     for case in cases:

@@ -9,7 +9,7 @@ from benchmarks.harness_speed.row import Row
 from benchmarks.harness_speed.running import LAST_RELEASE, RELEASED, Cost, harness, python, released_in
 from benchmarks.mutants import edits
 from benchmarks.mutants.planting import copy_of
-from harness.report.model import Status
+from harness.model.states import Status
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target

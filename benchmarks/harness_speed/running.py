@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.model.report import Report
 from harness.report import store
-from harness.report.model import Report
 
 ROOT = Path(__file__).parents[2]
 RELEASED = "e0cb665"

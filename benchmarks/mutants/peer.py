@@ -13,7 +13,7 @@ from benchmarks import plain
 from harness.cases.case import Case
 from harness.cases.tensors import input_values
 from harness.judge.reference import from_oracle
-from harness.judge.sources import Oracle
+from harness.judge.reference_source import Oracle
 from harness.targets.release import Release
 
 _SECONDS = 120

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.mutants import edits
 from benchmarks.mutants.edits import Edit
-from harness.cases import search
+from harness.cases import drawing
 from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.recording.ops import RecordedOp
@@ -54,7 +54,7 @@ def ordinary_cases(suites: Suites, package: str, name: str) -> list[Case]:
     return [
         DrawnSeeds(suites, op, 0, 1).case(InputClass(form=form), args)
         for form in ["", *suites.package(package).forms(name)]
-        for args in search.draw(op.cases, 0, 4 * PEER_CASES)[-PEER_CASES:]
+        for args in drawing.draw(op.cases, 0, 4 * PEER_CASES)[-PEER_CASES:]
     ]
 
 
@@ -73,7 +73,7 @@ def survey(release: Release, suites: Suites, pool: Pool, patterns: Sequence[str]
             ran[op.name] |= run_trial(suites, group, case).ran
         for form in ["", *suites.package(release.package).forms(op.name)]:
             for kind, strategy in op.classes.items():
-                args = search.draw(strategy, 0, 2)[-1]
+                args = drawing.draw(strategy, 0, 2)[-1]
                 rarely[op.name] |= run_trial(
                     suites, group, DrawnSeeds(suites, op, 0, 1).case(InputClass(kind, form=form), args)
                 ).ran

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
 from harness.project.programs import Programs
-from harness.project.request import Request, Side
+from harness.project.request import PinnedTarget, Request
 from harness.report import store
 from harness.worker.process import Pool
 
@@ -41,7 +41,7 @@ def chosen(targets: Sequence[str], ops: Sequence[str]) -> list[Subject]:
 def record(subject: Subject, pool: Pool, folder: Path) -> Path:
     """The file of the calls that its script makes."""
     request = Request(
-        [Side(subject.target), Side(subject.target)],
+        [PinnedTarget(subject.target), PinnedTarget(subject.target)],
         ops=subject.ops,
         checks=["numerics"],
         programs=Programs(scripts=[[str(subject.script)]]),

@@ -12,8 +12,9 @@ from benchmarks.mutants.edits import Edit
 from benchmarks.mutants.planting import Mutant, copy_of, ordinary_cases
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
-from harness.project.request import Request, Side
-from harness.report.model import Finding, Report
+from harness.model.finding import Finding
+from harness.model.report import Report
+from harness.project.request import PinnedTarget, Request
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool
@@ -83,7 +84,7 @@ class Bench:
         )
 
     def _compare(self, copy: Path, ops: Sequence[str]) -> Report:
-        sides = [Side(str(self.original)), Side(str(copy))]
+        sides = [PinnedTarget(str(self.original)), PinnedTarget(str(copy))]
         request = dataclasses.replace(self.usual, sides=sides, ops=ops, out=copy / "report")
         comparison = compare(make_plan(request), pool=self.pool)
         report = comparison.report

@@ -18,10 +18,11 @@ from packaging.version import Version
 
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
+from harness.model.report import Report
+from harness.model.states import Status
 from harness.project.programs import Programs
-from harness.project.request import Request, Side
+from harness.project.request import PinnedTarget, Request
 from harness.report import store
-from harness.report.model import Report, Status
 from harness.targets.index import Index
 
 HERE = Path(__file__).parent
@@ -37,7 +38,7 @@ def report_of(package: str, old: Version, new: Version, out: Path) -> Report:
     folder = out / f"{package}-{new}"
     if not (folder / store.FILE).is_file():
         request = Request(
-            [Side(f"{package}=={old}"), Side(f"{package}=={new}")],
+            [PinnedTarget(f"{package}=={old}"), PinnedTarget(f"{package}=={new}")],
             ops=[f"{module}.*"],
             checks=["numerics"],
             programs=Programs(scripts=[[str(HERE / "scripts" / script)]]),

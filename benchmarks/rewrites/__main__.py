@@ -13,7 +13,7 @@ import torch
 from benchmarks.rewrites.in_process import findings
 from benchmarks.rewrites.pairs import REWRITES
 from harness import Op
-from harness.report.model import Finding
+from harness.model.finding import Finding
 from harness.search.result_table import BUGS
 
 

@@ -15,7 +15,8 @@ from harness.cases.tensors import (
     input_layouts,
     named_outputs,
 )
-from harness.report.model import Finding, State
+from harness.model.finding import Finding
+from harness.model.states import State
 from harness.search.op_result import summarise
 from harness.search.op_search import OpSearch
 from harness.search.runner import Runner

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.cases import values
-from harness.cases.options import Setting
+from harness.cases.option_values import Setting
 
 ORDINARY = "ordinary"
 OTHER_SIZES = "other sizes"

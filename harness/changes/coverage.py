@@ -11,17 +11,17 @@ import msgspec
 from harness.changes import kernel_lines, unjudged
 from harness.changes.branches import branches_of
 from harness.changes.cpp import changes as cpp
-from harness.changes.cpp.sources import Diff as CppDiff
+from harness.changes.cpp.diff import CppDiff as CppDiff
 from harness.changes.diff import Diff, Edit
-from harness.changes.evidence import Evidence
+from harness.changes.evidence import RequiredMarks
 from harness.changes.files import MODULE_LEVEL, differing_files
 from harness.changes.lost_names import callers_of_lost_method, users_of_lost_names
 from harness.changes.marks import NAMED_BY_KERNEL, Mark, Member, Watchlist
-from harness.changes.needs import Change, Marks, Reason
+from harness.changes.needs import ChangedStatement, Marks, Reason
 from harness.changes.other_files import FileKind, OtherFile, other_files
-from harness.changes.package import Package, Referent, bound_names, scope_of
+from harness.changes.package import PackageSource, Referent, bound_names, scope_of
 from harness.changes.statements import Statement
-from harness.report.model import Unchecked
+from harness.model.report import Unchecked
 from harness.targets.release import Release
 
 _FILE_ADVICE = {
@@ -41,19 +41,19 @@ def _beyond_judging(diff: Diff, edit: Edit, on_gpu: bool) -> Reason | None:
 
 class Coverage:
     def __init__(self, old: Release, new: Release) -> None:
-        self._package = Package(new)
-        self._evidence = Evidence(self._package)
+        self._package = PackageSource(new)
+        self._evidence = RequiredMarks(self._package)
         files = [name for name, _, _ in differing_files(old, new) if name.endswith(".py")]
-        self._diff = Diff(Package(old), self._package, files)
+        self._diff = Diff(PackageSource(old), self._package, files)
         self._removed_methods: list[Member] = []
-        changes: dict[tuple[str, str, int], Change] = {}
+        changes: dict[tuple[str, str, int], ChangedStatement] = {}
         edited = [each for edit in self._diff.edits for each in self._changes_in(edit)]
         self._cpp = CppDiff(old, new)
         native = list(cpp.changes_in(self._cpp))
         for change in (*edited, *map(self._left_behind, users_of_lost_names(self._diff)), *native):
             place = (change.file, change.symbol, change.line)
             earlier = changes[place].needs if place in changes else ()
-            changes[place] = Change(*place, earlier + change.needs)
+            changes[place] = ChangedStatement(*place, earlier + change.needs)
         self.changes = list(changes.values())
         others = other_files(old, new, self._package, self._diff.moved_folders)
         self.files: list[OtherFile] = [each for each in others if not self._cpp.covers(each.path)]
@@ -121,7 +121,7 @@ class Coverage:
         ]
 
     @functools.cached_property
-    def _by_function(self) -> dict[str, list[Change]]:
+    def _by_function(self) -> dict[str, list[ChangedStatement]]:
         found = defaultdict(list)
         for change in self.changes:
             found[f"{change.file}::{change.symbol}"].append(change)
@@ -152,7 +152,7 @@ class Coverage:
         header = module.by_symbol[symbol][0]
         return header.function is not None and any(Mark(file, line) in marks for line in header.lines)
 
-    def _changes_in(self, edit: Edit) -> Iterator[Change]:
+    def _changes_in(self, edit: Edit) -> Iterator[ChangedStatement]:
         if edit.file not in self._package.paths:
             return  # Whatever imported a module that is gone has changed too, or fails.
         if not edit.after:
@@ -167,16 +167,16 @@ class Coverage:
             needs += [(self._evidence.of_branch(statement, each), Reason.BRANCH) for each in branches]
             if statement.code not in conditions:
                 needs += self._needs_arms(statement, added)
-            yield Change(edit.file, edit.symbol, statement.line, tuple(needs))
+            yield ChangedStatement(edit.file, edit.symbol, statement.line, tuple(needs))
         if edit.after[0].function:
             for gap in edit.gaps:
-                yield Change(edit.file, edit.symbol, gap.line, tuple(self._needs_to_run(gap)))
+                yield ChangedStatement(edit.file, edit.symbol, gap.line, tuple(self._needs_to_run(gap)))
         else:
             yield from self._removed_values(edit)
 
-    def _left_behind(self, user: Statement) -> Change:
+    def _left_behind(self, user: Statement) -> ChangedStatement:
         needs = ((self._evidence.of_running(user.file, user.lines), Reason.LOST_NAME),)
-        return Change(user.file, user.symbol, user.line, needs)
+        return ChangedStatement(user.file, user.symbol, user.line, needs)
 
     def _needs_to_run(self, statement: Statement) -> Iterator[tuple[Marks, Reason]]:
         yield self._evidence.of_running(statement.file, statement.lines), Reason.NOT_REACHED
@@ -223,7 +223,7 @@ class Coverage:
             else self._evidence.of_instance(referent)
         )
 
-    def _removed_values(self, edit: Edit) -> Iterator[Change]:
+    def _removed_values(self, edit: Edit) -> Iterator[ChangedStatement]:
         """At import: a constant, an attribute or a table's entry that is gone, while code still reads it."""
         place = (*edit.gaps, *edit.added, *edit.after)[0]
         still_set = {value for each in edit.added for value in self._evidence.values_set_by(each)}
@@ -231,9 +231,9 @@ class Coverage:
             values = [each for each in self._evidence.values_set_by(statement) if each not in still_set]
             marks = self._evidence.of_use(values)
             if marks:
-                yield Change(edit.file, edit.symbol, place.line, ((marks, Reason.UNUSED),))
+                yield ChangedStatement(edit.file, edit.symbol, place.line, ((marks, Reason.UNUSED),))
 
-    def _removed_symbol(self, edit: Edit) -> Iterator[Change]:
+    def _removed_symbol(self, edit: Edit) -> Iterator[ChangedStatement]:
         """A method that is gone matters if calls now reach the one that it overrode."""
         header = edit.before[0]
         owner, _, name = edit.symbol.rpartition(".")
@@ -245,7 +245,7 @@ class Coverage:
             self._removed_methods.append(method)
             place = module.by_symbol[owner][0]
             needs = ((frozenset([method.called]), Reason.REMOVED),)
-            yield Change(edit.file, edit.symbol, place.line, needs)
+            yield ChangedStatement(edit.file, edit.symbol, place.line, needs)
         else:
             yield from map(
                 self._left_behind, callers_of_lost_method(self._package, Referent(edit.file, owner), name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from harness.changes.files import MODULE_LEVEL
-from harness.changes.package import Package, Referent, bound_names
+from harness.changes.package import PackageSource, Referent, bound_names
 from harness.changes.statements import Statement
 
 
@@ -36,7 +36,7 @@ class _Definition(NamedTuple):
 
 
 class Diff:
-    def __init__(self, old: Package, new: Package, files: Collection[str]) -> None:
+    def __init__(self, old: PackageSource, new: PackageSource, files: Collection[str]) -> None:
         """`files` are those that differ."""
         self.old = old
         self.new = new
@@ -129,7 +129,7 @@ class Diff:
     def _is_respelled(self, old: Statement, new: Statement) -> bool:
         """Whether only the way to a name changed, as from `a.f(x)` to `b.f(x)` once a.py is b.py."""
 
-        def refers_to(package: Package, statement: Statement, node: ast.AST) -> object:
+        def refers_to(package: PackageSource, statement: Statement, node: ast.AST) -> object:
             referent = package.evaluate(statement, node)
             referent = self.now_called(referent) if package is self.old else referent
             # `settings.FLAG` sees a later assignment, and an imported `FLAG` does not.
@@ -185,7 +185,7 @@ class Diff:
         before = self.now_called(self.old.resolve(file, name))
         return before is not None and before != self.new.resolve(file, name)
 
-    def _key(self, package: Package, statement: Statement, with_referents: bool) -> tuple[object, ...]:
+    def _key(self, package: PackageSource, statement: Statement, with_referents: bool) -> tuple[object, ...]:
         """An import is known by what it binds. In another file, so are the global names in any statement."""
 
         def placed(referent: Referent | None) -> Referent | None:
@@ -200,12 +200,12 @@ class Diff:
         return statement.block, statement.code, *(placed(package.evaluate(statement, each)) for each in names)
 
 
-def _symbols(package: Package, file: str) -> Iterator[tuple[str, list[Statement]]]:
+def _symbols(package: PackageSource, file: str) -> Iterator[tuple[str, list[Statement]]]:
     module = package.module(file)
     yield from module.by_symbol.items() if module else ()
 
 
-def _definitions(package: Package, files: Collection[str]) -> dict[Referent, _Definition]:
+def _definitions(package: PackageSource, files: Collection[str]) -> dict[Referent, _Definition]:
     """The global names that these files define."""
     found = {}
     for module in filter(None, map(package.module, files)):

@@ -13,17 +13,17 @@ from harness.changes.branches import Branch, innermost_branches
 from harness.changes.files import MODULE_LEVEL
 from harness.changes.marks import AT_IMPORT, KernelArm, Mark, Member, Span, Watchlist
 from harness.changes.needs import Marks
-from harness.changes.package import RECEIVERS, Package, Referent, bound_names, scope_of
+from harness.changes.package import RECEIVERS, PackageSource, Referent, bound_names, scope_of
 from harness.changes.statements import Statement
 
 _Value = Referent | Member
 _Reader = tuple[Statement, ast.AST]
 
 
-class Evidence:
+class RequiredMarks:
     """It keeps a list of all that it has asked for, which the workers then watch."""
 
-    def __init__(self, package: Package) -> None:
+    def __init__(self, package: PackageSource) -> None:
         self.package = package
         self._files: set[str] = set()
         self._spans: set[Span] = set()

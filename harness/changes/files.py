@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import canonicalize_name
 
 from harness.common.errors import without_credentials
-from harness.report.model import FileChange, Source
+from harness.model.report import FileChange, Source
 from harness.targets import native_sources
 from harness.targets.release import Release
 from harness.targets.resolving import applicable

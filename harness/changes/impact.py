@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from harness.changes.cpp.reach import Reach, reach_of
-from harness.changes.cpp.sources import Diff as CppDiff
+from harness.changes.cpp.diff import CppDiff as CppDiff
+from harness.changes.cpp.impact import CppImpact, reach_of
 from harness.changes.files import differing_files, is_packaging, is_test, sets_version
 from harness.changes.import_effects import PLAIN_LIBRARIES, ImportEffects
 from harness.changes.source_index import (
@@ -25,7 +25,7 @@ from harness.changes.source_index import (
     top_of,
     tops_in_use,
 )
-from harness.changes.top_level import LOOKUP_WORDS, Import, Statement
+from harness.changes.top_level import LOOKUP_WORDS, Import, TopLevelStatement
 from harness.targets import native_sources
 from harness.targets.extensions.recipe import SOURCES
 from harness.targets.release import Release
@@ -54,7 +54,7 @@ class Impact:
     shows_in_traces: bool = True
     """Whether only the bodies of functions changed, so that a program that ran none of them is unaffected."""
 
-    def spares(self, ran: Collection[str]) -> bool:
+    def misses(self, ran: Collection[str]) -> bool:
         """Whether none of these `file::function` changed, or uses anything that did, on any branch."""
         places = (name.rpartition("::") for name in ran)
         touched = any((file, function.split(".")[0]) in self.places for file, _, function in places)
@@ -82,7 +82,7 @@ def names_by_distance(old: Release, new: Release) -> Iterator[frozenset[str]]:
     edited = [name for name, _, _ in differing_files(old, new)]
     after = _index(new, {})
     before = _index(old, {name: file for name, file in after.files.items() if name not in edited})
-    change = _Change(before, after, edited, new.module, Reach())
+    change = _Change(before, after, edited, new.module, CppImpact())
     names = {name for each in change.statements if not each.alias for name in each.binds}
     names.update(native[0].names if native else ())
     seen: set[str] = set()
@@ -93,11 +93,11 @@ def names_by_distance(old: Release, new: Release) -> Iterator[frozenset[str]]:
         names = {name for each in users for name in each.binds} - seen
 
 
-def _native_reach(old: Release, new: Release) -> tuple[Reach, list[str]] | None:
+def _native_reach(old: Release, new: Release) -> tuple[CppImpact, list[str]] | None:
     """With the files that it accounts for. None if other native code changed too."""
     before, after = (native_sources.of_release(each.root, each.files()) for each in (old, new))
     if before == after and not (new.root / SOURCES).is_dir():
-        return Reach(), []
+        return CppImpact(), []
     diff = CppDiff(old, new)
     if not all(before.get(name) == after.get(name) or diff.covers(name) for name in before | after):
         return None
@@ -105,7 +105,7 @@ def _native_reach(old: Release, new: Release) -> tuple[Reach, list[str]] | None:
     return (reach, diff.files) if reach else None
 
 
-def _analyse(old: Release, new: Release, native: Reach, native_files: list[str]) -> Impact | None:
+def _analyse(old: Release, new: Release, native: CppImpact, native_files: list[str]) -> Impact | None:
     differing = [
         name
         for name, _, _ in differing_files(old, new)
@@ -159,7 +159,7 @@ def _may_be_read(name: str, release: Release, index: SourceIndex) -> bool:
 
 class _Change:
     def __init__(
-        self, old: SourceIndex, new: SourceIndex, edited: Sequence[str], module: str, native: Reach
+        self, old: SourceIndex, new: SourceIndex, edited: Sequence[str], module: str, native: CppImpact
     ) -> None:
         self._native = native
         self._old = old
@@ -167,9 +167,9 @@ class _Change:
         self._edited = edited
         self._entry = list(module_files("", Import(module.replace(".", "/"), 0)))
         self._effects = ImportEffects(new)
-        self._removed: list[Statement] = []
-        self._added: list[Statement] = []
-        self._reshaped: set[Statement] = set()
+        self._removed: list[TopLevelStatement] = []
+        self._added: list[TopLevelStatement] = []
+        self._reshaped: set[TopLevelStatement] = set()
         """Those that differ in more than the bodies of their functions."""
         self._lost_names = set(native.names)
         """Those that no statement binds: a module that is no longer imported, an entry of `__all__`, a
@@ -241,7 +241,7 @@ class _Change:
         return all(versions) and all(each.id == "__all__" for each in names)
 
     def impact(self) -> Impact | None:
-        reached: set[Statement] = set()
+        reached: set[TopLevelStatement] = set()
         libraries: set[str] = set()
         pending = [*self.statements, *(each for name in self._lost_names for each in self._new.using(name))]
         fragile: set[str] = set()
@@ -277,7 +277,9 @@ class _Change:
             shows_in_traces=not (self._reshaped or keeps_results or self._native.places),
         )
 
-    def _spread(self, start: Iterable[Statement], reached: set[Statement]) -> set[Statement]:
+    def _spread(
+        self, start: Iterable[TopLevelStatement], reached: set[TopLevelStatement]
+    ) -> set[TopLevelStatement]:
         """Adds to `reached`, and returns what it added."""
         found = set()
         pending = list(start)
@@ -304,7 +306,7 @@ class _Change:
             pending += (each for name in statement.writes for each in self._new.defining(name))
         return found
 
-    def _is_private_import(self, statement: Statement) -> bool:
+    def _is_private_import(self, statement: TopLevelStatement) -> bool:
         """Whether another file must name its module to get the name that it binds."""
         if not statement.alias:
             return False
@@ -313,7 +315,7 @@ class _Change:
         others = self._new.with_word(stem_of(statement.file))
         return not any(each.is_star_import and statement.file in self._new.files_of(each) for each in others)
 
-    def _fragile_modules(self, reached: Collection[Statement]) -> set[str]:
+    def _fragile_modules(self, reached: Collection[TopLevelStatement]) -> set[str]:
         files = {each.file for each in (*self._reshaped, *_calling_at_import(reached))}
         files.update(name for name in self._edited if not self._is_in_both(name))
         if files:
@@ -328,16 +330,20 @@ class _Change:
         )
         return files.union(importing) - self._new.loaded_with(self._entry, surely=True)
 
-    def _hiding_failure_of(self, fragile: set[str]) -> Iterator[Statement]:
+    def _hiding_failure_of(self, fragile: set[str]) -> Iterator[TopLevelStatement]:
         """The statements that import one of these modules in a function, or under a `try`."""
         for file in self._new.files.values() if fragile else ():
             for each in file.statements:
-                trees = [Statement(each.file, tried) for tried in each.guards if isinstance(tried, ast.stmt)]
+                trees = [
+                    TopLevelStatement(each.file, tried)
+                    for tried in each.guards
+                    if isinstance(tried, ast.stmt)
+                ]
                 trees += [each] if each.is_tried or not each.alias else []
                 if any(imports_any(tree, fragile) for tree in trees):
                     yield each
 
-    def _stand_ins(self, reached: Collection[Statement]) -> set[Statement]:
+    def _stand_ins(self, reached: Collection[TopLevelStatement]) -> set[TopLevelStatement]:
         """For the reached statements that never show in a trace, the definitions that would."""
         names: set[str] = set()
         called: set[str] = set()
@@ -345,7 +351,7 @@ class _Change:
             if each.binds and (not each.alias or self._redirects(each)):
                 names |= each.stand_ins
                 called |= set() if each.is_definition else each.calls
-        found: set[Statement] = set()
+        found: set[TopLevelStatement] = set()
         pending = [(name, name in called) for name in names]
         seen = set(pending)
         for name, is_called in pending:
@@ -357,7 +363,7 @@ class _Change:
                 seen |= more
         return found
 
-    def _redirects(self, statement: Statement) -> bool:
+    def _redirects(self, statement: TopLevelStatement) -> bool:
         """Whether an import is there to offer a name, which may have led to other code before."""
         index = self._old if statement in self._removed else self._new
         others = index.files[statement.file].statements
@@ -368,26 +374,26 @@ class _Change:
         return is_for_others and not index.library_of(statement) and statement in self._removed
 
 
-def _sets_version(statement: Statement) -> bool:
+def _sets_version(statement: TopLevelStatement) -> bool:
     return isinstance(statement.node, ast.stmt) and sets_version(statement.node)
 
 
-def imports_any(statement: Statement, files: Collection[str]) -> bool:
+def imports_any(statement: TopLevelStatement, files: Collection[str]) -> bool:
     return any(file in files for each in statement.imports for file in module_files(statement.file, each))
 
 
-def _calling_at_import(reached: Collection[Statement]) -> list[Statement]:
+def _calling_at_import(reached: Collection[TopLevelStatement]) -> list[TopLevelStatement]:
     """Those that run reached code while their module is imported."""
     names = {name for each in reached if not each.alias for name in each.binds}
     return [each for each in reached if (each.calls | each.decorators) & names]
 
 
 def _differences(
-    old: Sequence[Statement], new: Sequence[Statement], field: str
-) -> tuple[list[Statement], list[Statement]]:
+    old: Sequence[TopLevelStatement], new: Sequence[TopLevelStatement], field: str
+) -> tuple[list[TopLevelStatement], list[TopLevelStatement]]:
     """Order counts among the statements that define one name, and among those that have an effect."""
 
-    def group(statement: Statement) -> frozenset[str]:
+    def group(statement: TopLevelStatement) -> frozenset[str]:
         return frozenset() if statement.is_effect else statement.binds
 
     codes: dict[frozenset[str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))

@@ -9,7 +9,7 @@ import sys
 from harness.changes.side_effects import STORING_METHODS, root_name
 from harness.changes.source_index import SourceIndex
 from harness.changes.statements import last_name
-from harness.changes.top_level import Statement
+from harness.changes.top_level import TopLevelStatement
 
 PLAIN_LIBRARIES = frozenset({"numpy", "torch", "triton", *sys.stdlib_module_names})
 """Importing these registers nothing, and they do not call a package that they were not handed."""
@@ -33,7 +33,7 @@ class ImportEffects:
         self._index = index
         self._definitions = functools.cache(lambda name: list(index.defining(name)))
 
-    def has_effect(self, statement: Statement) -> bool:
+    def has_effect(self, statement: TopLevelStatement) -> bool:
         """For a statement that is new, gone or edited, or whose module is no longer imported."""
         is_assignment = not (statement.is_definition or statement.alias)
         unknown_calls = (name for name in statement.calls - _PURE_CALLS if not self._definitions(name))
@@ -43,7 +43,7 @@ class ImportEffects:
             or (is_assignment and any(unknown_calls))
         )
 
-    def hands_on(self, statement: Statement) -> bool:
+    def hands_on(self, statement: TopLevelStatement) -> bool:
         """Whether it may put what it uses where no name leads, but for another library's base class."""
         return (
             statement.is_effect
@@ -53,7 +53,7 @@ class ImportEffects:
             or not all(library for library, _ in self.foreign_bases(statement))
         )
 
-    def foreign_bases(self, statement: Statement) -> set[tuple[str, str]]:
+    def foreign_bases(self, statement: TopLevelStatement) -> set[tuple[str, str]]:
         """The classes that it inherits from and that may keep a registry, each after its library if known."""
         found: set[tuple[str, str]] = set()
         for each in self._with_bases(statement):
@@ -67,7 +67,7 @@ class ImportEffects:
                     found.update((library, last_name(base)) for library in libraries)
         return found
 
-    def _with_bases(self, statement: Statement) -> list[Statement]:
+    def _with_bases(self, statement: TopLevelStatement) -> list[TopLevelStatement]:
         found = [statement]
         for each in found:
             bases = (base for named in each.bases for base in self._definitions(last_name(named)))

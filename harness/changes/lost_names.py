@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 from harness.changes.diff import Diff
 from harness.changes.files import MODULE_LEVEL
-from harness.changes.package import RECEIVERS, Package, Referent, scope_of
+from harness.changes.package import RECEIVERS, PackageSource, Referent, scope_of
 from harness.changes.statements import Statement
 
 
@@ -51,7 +51,7 @@ def _dangling(diff: Diff, mentions: Collection[tuple[Statement, ast.AST]]) -> It
             yield statement
 
 
-def _was_defined(package: Package, dotted: str) -> bool:
+def _was_defined(package: PackageSource, dotted: str) -> bool:
     top, *path = dotted.split(".")
     referent = package.module_named(top)
     for name in path:
@@ -59,7 +59,7 @@ def _was_defined(package: Package, dotted: str) -> bool:
     return bool(referent.file)
 
 
-def callers_of_lost_method(package: Package, owner: Referent, name: str) -> Iterator[Statement]:
+def callers_of_lost_method(package: PackageSource, owner: Referent, name: str) -> Iterator[Statement]:
     """Those that ask `self` for a method which no related class defines or assigns any more."""
     family = package.relatives(owner)
     for each in family:

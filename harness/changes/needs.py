@@ -28,7 +28,7 @@ class Reason(Enum):
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedStatement:
     """A statement, known by its first line."""
 
     file: str

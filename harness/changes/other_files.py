@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import PurePosixPath
 
 from harness.changes.files import differing_files, is_packaging, is_test
-from harness.changes.package import Package
+from harness.changes.package import PackageSource
 from harness.changes.source_index import top_of
 from harness.targets import native_sources
 from harness.targets.release import Release
@@ -30,7 +30,7 @@ class OtherFile:
 
 
 def other_files(
-    old: Release, new: Release, package: Package, moved_folders: Collection[tuple[str, str]]
+    old: Release, new: Release, package: PackageSource, moved_folders: Collection[tuple[str, str]]
 ) -> list[OtherFile]:
     """Those that are shipped with the package, or built into it. One that only moved is left out."""
     sources = [native_sources.of_release(release.root, release.files()) for release in (old, new)]

@@ -26,7 +26,7 @@ class Referent(NamedTuple):
     """Its name in that file, or nothing for the module itself. Without a file, its dotted path."""
 
 
-class Module:
+class ModuleSource:
     def __init__(self, file: str, tree: ast.Module) -> None:
         self.file = file
         self.tree = tree
@@ -104,7 +104,7 @@ def bound_names(statement: Statement) -> list[str]:
     return [each.id for each in stored if id(each) not in in_comprehensions]
 
 
-class Package:
+class PackageSource:
     def __init__(self, release: Release) -> None:
         files = release.files()
         self.tops = tops_in_use(release.module, files)
@@ -116,14 +116,14 @@ class Package:
             and release.matters(name)
             and not is_test(name)
         }
-        self._modules: dict[str, Module | None] = {}
+        self._modules: dict[str, ModuleSource | None] = {}
         self._subclasses: dict[str, dict[Referent, list[Referent]]] = {}
 
-    def module(self, file: str) -> Module | None:
+    def module(self, file: str) -> ModuleSource | None:
         """None if the package has no such file, or it cannot be parsed."""
         if file not in self._modules:
             tree = parse(self.paths[file]) if file in self.paths else None
-            self._modules[file] = Module(file, tree) if tree else None
+            self._modules[file] = ModuleSource(file, tree) if tree else None
         return self._modules[file]
 
     def mentions(self, word: str) -> Iterator[tuple[Statement, ast.AST]]:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from harness.changes.top_level import Import, Statement, statements_of
+from harness.changes.top_level import Import, TopLevelStatement, statements_of
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 
@@ -30,7 +30,7 @@ class SourceFile:
         return frozenset(word.decode(errors="replace") for word in set(_WORD.findall(self.content)))
 
     @functools.cached_property
-    def statements(self) -> list[Statement]:
+    def statements(self) -> list[TopLevelStatement]:
         """None for a file that does not parse, since nothing in it can run."""
         tree = parse_text(self.content)
         return list(statements_of(self.name, tree.body)) if tree else []
@@ -49,27 +49,27 @@ class SourceIndex:
         self.files = {each.name: each for each in files}
         self.tops = {top_of(name) for name in self.files}
 
-    def with_word(self, word: str) -> Iterator[Statement]:
+    def with_word(self, word: str) -> Iterator[TopLevelStatement]:
         """Every statement of the files that hold it."""
         for file in self._files_by_word.get(word, ()):
             yield from file.statements
 
-    def using(self, name: str) -> Iterator[Statement]:
+    def using(self, name: str) -> Iterator[TopLevelStatement]:
         return (each for each in self.with_word(name) if name in each.mentions)
 
-    def defining(self, name: str) -> Iterator[Statement]:
+    def defining(self, name: str) -> Iterator[TopLevelStatement]:
         """An import counts only if it renames."""
         binding = (each for each in self.with_word(name) if name in each.binds)
         return (
             each for each in binding if not each.alias or (each.alias.asname and not self.library_of(each))
         )
 
-    def library_of(self, statement: Statement) -> str:
+    def library_of(self, statement: TopLevelStatement) -> str:
         """For an import of another library, its name."""
         library = statement.imports[0].library if statement.alias and statement.imports else ""
         return "" if library in self.tops else library
 
-    def files_of(self, statement: Statement) -> list[str]:
+    def files_of(self, statement: TopLevelStatement) -> list[str]:
         """The modules that its imports name, with the packages above them."""
         named = (file for each in statement.imports for file in module_files(statement.file, each))
         return [file for file in named if file in self.files]

@@ -47,7 +47,7 @@ class Import(NamedTuple):
 
 
 @dataclass(eq=False)
-class Statement:
+class TopLevelStatement:
     file: str
     node: ast.stmt
     guards: Sequence[ast.AST] = ()
@@ -248,7 +248,7 @@ class Statement:
 
 def statements_of(
     file: str, body: Sequence[ast.stmt], guards: Sequence[ast.AST] = (), is_tried: bool = False
-) -> Iterator[Statement]:
+) -> Iterator[TopLevelStatement]:
     """Those under an `if` or a `try` come one by one, each with its conditions."""
     for node in body:
         if isinstance(node, ast.If):
@@ -266,12 +266,14 @@ def statements_of(
             yield from statements_of(file, node.orelse, [*guards, *node.body], is_tried)
             yield from statements_of(file, node.finalbody, guards, is_tried)
         elif isinstance(node, ast.Import):
-            yield from (Statement(file, ast.Import([each]), guards, is_tried) for each in node.names)
+            yield from (TopLevelStatement(file, ast.Import([each]), guards, is_tried) for each in node.names)
         elif isinstance(node, ast.ImportFrom):
             for each in node.names:
-                yield Statement(file, ast.ImportFrom(node.module, [each], node.level), guards, is_tried)
+                yield TopLevelStatement(
+                    file, ast.ImportFrom(node.module, [each], node.level), guards, is_tried
+                )
         elif not is_docstring(node) and not isinstance(node, ast.Pass):
-            yield Statement(file, node, guards, is_tried)
+            yield TopLevelStatement(file, node, guards, is_tried)
 
 
 def code_of(tree: ast.Module) -> object:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from harness.changes.diff import Diff, Edit
-from harness.changes.package import RECEIVERS, Package, Referent
+from harness.changes.package import RECEIVERS, PackageSource, Referent
 from harness.changes.statements import Statement, last_name
 
 _WAITS = {
@@ -47,7 +47,9 @@ def changes_ordering(diff: Diff, edit: Edit) -> bool:
     return _among_waits(diff.old, edit.before, moved) != _among_waits(diff.new, edit.after, moved)
 
 
-def _among_waits(package: Package, statements: Sequence[Statement], codes: set[str]) -> set[tuple[str, int]]:
+def _among_waits(
+    package: PackageSource, statements: Sequence[Statement], codes: set[str]
+) -> set[tuple[str, int]]:
     """Each of these statements, with the number of waits before it."""
     found = set()
     count = 0
@@ -58,7 +60,7 @@ def _among_waits(package: Package, statements: Sequence[Statement], codes: set[s
     return found
 
 
-def _waits(package: Package, statement: Statement) -> Iterator[str]:
+def _waits(package: PackageSource, statement: Statement) -> Iterator[str]:
     """Its own, those of a helper that it calls for its effect, and its condition if that guards a wait."""
     for call in (node for node in statement.nodes if isinstance(node, ast.Call)):
         if _is_wait(package, statement.file, call) or _DEVICE_GUARDS.search(ast.unparse(call.func)):
@@ -74,7 +76,7 @@ def _waits(package: Package, statement: Statement) -> Iterator[str]:
             yield from (ast.unparse(each) for each in inner.nodes if _is_wait(package, inner.file, each))
 
 
-def _body_of(package: Package, statement: Statement, function: ast.expr) -> Sequence[Statement]:
+def _body_of(package: PackageSource, statement: Statement, function: ast.expr) -> Sequence[Statement]:
     """Empty unless it names one of the package's functions, or a method of the statement's own class."""
     referent = package.evaluate(statement, function)
     if isinstance(function, ast.Attribute) and ast.unparse(function.value) in RECEIVERS:
@@ -83,7 +85,7 @@ def _body_of(package: Package, statement: Statement, function: ast.expr) -> Sequ
     return module.by_symbol.get(referent.name, ()) if module and referent else ()
 
 
-def _is_wait(package: Package, file: str, node: ast.AST) -> bool:
+def _is_wait(package: PackageSource, file: str, node: ast.AST) -> bool:
     name = last_name(node) if isinstance(node, ast.Call) else ""
     module = package.module(file)
     if name in _COMMON_WAITS and module:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from harness.common.errors import BrokenRelease
 from harness.recording.model import Use
-from harness.worker.messages import CheckAttributes, MissingAttributes, Options
+from harness.worker.messages import CheckAttributes, MissingAttributes, WorkerOptions
 from harness.worker.process import IMPORT_SECONDS, Worker, WorkerFailed
 
 
@@ -19,7 +19,7 @@ def missing_attributes(
     """
     answers: list[str | None] = []
     while len(answers) < len(uses) and time.monotonic() < deadline:
-        worker = like.pool.worker(like.release, Options(imports_only_the_package=True))
+        worker = like.pool.worker(like.release, WorkerOptions(imports_only_the_package=True))
         try:
             request = CheckAttributes(module, list(uses[len(answers) :]))
             answers += worker.ask(request, MissingAttributes, IMPORT_SECONDS).paths

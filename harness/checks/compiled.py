@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from harness.cases.case import Case
 from harness.checks.performance.findings import count_status, measured_finding
-from harness.report.model import Finding, Kind, Measurement, State, Status, finding_id
+from harness.model.finding import Finding, Measurement, finding_id
+from harness.model.states import Kind, State, Status
 from harness.worker.messages import Compile, Compiled, KernelBuild
 from harness.worker.process import Worker, WorkerFailed
 from harness.worker.wire import Packed

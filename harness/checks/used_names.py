@@ -3,8 +3,9 @@
 import msgspec
 
 from harness.checks.attributes import missing_attributes
+from harness.model.finding import USED, Finding, finding_id
+from harness.model.states import Kind, Status
 from harness.recording.model import Recording, Unrecorded, Use
-from harness.report.model import USED, Finding, Kind, Status, finding_id
 from harness.worker.messages import CheckUses, UseProblems
 from harness.worker.process import IMPORT_SECONDS, Worker, WorkerFailed
 

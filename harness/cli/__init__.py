@@ -40,7 +40,7 @@ def _on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
 
 
 def _using_the_cache(module: str) -> contextlib.AbstractContextManager[None]:
-    if module == "reading":  # It installs nothing, and the import would slow it down.
+    if module == "report":  # It installs nothing, and the import would slow it down.
         return contextlib.nullcontext()
     from harness.targets import lease
 

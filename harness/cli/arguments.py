@@ -222,12 +222,12 @@ def parser() -> argparse.ArgumentParser:
         made.set_defaults(run=run)
         return made
 
-    compare = command("compare", "running:compare", "compare two targets, or each successive pair of several")
+    compare = command("compare", "compare:compare", "compare two targets, or each successive pair of several")
     compare.add_argument("old", metavar="OLD")
     compare.add_argument("new", metavar="NEW", nargs="+")
     _pair(compare)
 
-    gate = command("gate", "running:gate", "compare, and fail on a regression")
+    gate = command("gate", "compare:gate", "compare, and fail on a regression")
     gate.add_argument(
         "old",
         metavar="OLD",
@@ -246,24 +246,22 @@ def parser() -> argparse.ArgumentParser:
     )
     _pair(gate)
 
-    check = command("check", "running:check", "check one target against the oracles")
+    check = command("check", "compare:check", "check one target against the oracles")
     check.add_argument("target", metavar="TARGET")
     _search(check)
 
-    run = command(
-        "run", "programs:run", "run a program that was written for a GPU on the CPU, with checks", None
-    )
+    run = command("run", "run:run", "run a program that was written for a GPU on the CPU, with checks", None)
     run.add_argument(
         "--profile", action="store_true", help="print each kernel's launches, bytes and resources"
     )
     run.add_argument("--trace-writes", action="store_true", help="keep what `harness.debug.last_write` tells")
     _program(run)
 
-    record = command("record", "recording:record", "save a program's calls into a package, for --calls", None)
+    record = command("record", "record:record", "save a program's calls into a package, for --calls", None)
     record.add_argument("--out", metavar="FILE", type=Path, required=True, help="where the recording goes")
     _program(record)
 
-    report = command("report", "reading:report", "show a saved report", None)
+    report = command("report", "report:report", "show a saved report", None)
     report.add_argument(
         "path", metavar="PATH", type=Path, nargs="?", help="a report or its folder (default: the latest)"
     )
@@ -271,12 +269,12 @@ def parser() -> argparse.ArgumentParser:
     report.add_argument("--all", action="store_true", help="print every finding")
 
     merge = command(
-        "merge", "merging:merge", "join the shards of a run; `gate --report` judges the result", None
+        "merge", "merge:merge", "join the shards of a run; `gate --report` judges the result", None
     )
     merge.add_argument("shards", metavar="PATH", type=Path, nargs="+", help="each shard's report or folder")
     merge.add_argument("--out", metavar="DIR", type=Path, help="where the joined report goes")
 
-    replay = command("replay", "running:replay", "run one finding's case on a target; fails if that is wrong")
+    replay = command("replay", "compare:replay", "run one finding's case on a target; fails if that is wrong")
     replay.add_argument("id", metavar="ID", help="as `harness report --all` lists it")
     replay.add_argument("target", metavar="TARGET")
     replay.add_argument(
@@ -284,7 +282,7 @@ def parser() -> argparse.ArgumentParser:
     )
     _selection(replay)
 
-    bisect = command("bisect", "bisecting:bisect", "find the first bad release or commit", None)
+    bisect = command("bisect", "bisect:bisect", "find the first bad release or commit", None)
     bisect.add_argument("good", metavar="GOOD", nargs="?", help="a version, or git:REF")
     bisect.add_argument("bad", metavar="BAD", nargs="?", help="a later one")
     bisect.add_argument(
@@ -302,7 +300,7 @@ def parser() -> argparse.ArgumentParser:
     _selection(bisect)
     _programs(bisect)
 
-    history = command("history", "running:history", "every op across a range of releases or commits", None)
+    history = command("history", "compare:history", "every op across a range of releases or commits", None)
     history.add_argument("first", metavar="FIRST", help="a version, or git:REF")
     history.add_argument("last", metavar="LAST", help="a later one")
     _selection(history)
@@ -319,7 +317,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", type=Path, help="where it is saved (default: reports/PACKAGE/history)")
     add("--all", action="store_true", help="list every op's bugs")
 
-    init = command("init", "running:init", "set this project up to be gated on its own tests", None)
+    init = command("init", "compare:init", "set this project up to be gated on its own tests", None)
     init.add_argument("--package", metavar="NAME", help="the distribution (default: from the project)")
     init.add_argument(
         "--action",

@@ -1,4 +1,4 @@
-"""Commands about what the harness knows and keeps."""
+"""`harness list` and `harness cache`."""
 
 import argparse
 import contextlib

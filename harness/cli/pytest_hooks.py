@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 import torch  # In a worker of xdist's, this import is what brings the card.
 
-from harness.cli.programs import prepare_emulator, say
+from harness.cli.run import prepare_emulator, say
 from harness.common.choices import BUILD_LIMIT
 from harness.common.errors import HarnessError
 from harness.device.faults import DeviceUnavailable
@@ -35,7 +35,7 @@ def start(config: pytest.Config, architecture: str, traces_writes: bool) -> None
         if running.current() is None:
             hooks.install(Settings(True, BUILD_LIMIT), None, in_children=True)
             stack = contextlib.ExitStack()
-            options = running.Options(architecture, traces_writes)
+            options = running.RunOptions(architecture, traces_writes)
             config.stash[_ENDING] = (
                 stack,
                 stack.enter_context(running.emulating(options, cache.devices(), say)),

@@ -13,7 +13,8 @@ from harness.common.errors import HarnessError, without_credentials
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.explain.causes import Investigation
 from harness.explain.experiments import Subject, is_testable, undone_in
-from harness.report.model import Cause, Status
+from harness.model.finding import Cause
+from harness.model.states import Status
 from harness.targets.install import install_target
 
 _SPEED_CHANGES = (Status.REGRESSED, Status.IMPROVED)

@@ -21,15 +21,15 @@ from harness.comparison.plan import Plan
 from harness.comparison.search_processes import Job, search_in_processes
 from harness.comparison.searching import Searched, Searcher, SearchSettings
 from harness.comparison.stage import Context, Interrupted, Results, must_stop
+from harness.model.states import Status
 from harness.project.request import default_jobs, usable_gpus
 from harness.recording.ops import RecordedOp
 from harness.report import store
 from harness.report.formatting import listed
-from harness.report.model import Status
 from harness.search.op_result import OpResult
 from harness.search.seeds.drawn import DrawnSeeds
 from harness.search.work_queue import SearchProgress, WorkQueue
-from harness.suite.sources import files_of
+from harness.suite.files import files_of
 from harness.suite.tensors import Data, Floats
 from harness.worker.wire import Packed
 

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from harness.cases import modes
 from harness.checks.performance.workloads import check_names
 from harness.common.errors import UsageError
+from harness.model.finding import Finding
 from harness.programs.notebooks import is_notebook, read_notebook
 from harness.project.programs import Programs
 from harness.project.request import Request, resolve_device, resolve_targets
@@ -16,7 +17,6 @@ from harness.recording import file
 from harness.recording.model import Recording
 from harness.recording.ops import with_recording
 from harness.report import store
-from harness.report.model import Finding
 from harness.suite.loading import Suites, load_suites
 from harness.suite.op import Op
 from harness.targets.dependencies import SHARED

@@ -7,11 +7,12 @@ from harness.common.errors import UsageError
 from harness.comparison.scripts_stage import run_script
 from harness.comparison.stage import Context, Results, must_stop
 from harness.comparison.tests_stage import run_tests
+from harness.model.finding import NOT_REPLAYED, Finding, finding_id
+from harness.model.states import Kind, Status
 from harness.recording import merging
 from harness.recording.model import Recording
-from harness.report.model import NOT_REPLAYED, Finding, Kind, Status, finding_id
 from harness.targets.release import mentions_cuda
-from harness.worker.messages import Options
+from harness.worker.messages import WorkerOptions
 from harness.worker.process import Worker
 
 
@@ -69,7 +70,7 @@ def program_workers(context: Context, results: Results) -> list[Worker]:
     releases = (
         replace(each.release, wants_cuda=each.release.wants_cuda or wants_cuda) for each in results.workers
     )
-    return [context.pool.worker(release, Options(runs_programs=True)) for release in releases]
+    return [context.pool.worker(release, WorkerOptions(runs_programs=True)) for release in releases]
 
 
 def _wants_cuda(context: Context, results: Results) -> bool:

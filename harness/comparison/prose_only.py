@@ -9,7 +9,7 @@ from harness.changes.source_index import parse_text
 from harness.common.errors import UsageError
 from harness.comparison.plan import Plan
 from harness.programs.checkout_code import CheckoutCode
-from harness.programs.edits import PYTEST_FILES, Edit, checkouts
+from harness.programs.edits import PYTEST_FILES, FileEdit, checkouts
 from harness.programs.reach import reach_of_tests
 from harness.targets import trees
 from harness.targets.spec import Origin
@@ -56,7 +56,7 @@ def _has_doctests(plan: Plan, code: CheckoutCode) -> bool:
     return any(b"doctest" in each.read_bytes() for each in files if each.is_file())
 
 
-def _edits_docstrings(edit: Edit) -> bool:
+def _edits_docstrings(edit: FileEdit) -> bool:
     versions = (parse_text(text or b"") for text in (edit.before, edit.after) if edit.is_python)
     return len({ast.dump(tree) for tree in versions if tree}) > 1
 

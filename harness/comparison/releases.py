@@ -10,7 +10,7 @@ from harness.checks.api.diff import changed_at_import
 from harness.common.errors import BrokenRelease
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Results
-from harness.report.model import Target
+from harness.model.report import Target
 from harness.targets import excerpt, trees
 from harness.targets.dependencies import SHARED
 from harness.targets.install import install_target, label_of

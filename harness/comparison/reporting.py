@@ -12,10 +12,12 @@ from harness.checks.performance import findings as performance
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Results
 from harness.device.cards import CARDS
+from harness.model.finding import Finding
+from harness.model.report import SCHEMA, Program, Report, Run
+from harness.model.states import Status, Verdict
 from harness.project.verdict import concluded
 from harness.recording import file
 from harness.report import pytest_benchmark, store
-from harness.report.model import SCHEMA, Finding, Program, Report, Run, Status, Verdict
 
 
 def describe_run(plan: Plan) -> Run:

@@ -9,8 +9,9 @@ from harness.cases.tensors import input_values
 from harness.comparison.stage import Context, Interrupted, Results
 from harness.explain.reproducer import SCRIPTED_MODES, reproducer
 from harness.explain.verifying import fresh_workers, reproduces
+from harness.model.finding import Finding
+from harness.model.states import State, Status
 from harness.report.formatting import listed
-from harness.report.model import Finding, State, Status
 from harness.search.result_table import BUGS
 from harness.worker.messages import DescribeCall, DirectCall, Ran, RunRequest
 from harness.worker.process import Worker, WorkerFailed

@@ -24,8 +24,8 @@ from harness.comparison.reproducers_stage import write_reproducers
 from harness.comparison.scripts_stage import settle_script_findings
 from harness.comparison.speed_stages import compile_kernels, time_workloads
 from harness.comparison.stage import Context, Interrupted, Results, Stage, has_failed, must_stop
+from harness.model.report import Report
 from harness.report import store
-from harness.report.model import Report
 from harness.worker.process import Pool
 
 T = TypeVar("T")

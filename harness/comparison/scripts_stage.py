@@ -10,17 +10,19 @@ from pathlib import Path
 
 import msgspec
 
-from harness.checks.scripts.findings import Found, findings_of, summary_of
-from harness.checks.scripts.procedure import Outcome, Procedure
+from harness.checks.scripts.findings import ScriptFinding, findings_of, summary_of
+from harness.checks.scripts.procedure import Procedure, ScriptOutcome
 from harness.comparison.stage import Context, Results, must_stop
-from harness.programs.script_runs import Run, Script
+from harness.model.finding import Finding
+from harness.model.report import ScriptRun
+from harness.model.states import Kind, Status
+from harness.programs.script_runs import Script, ScriptExecution
 from harness.recording import journal
 from harness.recording.model import Call, Program, Recording, Unrecorded, Use
 from harness.report.formatting import counted
-from harness.report.model import Finding, Kind, ScriptRun, Status
 from harness.search import script_calls
-from harness.worker.messages import Record
-from harness.worker.programs.trace.instructions import End, Instructions
+from harness.worker.messages import RecordTo
+from harness.worker.script_messages import End, Instructions
 
 STOP_AT_A_STEP_AFTER = 300.0
 MOST_SECONDS = 600.0
@@ -42,7 +44,7 @@ def run_script(
     allowed = max(context.share_of_budget(_FIRST_RUN_SHARE) - time.monotonic(), 1)
     module = "" if old.is_toolchain else old.module
     instructions = Instructions("", module, plan.request.steps, min(STOP_AT_A_STEP_AFTER, allowed))
-    record = Record(str(scratch / "calls"), len(recording.calls)) if recording else None
+    record = RecordTo(str(scratch / "calls"), len(recording.calls)) if recording else None
 
     context.progress(f"running {script.name}: on the {'old ' if results.paired else ''}release")
     (scratch / "calls").touch()
@@ -86,7 +88,9 @@ def run_script(
     return _with_unfinished(results, script, run.limit if is_unfinished else "")
 
 
-def _compare_as_written(context: Context, procedure: Procedure, traced: Outcome) -> Outcome | None:
+def _compare_as_written(
+    context: Context, procedure: Procedure, traced: ScriptOutcome
+) -> ScriptOutcome | None:
     """Tracing calls turns `torch.compile` off, and takes time. These runs have neither drawback."""
     ending = traced.old.ending
     has_kernels_to_check = ending.compiles and (procedure.script.wants_cuda or procedure.old.wants_cuda)
@@ -100,7 +104,7 @@ def _compare_as_written(context: Context, procedure: Procedure, traced: Outcome)
     return procedure.compare(first, instructions, compares_values=first.ending.compiles)
 
 
-def _add_calls(recording: Recording, script: Script, run: Run, path: Path) -> None:
+def _add_calls(recording: Recording, script: Script, run: ScriptExecution, path: Path) -> None:
     journal.read_into(recording, path)
     placed: list[Call | Use | Unrecorded] = [*recording.calls, *recording.uses, *recording.unrecorded]
     for entry in placed:
@@ -118,7 +122,7 @@ def _with_unfinished(results: Results, script: Script, reason: str) -> Results:
     return replace(results, unfinished=(*results.unfinished, text))
 
 
-def _say(context: Context, run: ScriptRun, found: Sequence[Found]) -> None:
+def _say(context: Context, run: ScriptRun, found: Sequence[ScriptFinding]) -> None:
     """As soon as it is known, since the variations of its calls take longer."""
     differing = [each.finding for each in found if each.finding.status is not Status.SAME]
     if differing:
@@ -136,7 +140,7 @@ def settle_script_findings(context: Context, results: Results) -> Results:
     failing = [each for search in results.searches for each in search.findings if plan.fails(version, each)]
     is_cut_short = must_stop(plan, results)
 
-    def settled(found: Found) -> Finding:
+    def settled(found: ScriptFinding) -> Finding:
         finding = found.finding
         search = searches.get(finding.op)
         if finding.status is not Status.REGRESSED or not found.is_a_value or search is None:
@@ -153,7 +157,7 @@ def settle_script_findings(context: Context, results: Results) -> Results:
             reason = script_calls.FIXED
         return replace(finding, status=Status.CHANGED, warning=reason) if reason else finding
 
-    def is_wanted(found: Found) -> bool:
+    def is_wanted(found: ScriptFinding) -> bool:
         finding = found.finding
         if finding.kind is Kind.MEMORY:  # The search also names the call.
             regressed = (

@@ -32,7 +32,7 @@ from harness.search.work_queue import OpProgress, SearchProgress, WorkQueue
 from harness.suite.loading import load_suites
 from harness.targets.release import Release
 from harness.worker import wire
-from harness.worker.messages import Options
+from harness.worker.messages import WorkerOptions
 from harness.worker.process import Pool
 
 _LAST_WORDS_SECONDS = 4.0
@@ -184,7 +184,7 @@ def serve(descriptor: int) -> None:
 def _search(job: Job, main: _MainProcess) -> None:
     torch.set_num_threads(1)
     with Pool(job.suites, job.device, job.architecture) as pool:
-        workers = [pool.worker(release, Options(gpu=job.gpus[0])) for release in job.releases]
+        workers = [pool.worker(release, WorkerOptions(gpu=job.gpus[0])) for release in job.releases]
         suites = load_suites(job.suites)
         if job.recording:
             recording = file.load(Path(job.recording), checked=False)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from harness.changes.coverage import Coverage
 from harness.changes.impact import Impact, analyse_impact
-from harness.report.model import Finding
-from harness.search.change import Change
+from harness.model.finding import Finding
+from harness.search.change_hints import ChangeHints
 from harness.search.op_result import OpResult, summarise
 from harness.search.op_search import OpSearch
 from harness.search.runner import Runner
@@ -16,7 +16,7 @@ from harness.search.work_queue import Scheduler, SearchProgress, TakeOp
 from harness.suite.loading import Suites
 from harness.trial.execute import WorkerGroup
 from harness.trial.outcome_cache import OutcomeCache, cache_for
-from harness.worker.messages import Options
+from harness.worker.messages import WorkerOptions
 from harness.worker.process import Worker
 from harness.worker.wire import Packed
 
@@ -57,7 +57,7 @@ class Searcher:
         self._settings = settings
         self._suites = suites
         self._workers = workers
-        self._change = Change(workers[-1].release, changed)
+        self._change = ChangeHints(workers[-1].release, changed)
         self._caches: list[OutcomeCache | None] = []
 
     def search(
@@ -73,7 +73,7 @@ class Searcher:
             self._caches = [cache_for(worker, self._suites.paths) for worker in self._workers]
         groups = [WorkerGroup(self._workers, self._caches)]
         for gpu in gpus[1:]:
-            more = [worker.pool.worker(worker.release, Options(gpu=gpu)) for worker in self._workers]
+            more = [worker.pool.worker(worker.release, WorkerOptions(gpu=gpu)) for worker in self._workers]
             groups.append(WorkerGroup(more, self._caches))
 
         scheduler = Scheduler(take, self._begin, settings.deadline, settings.interleaves, stops_at)

@@ -11,11 +11,11 @@ from harness.comparison.plan import make_plan
 from harness.comparison.reporting import describe_run
 from harness.comparison.run import compare
 from harness.explain.bisection import between
-from harness.project.request import Request, Side
+from harness.model.report import Report
+from harness.project.request import PinnedTarget, Request
 from harness.report import store
 from harness.report.history import record
 from harness.report.history.record import History
-from harness.report.model import Report
 from harness.targets import git
 from harness.targets.install import install_target
 from harness.targets.spec import Origin, parse_target
@@ -90,7 +90,7 @@ class Series:
             return None
         request = dataclasses.replace(
             self.request,
-            sides=[Side(self.targets[old]), Side(self.targets[new])],
+            sides=[PinnedTarget(self.targets[old]), PinnedTarget(self.targets[new])],
             package=self.history.package,
             out=self.folder / store.default_folder("", [old, new]).name,
             explain=False,

@@ -14,7 +14,8 @@ from harness.checks.performance.selection import changed_code, left_out
 from harness.checks.performance.workloads import workloads
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
-from harness.report.model import Finding, State, Status
+from harness.model.finding import Finding
+from harness.model.states import State, Status
 from harness.worker.outcome import Failure
 
 # Of what is left of a budget. The later stages get the rest.

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from harness.changes.coverage import Coverage
 from harness.changes.marks import Mark
 from harness.checks.performance.sampling import Benchmark
-from harness.checks.scripts.findings import Found
+from harness.checks.scripts.findings import ScriptFinding
 from harness.common.progress import Progress
 from harness.comparison.plan import Plan
+from harness.model.finding import Cause, Finding
+from harness.model.report import ScriptRun, Source, Target, Unchecked
 from harness.recording.model import Recording
-from harness.report.model import Cause, Finding, ScriptRun, Source, Target, Unchecked
 from harness.search.op_result import OpResult
 from harness.targets.release import Release
 from harness.worker.process import Pool, Worker
@@ -52,7 +53,7 @@ class Results:
     """None until every test and case has had its turn."""
     recording: Recording | None = None
     script_runs: tuple[ScriptRun, ...] = ()
-    from_scripts: tuple[Found, ...] = ()
+    from_scripts: tuple[ScriptFinding, ...] = ()
     """What running the scripts on both releases showed."""
     unreached_tests: int = 0
     """The test functions that were left out, since the change cannot reach them."""

@@ -12,6 +12,7 @@ from harness.checks.used_names import check_uses
 from harness.common.errors import UsageError
 from harness.comparison.plan import Plan
 from harness.comparison.stage import Context, Interrupted, Results
+from harness.model.states import Status
 from harness.programs import base_tests
 from harness.programs.base_cache import cache_for
 from harness.programs.checkout_code import CheckoutCode
@@ -24,7 +25,6 @@ from harness.programs.tests import TestComparison
 from harness.recording import merging
 from harness.recording.model import Program, Recording
 from harness.report.formatting import counted, listed
-from harness.report.model import Status
 from harness.worker.messages import RunTests
 from harness.worker.process import Worker
 
@@ -56,8 +56,8 @@ def run_tests(context: Context, results: Results, workers: list[Worker], recordi
             _run(tests, None, made, deadline)
         for cached, is_current in selection.cached_recordings() if selection else ():
             _add(made, without_unreached_calls(cached, impact) if impact else cached, workers, is_current)
-        spared = {file: list(names) for file, names in selection.left_out.items()} if selection else {}
-        is_base_late = pair is not None and _consult_base(context, tests, pair, spared, made)
+        unreached = {file: list(names) for file, names in selection.left_out.items()} if selection else {}
+        is_base_late = pair is not None and _consult_base(context, tests, pair, unreached, made)
     except KeyboardInterrupt:
         raise Interrupted(
             replace(results, findings=(*results.findings, *tests.confirmed_regressions()))
@@ -131,7 +131,7 @@ def _with_tests(
     notices = []
     unfinished = []
     run = tests.new
-    spared = sum(sum(each.values()) for each in selection.left_out.values()) if selection else 0
+    unreached = sum(sum(each.values()) for each in selection.left_out.values()) if selection else 0
     if tests.left_out:
         notices.append(
             f"Without a GPU, {tests.left_out} of {counted(len(run.collected), 'test')} were left out: "
@@ -139,11 +139,11 @@ def _with_tests(
         )
     if run.dropped_options:
         notices.append(f"pytest ran without {listed(run.dropped_options)}, which no installed plugin knows.")
-    has_nothing_to_run = bool(spared) and not (run.collected or run.problem or run.is_late)
+    has_nothing_to_run = bool(unreached) and not (run.collected or run.problem or run.is_late)
     has_checked = any(each.cases or each.status is Status.REGRESSED for each in findings)
     if not (has_checked or has_nothing_to_run or run.is_late) and (run.problem or not has_calls):
         reason = f" pytest said: {run.problem}" if run.problem else ""
-        which = "that the change can reach " if spared else ""
+        which = "that the change can reach " if unreached else ""
         unfinished.append(f"No test {which}passed with either release, so they checked nothing.{reason}")
     return replace(
         results,
@@ -152,7 +152,7 @@ def _with_tests(
         notices=(*results.notices, *notices),
         unfinished=(*results.unfinished, *unfinished),
         cached_tests=selection.reused if selection else 0,
-        unreached_tests=0 if results.defers_tests else spared,
+        unreached_tests=0 if results.defers_tests else unreached,
         reaches_no_test=has_nothing_to_run,
     )
 
@@ -161,7 +161,7 @@ def _consult_base(
     context: Context,
     tests: TestComparison,
     pair: Checkouts,
-    spared: dict[str, list[str]],
+    unreached: dict[str, list[str]],
     recording: Recording,
 ) -> bool:
     """Whether the budget ran out meanwhile."""
@@ -179,7 +179,9 @@ def _consult_base(
         )
         if base is None:
             return False
-        request = RunTests(base.arguments, str(base.folder), tests.new.request.saves_time, spared=spared)
+        request = RunTests(
+            base.arguments, str(base.folder), tests.new.request.saves_time, unreached=unreached
+        )
         runs = [TestRun(workers[0], request, context.progress, tests.new.deadline)]
         if plan.request.runs_removed_tests:
             request = msgspec.structs.replace(request, tolerates_lost_names=True)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+Site = tuple[int, int]
+"""A line of a Triton kernel: an index into its functions, and the distance from that one's first line."""
+
 
 class Line(NamedTuple):
     """A line of a kernel's source."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.device.memory.footprint import Moved
+from harness.device.memory.footprint import BytesMoved
 
 _HEADINGS = ("kernel", "launches", "loaded", "stored", "arithmetic", "registers", "spills", "shared memory")
 
@@ -23,7 +23,9 @@ class _Totals:
 class Profile:
     _by_kernel: dict[str, _Totals] = field(default_factory=dict)
 
-    def add(self, kernel: Any, moved: Iterable[Moved], arithmetic: int | None, shared_bytes: int = 0) -> None:
+    def add(
+        self, kernel: Any, moved: Iterable[BytesMoved], arithmetic: int | None, shared_bytes: int = 0
+    ) -> None:
         """`arithmetic` is None for a CUDA kernel, whose instructions are not counted."""
         totals = self._by_kernel.setdefault(kernel.name, _Totals())
         totals.launches += 1

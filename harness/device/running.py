@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.device import children, installing
-from harness.device.backend.library import Fresh
+from harness.device.backend.library import FreshMemory
 from harness.device.callers import callers
 from harness.device.cards import CARDS
 from harness.device.faults import CannotExecute, DeviceFault, FaultKind
@@ -41,20 +41,20 @@ _NOT_A_GPU_S_TIMES = (
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     architecture: str
     traces_writes: bool = False
     profiles: bool = False
 
 
-class Entry(NamedTuple):
+class Notice(NamedTuple):
     place: str
     """What is said once, however often it happens."""
     status: int
     text: str
 
 
-class Session(TritonMonitor, CudaMonitor):
+class ProgramMonitor(TritonMonitor, CudaMonitor):
     """Every process of the program writes to one file, which is printed at the end."""
 
     def __init__(self, path: str, traces_writes: bool) -> None:
@@ -62,14 +62,14 @@ class Session(TritonMonitor, CudaMonitor):
         self.profile: Profile | None = None
         self._path = path
         self._places: set[str] = set()
-        self._taken: tuple[int, list[Entry]] | None = None
+        self._taken: tuple[int, list[Notice]] | None = None
 
     @property
     def counts_bytes(self) -> bool:
         return self.profile is not None
 
     @contextlib.contextmanager
-    def taking(self) -> Iterator[list[Entry]]:
+    def taking(self) -> Iterator[list[Notice]]:
         """What happens in this process meanwhile goes to the caller, and not to the file."""
         earlier = self._taken
         self._taken = (os.getpid(), [])
@@ -90,16 +90,16 @@ class Session(TritonMonitor, CudaMonitor):
         text = describe(fault)
         for caller in set(callers()[:1]).difference(fault.lines):
             text += f"\nlaunched at\n{caller.quoted()}"
-        self._write(Entry(repr((fault.kind, fault.what, fault.lines)), FAULT_STATUS, text))
+        self._write(Notice(repr((fault.kind, fault.what, fault.lines)), FAULT_STATUS, text))
 
     def cannot_execute(self, error: CannotExecute) -> None:
         if self.work_left >= 0:  # Or it is a benchmark that was cut short.
-            self._write(Entry(str(error), CANNOT_EXECUTE_STATUS, str(error)))
+            self._write(Notice(str(error), CANNOT_EXECUTE_STATUS, str(error)))
 
     def timed(self) -> None:
-        self._write(Entry("times", 0, _NOT_A_GPU_S_TIMES))
+        self._write(Notice("times", 0, _NOT_A_GPU_S_TIMES))
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: Notice) -> None:
         if entry.status and self._taken and self._taken[0] == os.getpid():
             if all(each.place != entry.place for each in self._taken[1]):
                 self._taken[1].append(entry)
@@ -109,20 +109,20 @@ class Session(TritonMonitor, CudaMonitor):
                 file.write(json.dumps(entry) + "\n")
 
 
-_session: Session | None = None
+_session: ProgramMonitor | None = None
 
 
-def current() -> Session | None:
+def current() -> ProgramMonitor | None:
     """If this process has the card."""
     return _session
 
 
-def emulate(architecture: str, cache: str, log: str, traces_writes: bool) -> Session:
+def emulate(architecture: str, cache: str, log: str, traces_writes: bool) -> ProgramMonitor:
     """Gives this process the card."""
     global _session
     card = CARDS[architecture]
-    _session = Session(log, traces_writes)
-    installing.install(card, _session, Path(cache)).set_fresh(Fresh.TRACEABLE_NANS)
+    _session = ProgramMonitor(log, traces_writes)
+    installing.install(card, _session, Path(cache)).set_fresh(FreshMemory.TRACEABLE_NANS)
     driver.install(card, _session)
     breakpoints.install()
     benchmarking.install(_session)
@@ -130,7 +130,7 @@ def emulate(architecture: str, cache: str, log: str, traces_writes: bool) -> Ses
 
 
 @contextlib.contextmanager
-def emulating(options: Options, cache: Path, say: Callable[[str], None]) -> Iterator[set[int]]:
+def emulating(options: RunOptions, cache: Path, say: Callable[[str], None]) -> Iterator[set[int]]:
     """For this process and its children. Afterwards, the set has the status of each entry that was said."""
     parent = os.getpid()
     descriptor, log = tempfile.mkstemp()
@@ -146,7 +146,7 @@ def emulating(options: Options, cache: Path, say: Callable[[str], None]) -> Iter
             # At the end, since pytest captures what is printed earlier.
             sys.stdout.flush()
             with open(descriptor, encoding="ascii") as file:
-                entries = {each[0]: Entry(*each) for each in map(json.loads, file)}
+                entries = {each[0]: Notice(*each) for each in map(json.loads, file)}
             os.unlink(log)
             for entry in sorted(entries.values(), key=lambda each: each.status):
                 statuses.add(entry.status)
@@ -156,7 +156,7 @@ def emulating(options: Options, cache: Path, say: Callable[[str], None]) -> Iter
 
 
 def run_program(
-    options: Options, cache: Path, command: Sequence[str], is_module: bool, say: Callable[[str], None]
+    options: RunOptions, cache: Path, command: Sequence[str], is_module: bool, say: Callable[[str], None]
 ) -> int:
     """`command` is a script or a module, and its arguments. Returns the exit status."""
     with emulating(options, cache, say) as statuses:

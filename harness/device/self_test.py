@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from harness.device import cards, installing
-from harness.device.backend.library import Fresh
+from harness.device.backend.library import FreshMemory
 from harness.device.faults import DeviceFault, DeviceUnavailable, FaultKind
 from harness.device.ptx.launch import CudaMonitor
 from harness.device.triton import driver
@@ -84,7 +84,7 @@ def main(cache: str = "") -> None:
     faults = _Faults()
     if cache:
         try:
-            installing.install(card, faults, Path(cache)).set_fresh(Fresh.TRACEABLE_NANS)
+            installing.install(card, faults, Path(cache)).set_fresh(FreshMemory.TRACEABLE_NANS)
         except DeviceUnavailable as error:
             print(error)
             sys.exit(3)

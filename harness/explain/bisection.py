@@ -10,11 +10,13 @@ from packaging.version import Version
 
 from harness.common.errors import HarnessError, UsageError, first_line
 from harness.explain.replay import is_of_a_recording, saved_case
+from harness.model.finding import Finding
+from harness.model.report import Report
+from harness.model.states import Status, Verdict
 from harness.project.programs import Programs
-from harness.project.request import Request, Side
+from harness.project.request import PinnedTarget, Request
 from harness.recording import file
 from harness.report import store
-from harness.report.model import Finding, Report, Status, Verdict
 from harness.targets import git
 from harness.targets.spec import Origin, Spec
 
@@ -153,7 +155,7 @@ class Bisection:
             request,
             # A step that also changes code which no op runs is still good or bad.
             config=dataclasses.replace(request.config, fails_unchecked=False),
-            sides=[request.sides[0], Side(target)],
+            sides=[request.sides[0], PinnedTarget(target)],
             explain=False,
             reproducers=False,
             is_current=False,

@@ -15,10 +15,11 @@ from harness.explain.experiments import (
     recurs,
     undone_in,
 )
-from harness.explain.hunks import Diff, Hunk
+from harness.explain.hunks import Hunk, HunkDiff
 from harness.explain.minimise import minimise
 from harness.explain.prebuilding import prebuilding
-from harness.report.model import Cause, Status
+from harness.model.finding import Cause
+from harness.model.states import Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.process import Pool
@@ -40,7 +41,7 @@ class Investigation:
         self.suites = suites
         self.pool = pool
         self.deadline = deadline
-        self.diff = Diff(old, new)
+        self.diff = HunkDiff(old, new)
         self.causes: dict[str, list[Cause]] = {}
         """By finding id."""
         self._old = pool.worker(old)

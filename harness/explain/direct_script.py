@@ -4,7 +4,8 @@ from harness.cases.case import Case
 from harness.cases.tensors import differentiable, may_overwrite
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, SEEN_BY_THE_DEVICE, Tensors, element_check, function
-from harness.report.model import Evidence, Fault, State
+from harness.model.finding import Evidence
+from harness.model.states import Fault, State
 from harness.suite.op import Op
 from harness.trial.prepare import is_invalid
 from harness.worker.messages import DirectCall

@@ -12,7 +12,8 @@ from harness.checks.performance.sampling import Benchmark, Sampler
 from harness.checks.performance.statistics import Round
 from harness.common.errors import BrokenRelease, UsageError
 from harness.judge.judgement import Judgement, Topic, values_of
-from harness.report.model import Finding, Measurement, State, Status
+from harness.model.finding import Finding, Measurement
+from harness.model.states import State, Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.trial.execute import WorkerGroup

@@ -6,9 +6,10 @@ from harness.explain import standalone
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, SEEN_BY_THE_DEVICE, Tensors, function
 from harness.judge.reference import Reference, from_oracle
-from harness.judge.sources import Oracle
+from harness.judge.reference_source import Oracle
+from harness.model.finding import Evidence
+from harness.model.states import Fault, State
 from harness.recording.ops import op_of
-from harness.report.model import Evidence, Fault, State
 from harness.suite.binding import Defaulted
 from harness.suite.loading import Package, Suites
 from harness.suite.op import Op

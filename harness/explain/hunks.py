@@ -12,10 +12,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.changes.cpp.outline import Kind, outline_of
-from harness.changes.cpp.sources import Diff as CppDiff
+from harness.changes.cpp.diff import CppDiff as CppDiff
+from harness.changes.cpp.outline import NodeKind, outline_of
 from harness.changes.files import MAX_PARSED_BYTES, MODULE_LEVEL, Definition, differing_files, parse
-from harness.report.model import Cause
+from harness.model.finding import Cause
 from harness.targets.extensions.recipe import SOURCES
 from harness.targets.release import Release
 
@@ -47,7 +47,7 @@ class Hunk:
         return Cause(self.file, self.symbol, self.start + 1, "\n".join(lines), proven)
 
 
-class Diff:
+class HunkDiff:
     """A file's hunks are worked out only when asked for, since most have nothing to do with a case."""
 
     def __init__(self, old: Release, new: Release) -> None:
@@ -202,7 +202,7 @@ def _python_lines(path: Path | None) -> tuple[dict[int, str], set[int]]:
 
 def _cpp_lines(path: Path | None) -> tuple[dict[int, str], set[int]]:
     outline = outline_of(path)
-    functions = [node for node in outline.nodes if node.kind is Kind.FUNCTION]
+    functions = [node for node in outline.nodes if node.kind is NodeKind.FUNCTION]
     bodies = {line for node in functions for line in range(node.last_own + 1, node.last)}
     return {line: node.symbol for node in functions for line in node.lines}, bodies
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 
 from harness.device.cards import CARDS
-from harness.explain.hunks import Diff, Hunk
+from harness.explain.hunks import Hunk, HunkDiff
 from harness.targets.extensions import building, recipe, toolkit
 from harness.targets.extensions.commands import Machine
 from harness.worker.process import Pool
 
 
 @contextlib.contextmanager
-def prebuilding(diff: Diff, experiments: Sequence[Collection[Hunk]], pool: Pool) -> Iterator[None]:
+def prebuilding(diff: HunkDiff, experiments: Sequence[Collection[Hunk]], pool: Pool) -> Iterator[None]:
     """Each experiment is the hunks that it undoes. Its worker then finds the objects in the cache."""
     release = diff.release
     native = [each for each in experiments if not all(hunk.file.endswith(".py") for hunk in each)]

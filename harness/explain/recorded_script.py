@@ -19,10 +19,11 @@ from harness.cases.tensors import (
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, element_check, function
+from harness.model.finding import Evidence
+from harness.model.states import Fault, State
 from harness.recording import model, operators
+from harness.recording.call_source import SourceWriter, inside
 from harness.recording.model import ATTRIBUTES, DETAILS, KIND, Node
-from harness.recording.source import Writer, inside
-from harness.report.model import Evidence, Fault, State
 from harness.suite.op import Op
 from harness.trial.prepare import is_invalid
 from harness.worker.messages import DirectCall
@@ -51,7 +52,7 @@ def functions(
         is_written = path in invocation.overwrites and path in differentiable(case)
         return f"inputs[{path!r}]" + (".clone()" if is_written else "")  # Autograd forbids writing to a leaf.
 
-    writer = Writer(case, passed)
+    writer = SourceWriter(case, passed)
     lines += _optimizer(writer) if invocation.is_optimizer else _call(writer, invocation)
     if aspect == "backward" and not invocation.is_optimizer:
         gradients = {}
@@ -99,7 +100,7 @@ def _module_of(path: str) -> str:
     return ".".join(parts[: min(capitalised, default=len(parts))])
 
 
-def _call(writer: Writer, invocation: model.Invocation) -> list[str]:
+def _call(writer: SourceWriter, invocation: model.Invocation) -> list[str]:
     args = {
         name: value for name, value in writer.case.args.items() if name != "self" or not invocation.method
     }
@@ -123,7 +124,7 @@ def _call(writer: Writer, invocation: model.Invocation) -> list[str]:
     return [*lines, f"result = {call}"]
 
 
-def _object(writer: Writer, value: dict[str, object]) -> list[str]:
+def _object(writer: SourceWriter, value: dict[str, object]) -> list[str]:
     if value.get(KIND) != Node.OBJECT:
         return [f"made = {writer.value(value, 'self')}"]
     details = msgspec.convert(value[DETAILS], model.Object)
@@ -143,7 +144,7 @@ def _object(writer: Writer, value: dict[str, object]) -> list[str]:
     return lines
 
 
-def _optimizer(writer: Writer) -> list[str]:
+def _optimizer(writer: SourceWriter) -> list[str]:
     args = writer.case.args
     details = msgspec.convert(args["self"][DETAILS], model.Object)
     writer.paths.append(details.path)

@@ -12,13 +12,15 @@ from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
 from harness.cases.parts import as_real
 from harness.cases.tensors import input_values
 from harness.common.errors import UsageError, suggestion
+from harness.model.finding import Finding
+from harness.model.report import Report
+from harness.model.states import State, Status
 from harness.project.request import Request, resolve_device, resolve_targets
 from harness.recording import file
+from harness.recording.call_source import describe
 from harness.recording.model import Recording
 from harness.recording.ops import with_recording
-from harness.recording.source import describe
 from harness.report import store
-from harness.report.model import Finding, Report, State, Status
 from harness.suite.loading import load_suites
 from harness.suite.op import DTYPES
 from harness.targets.install import install_target

@@ -12,9 +12,10 @@ from harness.cases.case import Case
 from harness.explain import direct_script, general_script, recorded_script
 from harness.explain.inlining import Inliner
 from harness.explain.script_parts import shim_lines
+from harness.model.finding import Finding
+from harness.model.states import State, Status
 from harness.recording.ops import op_of
 from harness.report.formatting import printable
-from harness.report.model import Finding, State, Status
 from harness.suite.loading import Suites
 from harness.targets.release import Release
 from harness.worker.messages import DirectCall

@@ -10,7 +10,8 @@ from harness.cases.tensors import differentiable, input_layouts, input_values, s
 from harness.cases.values import AROUND_A_NUMBER, DRAWN, FIXED, TINY_GRADIENT_SCALE, TINY_GRADIENTS
 from harness.explain import standalone
 from harness.explain.inlining import Inliner
-from harness.report.model import Evidence, Fault
+from harness.model.finding import Evidence
+from harness.model.states import Fault
 from harness.suite.loading import Package
 from harness.suite.op import Op
 from harness.suite.tensors import Data, Floats, TensorSpec

@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from harness.report.model import Evidence, Finding, State, Status
+from harness.model.finding import Evidence, Finding
+from harness.model.states import State, Status
 from harness.targets.release import Release
-from harness.worker.messages import Options, Ran, RunReproducer
+from harness.worker.messages import Ran, RunReproducer, WorkerOptions
 from harness.worker.outcome import PassResult
 from harness.worker.process import Pool, Worker, WorkerFailed
 
@@ -17,7 +18,7 @@ _WAIT_FOR_A_HANG = 5.0
 @contextlib.contextmanager
 def fresh_workers(pool: Pool, releases: Sequence[Release]) -> Iterator[list[Worker]]:
     """Those of the search hold whatever its calls left behind. These start when they are first asked."""
-    workers = [pool.worker(release, Options(imports_only_the_package=True)) for release in releases]
+    workers = [pool.worker(release, WorkerOptions(imports_only_the_package=True)) for release in releases]
     try:
         yield workers
     finally:

@@ -8,7 +8,7 @@ from harness.judge.judgement import Judgement, Result, Topic
 from harness.judge.outcomes import Results
 from harness.judge.status import status
 from harness.judge.summaries import summary
-from harness.report.model import Fault, Kind, State, Status
+from harness.model.states import Fault, Kind, State, Status
 from harness.suite.op import ASPECTS
 from harness.suite.tensors import Ints
 from harness.worker.outcome import Outcome, PassResult

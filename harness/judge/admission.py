@@ -15,8 +15,8 @@ from harness.judge.judgement import Result, Topic, values_of
 from harness.judge.observations import NEW, OLD, Law, Observations
 from harness.judge.outcomes import Results, faults_of
 from harness.judge.summaries import describe
+from harness.model.states import Fault, State, Status
 from harness.recording.model import invocation_of
-from harness.report.model import Fault, State, Status
 from harness.worker.outcome import Outcome, PassResult
 
 AT_ANY_SIZE = frozenset({Fault.READS_UNINITIALISED, Fault.FALSE_HINT})

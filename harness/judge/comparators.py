@@ -12,7 +12,8 @@ from harness.cases.tensors import TEXT, as_text
 from harness.judge.arrays import Array, as_array, distances, largest
 from harness.judge.judgement import Judgement, finite
 from harness.judge.reference import Expected
-from harness.report.model import Element, State
+from harness.model.finding import Element
+from harness.model.states import State
 from harness.suite.op import Comparator
 from harness.worker.outcome import PassResult
 

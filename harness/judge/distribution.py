@@ -12,8 +12,8 @@ import numpy as np
 from harness.judge.arrays import Array, as_array, distances
 from harness.judge.judgement import Judgement
 from harness.judge.reference import Expected, OutputKey
-from harness.judge.sources import Evaluation
-from harness.report.model import State
+from harness.judge.reference_source import Evaluation
+from harness.model.states import State
 
 DRAWS = 64
 """Of a release. The reference gets twice as many, and half of those only set each element's scale."""

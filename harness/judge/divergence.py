@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 
 from harness.judge import drift
 from harness.judge.traces import UNKNOWN, Pair, Traces, Value, pairs
-from harness.report.model import StepDifference
-from harness.worker.programs.trace import events
-from harness.worker.programs.trace.events import MAIN, VARIABLES, Event, Role, written_name
+from harness.model.report import StepDifference
+from harness.worker import trace_file
+from harness.worker.trace_file import MAIN, VARIABLES, Event, Role, written_name
 
 _MOST_LEADS = 64
 _MOST_DIVERGENCES = 20
@@ -20,7 +20,7 @@ _MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
 
 
 @dataclass(frozen=True)
-class Lead:
+class EarlyDifference:
     """A difference in a call that is harmless by itself, and may explain a later one."""
 
     event: Event
@@ -37,16 +37,16 @@ class Divergence:
     """Where the difference shows."""
     value: Value | None
     """None if the call now raises."""
-    origin: Lead | None
+    origin: EarlyDifference | None
     """None if it began outside any traced call."""
     is_doubtful: bool = False
     """Whether the value may be one that the script never set or used."""
 
 
 @dataclass
-class Comparison:
+class TraceComparison:
     divergences: list[Divergence] = field(default_factory=list)
-    leads: list[Lead] = field(default_factory=list)
+    leads: list[EarlyDifference] = field(default_factory=list)
     """Those that explained nothing."""
     calls: int = 0
     values: int = 0
@@ -58,9 +58,9 @@ class Comparison:
     steps: dict[int, StepDifference] = field(default_factory=dict)
 
 
-def compare(traces: Traces) -> Comparison:
-    comparison = Comparison()
-    for process in events.processes(traces.old):
+def compare(traces: Traces) -> TraceComparison:
+    comparison = TraceComparison()
+    for process in trace_file.processes(traces.old):
         tracker = _Tracker(comparison)
         for pair in pairs(traces, process):
             tracker.take(pair)
@@ -69,14 +69,14 @@ def compare(traces: Traces) -> Comparison:
 
 
 class _Tracker:
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: TraceComparison) -> None:
         self.comparison = comparison
-        self.leads: collections.OrderedDict[str, Lead] = collections.OrderedDict()
+        self.leads: collections.OrderedDict[str, EarlyDifference] = collections.OrderedDict()
         self._affected: set[str] = set()
         """The functions and classes that have had other inputs since the runs parted, and may remember them.
         """
         self._last_origin = -1
-        self._narrowed: Lead | None = None
+        self._narrowed: EarlyDifference | None = None
         """A call that keeps a value in a narrower dtype, until a result shows it."""
 
     def take(self, pair: Pair) -> None:
@@ -105,14 +105,16 @@ class _Tracker:
         if begins_here:
             self._note_leads(pair, new, draws)
         elif value is None and parted and not has_parted:
-            self._note(Lead(old, parted[0]))
+            self._note(EarlyDifference(old, parted[0]))
         if value is None and not now_raises:
             self._blame_narrowing(pair)
             return
         if old.role is Role.INNER_CALL:
             if begins_here:
                 self._note(
-                    Lead(old, value, "" if value else f"raises {new.raised}", draws and _is_other_draw(value))
+                    EarlyDifference(
+                        old, value, "" if value else f"raises {new.raised}", draws and _is_other_draw(value)
+                    )
                 )
         elif begins_here:
             self._blame_call(pair, value, draws)
@@ -133,7 +135,7 @@ class _Tracker:
         inner = [
             lead for lead in self.leads.values() if old.aspect == "forward" and lead.event.start > old.start
         ]
-        own = Lead(old, value, is_random=draws and _is_other_draw(value))
+        own = EarlyDifference(old, value, is_random=draws and _is_other_draw(value))
         if old.aspect.startswith("backward"):
             # A gradient that adds up several edges is traced late, after those that follow from it.
             self.comparison.divergences[:] = [
@@ -175,29 +177,33 @@ class _Tracker:
         ]
         self._narrowed = self._narrowed or _narrowing(old, new)
         if parted:
-            self._note(Lead(old, parted, is_random=draws and _is_other_draw(parted)))
+            self._note(EarlyDifference(old, parted, is_random=draws and _is_other_draw(parted)))
         elif old.raised and not new.raised:
-            self._note(Lead(old, words=f"no longer raises {old.raised}"))
+            self._note(EarlyDifference(old, words=f"no longer raises {old.raised}"))
         elif new.raised:
             return
         elif written[0] != written[1]:
             name = min(written[0] ^ written[1])
             given = next(each for each in old.inputs if written_name(each) == name)
-            self._note(Lead(old, words=f"{'now' if name in written[1] else 'no longer'} writes to `{given}`"))
+            self._note(
+                EarlyDifference(
+                    old, words=f"{'now' if name in written[1] else 'no longer'} writes to `{given}`"
+                )
+            )
         elif shared:
             now, before = (each.aliases.get(shared[0]) for each in (new, old))
             verb = (
                 f"now shares its memory with {now}" if now else f"no longer shares its memory with {before}"
             )
-            self._note(Lead(old, words=f"`{shared[0]}` {verb}"))
+            self._note(EarlyDifference(old, words=f"`{shared[0]}` {verb}"))
         elif (
             old.generators[0] == new.generators[0]
             and old.generators[1] != new.generators[1]
             and pair.is_steady
         ):
-            self._note(Lead(old, words="draws another amount of random numbers", is_random=True))
+            self._note(EarlyDifference(old, words="draws another amount of random numbers", is_random=True))
 
-    def _note(self, lead: Lead) -> None:
+    def _note(self, lead: EarlyDifference) -> None:
         self.leads.setdefault(lead.event.op, lead)
         if len(self.leads) > _MOST_LEADS:
             self.leads.popitem(last=False)
@@ -219,7 +225,7 @@ class _Tracker:
         comparison.calls += is_own_call
         comparison.values += len(old.outputs.keys() & pair.new.outputs.keys())
         judged = [each for each in pair.outputs if each.allowance is not UNKNOWN]
-        if pair.process == MAIN and old.op != events.THE_END:
+        if pair.process == MAIN and old.op != trace_file.THE_END:
             point = comparison.steps.setdefault(old.step, StepDifference(old.step + 1, 0.0, 0.0, 0.0))
             for each in judged:
                 if _excess(each) * point.allowed >= point.difference and old.role is not Role.INNER_CALL:
@@ -229,11 +235,11 @@ class _Tracker:
             comparison.steps[old.step] = point
 
 
-def _narrowing(old: Event, new: Event) -> Lead | None:
+def _narrowing(old: Event, new: Event) -> EarlyDifference | None:
     for name, before in old.side_effects.items():
         now = new.side_effects.get(name, before).dtype
         if _MANTISSA_BITS.get(now, math.inf) < _MANTISSA_BITS.get(before.dtype, 0):
-            return Lead(old, words=f"`{name}` is now kept in {now}, and was {before.dtype}")
+            return EarlyDifference(old, words=f"`{name}` is now kept in {now}, and was {before.dtype}")
     return None
 
 

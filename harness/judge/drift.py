@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import torch
 
-from harness.report.model import Element
-from harness.worker.programs.trace.events import Digest
+from harness.model.finding import Element
+from harness.worker.trace_file import Digest
 
 MARGIN = 4.0
 """A difference counts if it is this many times the noise floor."""
@@ -27,7 +27,7 @@ _UNRELATED = 2.0
 _SAMPLE = 32
 
 
-class Gap(NamedTuple):
+class Discrepancy(NamedTuple):
     """Both are relative to the larger norm."""
 
     distance: float = 0.0
@@ -35,15 +35,15 @@ class Gap(NamedTuple):
     """Rounding errors mostly cancel in a norm, so it shows a small error of scale that the distance hides."""
 
 
-def gap(old: Digest, new: Digest) -> Gap:
+def gap(old: Digest, new: Digest) -> Discrepancy:
     if old.shape != new.shape or bool(old.non_finite) != bool(new.non_finite):
-        return Gap(math.inf, math.inf)
+        return Discrepancy(math.inf, math.inf)
     scale = max(old.norm, new.norm) or 1.0
     norm = abs(old.norm - new.norm) / scale
     counts = abs(old.non_finite - new.non_finite) / max(old.non_finite, new.non_finite, 1)
     if len(old.projections) != len(new.projections):  # One is complex, or sparse.
-        return Gap(max(norm, counts), norm)
-    return Gap(max(math.dist(old.projections, new.projections) / scale, norm, counts), norm)
+        return Discrepancy(max(norm, counts), norm)
+    return Discrepancy(max(math.dist(old.projections, new.projections) / scale, norm, counts), norm)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Allowance:
     distance: float
     norm: float
 
-    def is_exceeded_by(self, found: Gap) -> bool:
+    def is_exceeded_by(self, found: Discrepancy) -> bool:
         if self.floor >= _UNRELATED:  # Rounding alone makes it overflow, or gives it another shape.
             return False
         return found.distance > self.distance or found.norm > self.norm
@@ -62,16 +62,16 @@ class NoiseFloor:
     """Of one value that a script computes again and again, such as one gradient of one op."""
 
     def __init__(self) -> None:
-        self._last = Gap()
+        self._last = Discrepancy()
 
-    def next(self, samples: Sequence[Gap]) -> Gap:
+    def next(self, samples: Sequence[Discrepancy]) -> Discrepancy:
         """`samples` are how far each perturbed run is from the plain one, for one rounding."""
-        faded = Gap(*(_FADING * min(each, _UNRELATED) for each in self._last))
-        self._last = Gap(*(max(each) for each in zip(faded, *samples, strict=True)))
+        faded = Discrepancy(*(_FADING * min(each, _UNRELATED) for each in self._last))
+        self._last = Discrepancy(*(max(each) for each in zip(faded, *samples, strict=True)))
         return self._last
 
 
-def allowance(old: Digest, floor: Gap, rounding: float, inputs_norm: float | None) -> Allowance:
+def allowance(old: Digest, floor: Discrepancy, rounding: float, inputs_norm: float | None) -> Allowance:
     """`inputs_norm` is how far the norms of a call's inputs differ, or None if there was no call."""
     if not _is_float(old):
         rounding = 0.0

@@ -9,7 +9,8 @@ import torch
 
 from harness.cases.case import encode
 from harness.judge.arrays import Array
-from harness.report.model import Element, Evidence, Fault, Kind, State, Status, Step
+from harness.model.finding import Element, Evidence, Step
+from harness.model.states import Fault, Kind, State, Status
 from harness.suite.op import Args
 from harness.worker.outcome import PassResult
 

@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Any
 
 from harness.judge.reference import OutputKey, Reference
-from harness.judge.sources import Evaluation
-from harness.report.model import Fault
+from harness.judge.reference_source import Evaluation
+from harness.model.states import Fault
 from harness.worker.outcome import Outcome
 
 OLD = 0

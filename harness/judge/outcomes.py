@@ -11,11 +11,11 @@ from harness.judge.comparators import compare
 from harness.judge.judgement import Judgement, Result, Topic, values_of
 from harness.judge.observations import Observations, Side
 from harness.judge.reference import Expected, OutputKey
-from harness.judge.sources import evaluation_of
+from harness.judge.reference_source import evaluation_of
 from harness.judge.status import DECLINES, UNJUDGED, less_accurate, most_telling, status
 from harness.judge.summaries import describe, summary
+from harness.model.states import Fault, Kind, State, Status
 from harness.report.formatting import listed
-from harness.report.model import Fault, Kind, State, Status
 from harness.suite.op import Op
 from harness.worker.outcome import Outcome, PassResult
 

@@ -15,7 +15,7 @@ from harness.cases.parts import as_real, from_real, holds_floats
 from harness.cases.tensors import Tensors, all_layouts, arranged, gradient_layouts, seed_for
 from harness.judge import tolerance
 from harness.judge.arrays import Array, as_array, distances, largest
-from harness.judge.sources import Evaluation, Source, widened
+from harness.judge.reference_source import Evaluation, ReferenceSource, widened
 from harness.judge.tolerance import FLOAT32, ROUNDINGS, Precision, Sensitivity, Strictness
 from harness.suite.op import ASPECTS, Comparator, Op
 from harness.suite.tensors import Floats
@@ -129,7 +129,7 @@ def from_results(op: Op, case: Case, inputs: Tensors, plain: Evaluation) -> Refe
     return Reference(op, case, inputs, plain.upstream, outputs, is_random=is_random)
 
 
-def from_oracle(op: Op, case: Case, inputs: Tensors, oracle: Source) -> Reference:
+def from_oracle(op: Op, case: Case, inputs: Tensors, oracle: ReferenceSource) -> Reference:
     truth = oracle.evaluate(case, widened(inputs, oracle), None)
     assert truth
     plain = oracle.evaluate(case, inputs, truth.upstream)
@@ -141,7 +141,7 @@ def from_oracle(op: Op, case: Case, inputs: Tensors, oracle: Source) -> Referenc
     return sampled(_with_truth(reference, truth), oracle, FIRST_SAMPLES)
 
 
-def with_own_truth(reference: Reference, release: Source) -> Reference:
+def with_own_truth(reference: Reference, release: ReferenceSource) -> Reference:
     """Without an oracle, the release's own result at a higher precision is the truth, if it has one."""
     truth = release.evaluate(reference.case, widened(reference.inputs, release), reference.upstream)
     if truth is None:
@@ -161,7 +161,7 @@ def with_own_truth(reference: Reference, release: Source) -> Reference:
     return _with_truth(reference, truth)
 
 
-def sampled(reference: Reference, source: Source, count: int) -> Reference:
+def sampled(reference: Reference, source: ReferenceSource, count: int) -> Reference:
     """The reference once it has been evaluated on `count` perturbed copies of its inputs."""
     comparators = set(reference.comparators.values())
     outputs = dict(reference.outputs)

@@ -9,7 +9,7 @@ from harness.judge.judgement import Judgement, Result, Topic
 from harness.judge.observations import NEW, OLD, Law, Observations, Ruling
 from harness.judge.outcomes import Results
 from harness.judge.summaries import describe
-from harness.report.model import Fault, State, Status
+from harness.model.states import Fault, State, Status
 
 
 def with_rulings(case: Case, observed: Observations, results: Results) -> Results:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from harness.judge.judgement import Judgement
-from harness.report.model import State
+from harness.model.states import State
 from harness.suite.op import Args
 
 

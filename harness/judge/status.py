@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.judge.judgement import Judgement
-from harness.report.model import State, Status
+from harness.model.states import State, Status
 
 MARGIN = 4.0
 """A search finds the edge of any tolerance, so crossing it only counts with errors this far apart."""

@@ -4,7 +4,7 @@ import math
 
 from harness.judge.judgement import Judgement
 from harness.judge.status import UNJUDGED, less_accurate
-from harness.report.model import State, Status
+from harness.model.states import State, Status
 
 _MUCH_WORSE = 16.0
 _VERBS = {

@@ -27,7 +27,7 @@ _FLOAT64_RESOLVES = 2.0**-33
 
 
 class Strictness(Enum):
-    """What measures the room for arithmetic where a detour through 16 bits gets none. Strictest first."""
+    """What measures the room for arithmetic where a conversion to 16 bits gets none. Strictest first."""
 
     BY_ELEMENT = auto()
     BY_ROW = auto()
@@ -62,7 +62,7 @@ class Precision:
     output_size: float
     upstream_size: float
     strictness: Strictness | None = None
-    """See `_without_detours`."""
+    """See `_room_without_precision_loss`."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,9 @@ def rounded(output: Sensitivity, precision: Precision, gradient: Gradient | None
     careful = result + arithmetic + cancellation
     far = np.maximum(4 * careful, max(16 * precision.unit, _NOISE) * row_size)
     if precision.strictness and precision.arithmetic <= FLOAT32:
-        careful = np.minimum(careful, result + _without_detours(output, size, terms, cancellation, precision))
+        careful = np.minimum(
+            careful, result + _room_without_precision_loss(output, size, terms, cancellation, precision)
+        )
 
     # A kernel may also round its intermediate values to the case's dtype, as plain torch does.
     own_rounding = 0.5 * limits.eps * size
@@ -158,7 +160,7 @@ def _around(errors: Array, size: Array) -> Array:
     return so_far.gather(1, last_neighbour).numpy().reshape(errors.shape)
 
 
-def _without_detours(
+def _room_without_precision_loss(
     output: Sensitivity, size: Array, terms: Array, cancellation: Array | float, precision: Precision
 ) -> Array:
     """The room for arithmetic where one release rounds to a 16-bit dtype that the other does without.

@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 
 from harness.judge import drift
-from harness.judge.drift import Allowance, Elementwise, Gap, NoiseFloor
-from harness.report.model import PLAIN_ERROR
-from harness.worker.programs.trace import events
+from harness.judge.drift import Allowance, Discrepancy, Elementwise, NoiseFloor
+from harness.model.finding import PLAIN_ERROR
+from harness.worker import trace_file
 from harness.worker.programs.trace.alignment import Counterparts
-from harness.worker.programs.trace.events import Digest, Event, Role
-from harness.worker.programs.trace.instructions import kept_file, load_tensors
+from harness.worker.script_messages import kept_file, load_tensors
+from harness.worker.trace_file import Digest, Event, Role
 
 _LOW_PRECISION = 0.01
 _ROUNDINGS_OF_A_REPEAT = 16
@@ -39,7 +39,7 @@ class Value:
     name: str
     old: Digest
     new: Digest
-    gap: Gap
+    gap: Discrepancy
     allowance: Allowance
     is_repeatable: bool = True
     elements: Elementwise | None = None
@@ -68,16 +68,16 @@ class Pair:
 
 def pairs(traces: Traces, process: str) -> Iterator[Pair]:
     walk = _Walk(traces, process)
-    return map(walk.pair, events.read(traces.old, process))
+    return map(walk.pair, trace_file.read(traces.old, process))
 
 
 class _Walk:
     def __init__(self, traces: Traces, process: str) -> None:
         self._traces = traces
         self._process = process
-        self._new = Counterparts(events.read(traces.new, process))
-        self._repeat = Counterparts(events.read(traces.repeat, process)) if traces.repeat else None
-        self._perturbed = [Counterparts(events.read(folder, process)) for folder, _ in traces.perturbed]
+        self._new = Counterparts(trace_file.read(traces.new, process))
+        self._repeat = Counterparts(trace_file.read(traces.repeat, process)) if traces.repeat else None
+        self._perturbed = [Counterparts(trace_file.read(folder, process)) for folder, _ in traces.perturbed]
         self._floors: dict[tuple[str, ...], NoiseFloor] = collections.defaultdict(NoiseFloor)
         self._repeat_drifts = False
         """Whether the repeat first differed by rounding alone, which then grows like any other."""
@@ -136,7 +136,9 @@ class _Walk:
         for name, digest in getattr(old, part).items():
             again = getattr(repeat, part).get(name) if repeat else None
             samples = [
-                Gap(*(each / abs(roundings) for each in drift.gap(digest, getattr(event, part)[name])))
+                Discrepancy(
+                    *(each / abs(roundings) for each in drift.gap(digest, getattr(event, part)[name]))
+                )
                 for event, roundings in perturbed
                 if name in getattr(event, part)
             ]
@@ -145,7 +147,7 @@ class _Walk:
                 samples.append(drift.gap(digest, again))
             floor = self._floors[old.op, old.aspect, part, name].next(samples)
             other = getattr(new, part).get(name)
-            if other is None or drift.gap(digest, other) == Gap():
+            if other is None or drift.gap(digest, other) == Discrepancy():
                 continue
             if drift.is_negligible(
                 digest, other, [*old.inputs.values(), *old.outputs.values()], old.rounding

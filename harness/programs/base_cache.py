@@ -25,8 +25,8 @@ from harness.common.files import write_all
 from harness.programs.checkout_code import CheckoutCode
 from harness.programs.edits import PYTEST_FILES, tool_tables
 from harness.recording.model import Recording
+from harness.suite.files import files_of
 from harness.suite.loading import BUILT_IN, HARNESS
-from harness.suite.sources import files_of
 from harness.targets import cache
 from harness.worker.messages import RunTests, TestEvent
 from harness.worker.process import Worker

@@ -25,7 +25,7 @@ _DOCUMENT = re.compile(
 
 
 @dataclass(frozen=True)
-class Edit:
+class FileEdit:
     """One file that was added, removed or changed."""
 
     root: Path
@@ -87,7 +87,7 @@ class Checkouts:
     base: str | Path
 
     @functools.cached_property
-    def edits(self) -> list[Edit]:
+    def edits(self) -> list[FileEdit]:
         if isinstance(self.base, str):
             names = git.changed_since(self.root, self.base)
         else:
@@ -100,7 +100,7 @@ class Checkouts:
         present = {path.relative_to(self.root).as_posix() for path in trees.source_files(self.root)}
         # What is on disk and is no source file is an earlier report.
         kept = (name for name in names if name in present or not (self.root / name).is_file())
-        return [Edit(self.root, name, self._read_base) for name in kept]
+        return [FileEdit(self.root, name, self._read_base) for name in kept]
 
     def _read_base(self, name: str) -> bytes | None:
         if isinstance(self.base, str):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from harness.changes.side_effects import root_name
 from harness.changes.statements import last_name
-from harness.changes.top_level import Statement
+from harness.changes.top_level import TopLevelStatement
 
 _ALWAYS = {
     "__all__", "__dict__", "__import__", "__subclasses__", "attrgetter", "getfixturevalue", "getmembers",
@@ -15,7 +15,9 @@ _BUILT_IN = {"eval", "exec", "globals"}
 _IMPORTING = {"import_module", "importorskip"}
 
 
-def looks_up(statement: Statement, top: str, imported: Collection[str], modules: Collection[str]) -> bool:
+def looks_up(
+    statement: TopLevelStatement, top: str, imported: Collection[str], modules: Collection[str]
+) -> bool:
     """`imported` are the names that the tests import from the package, and `modules` those of its modules.
 
     A module that is handed to anything counts, since any of its names may be taken from it there.
@@ -50,7 +52,7 @@ def looks_up(statement: Statement, top: str, imported: Collection[str], modules:
     )
 
 
-def _is_literal(node: ast.AST | None, statement: Statement) -> bool:
+def _is_literal(node: ast.AST | None, statement: TopLevelStatement) -> bool:
     """Whether every value that it can have is written in this statement."""
     if isinstance(node, ast.Name) and statement.is_function:
         values = list(_values_of(node.id, statement))
@@ -66,7 +68,7 @@ def _is_constant(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant)
 
 
-def _values_of(name: str, function: Statement) -> Iterator[ast.AST | None]:
+def _values_of(name: str, function: TopLevelStatement) -> Iterator[ast.AST | None]:
     """What each assignment or `parametrize` gives a local variable. None where that is not known."""
     assigned = {
         target: each.value

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harness.programs.checkout_code import CheckoutCode
-from harness.programs.edits import Edit
-from harness.programs.reach import Reach
+from harness.programs.edits import FileEdit
+from harness.programs.reach import Reachability
 
 _MANY_FUNCTIONS = 60
 """Fewer test functions fit in the time that they share, so they all run at once."""
 
-Reached = dict[Path, dict[str, Reach]]
+Reached = dict[Path, dict[str, Reachability]]
 
 
 def nearest_tests(
-    reached: Reached, code: CheckoutCode, names: Iterable[frozenset[str]], edits: Sequence[Edit]
+    reached: Reached, code: CheckoutCode, names: Iterable[frozenset[str]], edits: Sequence[FileEdit]
 ) -> Reached:
     """The same, if that would save little. `names` are those that the change affects, the nearest first."""
     if count_of(reached) <= _MANY_FUNCTIONS:
@@ -26,7 +26,8 @@ def nearest_tests(
     naming = ({file for file in reached if each & code.source(file).words} for each in names)
     files = next(filter(None, naming), set()) | {each.path for each in edits}
     nearest = {
-        file: tests if file in files else dict.fromkeys(tests, Reach.NONE) for file, tests in reached.items()
+        file: tests if file in files else dict.fromkeys(tests, Reachability.NONE)
+        for file, tests in reached.items()
     }
     return nearest if 0 < count_of(nearest) < count_of(reached) / 2 else reached
 

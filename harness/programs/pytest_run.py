@@ -13,12 +13,12 @@ import msgspec
 
 from harness.changes.marks import Mark
 from harness.common.progress import time_left
+from harness.model.states import State
 from harness.recording import journal
 from harness.recording.model import Recording
-from harness.report.model import State
 from harness.worker.messages import (
     ProgramEnded,
-    Record,
+    RecordTo,
     Reply,
     RunTests,
     TestEvent,
@@ -46,7 +46,7 @@ class TestRun:
         self.is_late = False
         """Whether a deadline kept some test from running."""
         self.root = "."
-        self.spared: dict[str, dict[str, int]] = {}
+        self.unreached: dict[str, dict[str, int]] = {}
         self.import_marks: list[Mark] = []
         """As `TestsCollected` last gave these three."""
         self.collected: dict[str, str] = {}
@@ -79,7 +79,7 @@ class TestRun:
                     self.request,
                     only=None if only is None else list(only),
                     skip=[*self.request.skip, *skip, *done],
-                    record=Record(notes.name, len(recording.calls)) if recording else None,
+                    record=RecordTo(notes.name, len(recording.calls)) if recording else None,
                 )
                 is_finished = self._attempt(request, done, deadline)
                 if recording:
@@ -162,9 +162,9 @@ class TestRun:
                     wait = _WAIT
                     began = time.monotonic()
                     self.collected |= message.digests
-                    self.root, self.spared, self.import_marks = (
+                    self.root, self.unreached, self.import_marks = (
                         message.root,
-                        message.spared,
+                        message.unreached,
                         message.import_marks,
                     )
                     self.dropped_options = message.dropped_options

@@ -17,9 +17,9 @@ from harness.changes.impact import Impact, imports_any
 from harness.changes.side_effects import root_name
 from harness.changes.source_index import parse_text
 from harness.changes.statements import last_name
-from harness.changes.top_level import Statement, statements_of
+from harness.changes.top_level import TopLevelStatement, statements_of
 from harness.programs.checkout_code import CheckoutCode
-from harness.programs.edits import Edit
+from harness.programs.edits import FileEdit
 from harness.programs.lookups import looks_up
 
 _RUNS_PROGRAMS = frozenset({
@@ -44,7 +44,7 @@ _RUN_FOR_EVERY_TEST = ("pytest_", "pytestmark", "collect_ignore", "setup", "tear
 """The starts of names that pytest itself looks for."""
 
 
-class Reach(IntEnum):
+class Reachability(IntEnum):
     NONE = 0
     UNKNOWN = 1
     """It looks names up at run time, or uses a library that may call the package. A trace can tell."""
@@ -55,8 +55,8 @@ class Reach(IntEnum):
 
 
 def reach_of_tests(
-    code: CheckoutCode, impact: Impact | None, edits: Sequence[Edit]
-) -> dict[Path, dict[str, Reach]]:
+    code: CheckoutCode, impact: Impact | None, edits: Sequence[FileEdit]
+) -> dict[Path, dict[str, Reachability]]:
     """For each test file, its top-level functions and classes."""
     edited = {each.path for each in edits if each.is_python and not each.is_prose}
     reaches_all = impact is None or any(
@@ -75,10 +75,10 @@ def reach_of_tests(
         names = [name for each in code.source(file).statements if each.is_definition for name in each.binds]
         is_edited = not (edited.isdisjoint(code.dependencies(file)) and folders.isdisjoint(file.parents))
         if impact is None or reaches_all or is_edited:
-            found[file] = dict.fromkeys(names, Reach.DIRECT)
+            found[file] = dict.fromkeys(names, Reachability.DIRECT)
         else:
             reached = _Namespace(code, file, impact, edits).reached()
-            found[file] = {name: reached.get(name, Reach.NONE) for name in names}
+            found[file] = {name: reached.get(name, Reachability.NONE) for name in names}
     return found
 
 
@@ -88,7 +88,7 @@ def _folder_with_tests(folder: Path, files: Collection[Path]) -> Path:
     return next(holding, folder)
 
 
-def _affects_other_tests(edit: Edit, code: CheckoutCode) -> bool:
+def _affects_other_tests(edit: FileEdit, code: CheckoutCode) -> bool:
     """All test files are imported into one process, so what one does at import holds for the others."""
     if not edit.is_python or edit.is_prose or code.is_in_package(edit.path):
         return False
@@ -102,7 +102,7 @@ def _affects_other_tests(edit: Edit, code: CheckoutCode) -> bool:
     return True
 
 
-def _is_global(statement: Statement) -> bool:
+def _is_global(statement: TopLevelStatement) -> bool:
     is_skip = (
         isinstance(statement.node, ast.Expr)
         and root_name(getattr(statement.node.value, "func", statement.node)) == "pytest"
@@ -112,7 +112,7 @@ def _is_global(statement: Statement) -> bool:
 
 
 class _Namespace:
-    def __init__(self, code: CheckoutCode, file: Path, impact: Impact, edits: Sequence[Edit]) -> None:
+    def __init__(self, code: CheckoutCode, file: Path, impact: Impact, edits: Sequence[FileEdit]) -> None:
         self._code = code
         self._file = file.as_posix()
         self._impact = impact
@@ -121,24 +121,24 @@ class _Namespace:
         self._words = frozenset().union(*(each.words for each in sources))
         self._statements = [each for source in sources for each in source.statements]
 
-    def reached(self) -> dict[str, Reach]:
-        levels = [(Reach.POSSIBLE, self._outside_the_process())]
+    def reached(self) -> dict[str, Reachability]:
+        levels = [(Reachability.POSSIBLE, self._outside_the_process())]
         if self._impact.changes_code:
             unknown, untraceable = self._unknown()
             levels += [
-                (Reach.UNKNOWN, unknown),
-                (Reach.POSSIBLE, untraceable),
-                (Reach.DIRECT, self._direct()),
+                (Reachability.UNKNOWN, unknown),
+                (Reachability.POSSIBLE, untraceable),
+                (Reachability.DIRECT, self._direct()),
             ]
         own = [each for each in self._statements if each.file == self._file]
-        found: dict[str, Reach] = {}
+        found: dict[str, Reachability] = {}
         for level, statements in sorted(levels, key=lambda each: each[0]):
             statements = self._spread(statements, through_state=True)
             is_for_all = any(map(_runs_for_every_test, statements))
             found |= {name: level for each in own if is_for_all or each in statements for name in each.binds}
         return found
 
-    def _direct(self) -> set[Statement]:
+    def _direct(self) -> set[TopLevelStatement]:
         found = self._naming(self._impact.names_in(self._words))
         if self._impact.fragile_modules:
             found.update(
@@ -148,7 +148,7 @@ class _Namespace:
             )
         return found
 
-    def _unknown(self) -> tuple[set[Statement], set[Statement]]:
+    def _unknown(self) -> tuple[set[TopLevelStatement], set[TopLevelStatement]]:
         """The statements that a trace can answer for, and those that it cannot."""
         code = self._code
         imports = [each for each in self._statements if each.imports]
@@ -178,7 +178,7 @@ class _Namespace:
         untraceable |= {each for each in lookups if not (each.is_definition and self._impact.shows_in_traces)}
         return unknown, untraceable
 
-    def _outside_the_process(self) -> set[Statement]:
+    def _outside_the_process(self) -> set[TopLevelStatement]:
         if not (self._edits or self._impact.changes_code):
             return set()
         found = self._naming(_RUNS_PROGRAMS)
@@ -195,7 +195,7 @@ class _Namespace:
             found |= self._spread(readers) & self._spread(finding | self._naming_files(self._edits))
         return found
 
-    def _naming(self, names: frozenset[str]) -> set[Statement]:
+    def _naming(self, names: frozenset[str]) -> set[TopLevelStatement]:
         likely = (
             each
             for each in self._statements
@@ -207,7 +207,7 @@ class _Namespace:
             if each.mentions & names or (each.alias and each.binds & names) or _imports_from(each, names)
         }
 
-    def _naming_files(self, edits: Sequence[Edit]) -> set[Statement]:
+    def _naming_files(self, edits: Sequence[FileEdit]) -> set[TopLevelStatement]:
         """By a file's name, its ending or one of its folders."""
         parts = {part for each in edits for part in (*each.name.split("/"), each.path.stem, each.path.suffix)}
         parts -= {"", self._code.top}
@@ -217,7 +217,9 @@ class _Namespace:
             if any(not parts.isdisjoint(text.replace("*", "/").split("/")) for text in each.strings)
         }
 
-    def _spread(self, start: Iterable[Statement], through_state: bool = False) -> set[Statement]:
+    def _spread(
+        self, start: Iterable[TopLevelStatement], through_state: bool = False
+    ) -> set[TopLevelStatement]:
         """With `through_state`, also to the tests of this file that share an object with a reached one."""
         found = list(start)
         if not found:
@@ -238,7 +240,7 @@ class _Namespace:
             seen.update(more)
         return seen
 
-    def _holds_state(self, statement: Statement) -> bool:
+    def _holds_state(self, statement: TopLevelStatement) -> bool:
         if statement.is_definition:
             return _is_shared(statement)
         value = getattr(statement.node, "value", None)
@@ -249,7 +251,7 @@ class _Namespace:
         return statement.file == self._file and (is_empty or is_made)
 
 
-def _imports_from(statement: Statement, modules: Collection[str]) -> bool:
+def _imports_from(statement: TopLevelStatement, modules: Collection[str]) -> bool:
     """As `from subprocess import run` does, which never mentions `subprocess` again."""
     return any(
         each.library in modules and each.library in _RUNS_PROGRAMS | _RUNS_ELSEWHERE
@@ -257,34 +259,34 @@ def _imports_from(statement: Statement, modules: Collection[str]) -> bool:
     )
 
 
-def _reads_files(statement: Statement) -> bool:
+def _reads_files(statement: TopLevelStatement) -> bool:
     """A kernel's `tl.load` does not."""
     loads = (each for each in statement.nodes if isinstance(each, ast.Attribute) and each.attr == "load")
     has_others = bool(statement.mentions & _READS_FILES - {"load"}) or statement.alias is not None
     return has_others or any(root_name(each) != "tl" for each in loads)
 
 
-def _uses(statement: Statement) -> frozenset[str]:
+def _uses(statement: TopLevelStatement) -> frozenset[str]:
     return statement.mentions | statement.parameters
 
 
-def _fixture_options(statement: Statement) -> dict[str | None, object]:
+def _fixture_options(statement: TopLevelStatement) -> dict[str | None, object]:
     decorators = getattr(statement.node, "decorator_list", ())
     calls = (each for each in decorators if isinstance(each, ast.Call) and last_name(each) == "fixture")
     return {each.arg: getattr(each.value, "value", "unknown") for call in calls for each in call.keywords}
 
 
-def _offers(statement: Statement) -> set[str]:
+def _offers(statement: TopLevelStatement) -> set[str]:
     return {*statement.binds, str(_fixture_options(statement).get("name", ""))} - {""}
 
 
-def _is_shared(statement: Statement) -> bool:
+def _is_shared(statement: TopLevelStatement) -> bool:
     """Whether what it returns is kept from one test to the next."""
     is_cached = any("cache" in last_name(each) for each in getattr(statement.node, "decorator_list", ()))
     return is_cached or _fixture_options(statement).get("scope", "function") != "function"
 
 
-def _runs_for_every_test(statement: Statement) -> bool:
+def _runs_for_every_test(statement: TopLevelStatement) -> bool:
     if statement.alias:
         return statement.is_star_import
     is_found_by_name = any(name.startswith(_RUN_FOR_EVERY_TEST) for name in statement.binds)

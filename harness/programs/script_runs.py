@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 
 from harness.common.errors import BrokenRelease
+from harness.model.states import State
 from harness.programs.notebooks import is_notebook, read_notebook
-from harness.report.model import State
 from harness.targets.release import Release
-from harness.worker.messages import Done, Options, Record, RunScript
+from harness.worker.messages import Done, RecordTo, RunScript, WorkerOptions
 from harness.worker.process import Pool, WorkerFailed
-from harness.worker.programs.trace.instructions import End, Ending, Instructions, load_ending
+from harness.worker.script_messages import End, Ending, Instructions, load_ending
 
 _LEAST_WAIT = 60.0
 _TIMES_AS_LONG = 10
@@ -26,7 +26,7 @@ _WAIT_FOR_TORCH_COMPILE = 600.0
 
 
 @dataclass(frozen=True)
-class Run:
+class ScriptExecution:
     folder: Path
     """It holds the trace."""
     ending: Ending
@@ -50,8 +50,8 @@ class Script:
         self.wants_cuda = wants_cuda
 
     def run(
-        self, release: Release, instructions: Instructions, seconds: float, record: Record | None = None
-    ) -> Run:
+        self, release: Release, instructions: Instructions, seconds: float, record: RecordTo | None = None
+    ) -> ScriptExecution:
         """The folder in `instructions` is chosen here. The run is ended after `seconds`.
 
         Runs take turns, since a script may need the whole GPU, or a port.
@@ -70,7 +70,7 @@ class Script:
             record,
         )
         release = replace(release, wants_cuda=release.wants_cuda or self.wants_cuda)
-        worker = self._pool.worker(release, Options(runs_programs=True, leaves_the_import=True))
+        worker = self._pool.worker(release, WorkerOptions(runs_programs=True, leaves_the_import=True))
         died = Ending(End.FAILED, "it ended without a word")
         started = time.monotonic()
         try:
@@ -96,7 +96,7 @@ class Script:
         patience = _LEAST_WAIT + took * (1 if ending.end is End.HUNG else _TIMES_AS_LONG)
         patience += ending.kernels * _WAIT_FOR_A_KERNEL[self._pool.device]
         patience += _WAIT_FOR_TORCH_COMPILE if instructions.as_written else 0
-        return Run(folder, msgspec.structs.replace(ending, failure=failure[:300]), patience)
+        return ScriptExecution(folder, msgspec.structs.replace(ending, failure=failure[:300]), patience)
 
     def shown(self, text: str) -> str:
         """With a notebook's places as its cells."""

@@ -16,7 +16,7 @@ import msgspec
 from harness.changes.impact import Impact
 from harness.programs.base_cache import BaseCache, FileResults, Part
 from harness.programs.pytest_run import TestRun, run_together
-from harness.programs.reach import Reach
+from harness.programs.reach import Reachability
 from harness.recording import merging
 from harness.recording.model import Recording
 from harness.worker.messages import TestEvent, TestState
@@ -36,7 +36,7 @@ def place_of(test: str, root: str) -> tuple[str, str]:
 
 class Selection:
     def __init__(
-        self, reach: dict[Path, dict[str, Reach]], impact: Impact | None, cache: BaseCache | None
+        self, reach: dict[Path, dict[str, Reachability]], impact: Impact | None, cache: BaseCache | None
     ) -> None:
         self._reach = {os.path.relpath(file): dict(names) for file, names in reach.items()}
         self._impact = impact
@@ -52,7 +52,7 @@ class Selection:
         return sum(event.state in _VERDICTS for event in self._cached.values())
 
     @property
-    def spared(self) -> dict[str, list[str]]:
+    def unreached(self) -> dict[str, list[str]]:
         return {file: sorted(names.keys() - self._needed(file)) for file, names in self._reach.items()}
 
     def run(self, old: TestRun, new: TestRun, recording: Recording) -> None:
@@ -60,7 +60,7 @@ class Selection:
         self._run_files(self._reach.keys(), old, new, recording)
         doubtful = self._in_doubt(old, new)
         for file in doubtful:
-            self._reach[file] = dict.fromkeys(self._reach[file], Reach.DIRECT)
+            self._reach[file] = dict.fromkeys(self._reach[file], Reachability.DIRECT)
         if doubtful:
             self._run_files(doubtful, old, new, recording)
 
@@ -110,7 +110,9 @@ class Selection:
         self._limit(old, missing)
         can_trace = old.worker.pool.device == "cpu"  # A trace has the kernels that the emulator ran.
         old.choose(traces=can_trace)
-        needs_trace = can_trace and any(Reach.UNKNOWN in self._reach[each].values() for each in missing)
+        needs_trace = can_trace and any(
+            Reachability.UNKNOWN in self._reach[each].values() for each in missing
+        )
         # Two sides that each chose their tests by cost would then have to run each other's too.
         is_old_first = needs_old and (needs_trace or old.request.saves_time)
         if is_old_first:
@@ -128,26 +130,29 @@ class Selection:
         merging.add(recording, made)
         self.left_out = {
             file: {name: count for name, count in names.items() if not self._reach[file][name]}
-            for file, names in new.spared.items()
+            for file, names in new.unreached.items()
         }
         for run in (old, new):
-            run.choose(spared=self.spared, skip=[], required=[], traces=False)
+            run.choose(unreached=self.unreached, skip=[], required=[], traces=False)
         named = new.collected.keys()  # Those that the command line names run in any case.
-        old.forget([test for test in old.collected if self._is_spared(test, old.root) and test not in named])
+        old.forget(
+            [test for test in old.collected if self._is_unreached(test, old.root) and test not in named]
+        )
         self._cached = {test: event for test, event in self._cached.items() if test in old.events}
 
     def _limit(self, run: TestRun, files: Collection[str]) -> None:
         """To the needed tests of these files, those that name the change first."""
-        spared = {
-            file: names if file in files else sorted(self._reach[file]) for file, names in self.spared.items()
+        unreached = {
+            file: names if file in files else sorted(self._reach[file])
+            for file, names in self.unreached.items()
         }
         skip = [test for test in run.collected if place_of(test, run.root)[0] not in files]
-        first = [file for file in files if Reach.DIRECT in self._reach[file].values()]
-        run.choose(spared=spared, skip=skip, first_files=first)
+        first = [file for file in files if Reachability.DIRECT in self._reach[file].values()]
+        run.choose(unreached=unreached, skip=skip, first_files=first)
 
-    def _is_spared(self, test: str, root: str) -> bool:
+    def _is_unreached(self, test: str, root: str) -> bool:
         file, name = place_of(test, root)
-        return self._reach.get(file, {}).get(name) is Reach.NONE
+        return self._reach.get(file, {}).get(name) is Reachability.NONE
 
     def _learn(self, events: Iterable[TestEvent], root: str) -> None:
         """A trace settles what the source left unknown, and overrules it where it shows reached code."""
@@ -160,10 +165,10 @@ class Selection:
             if self._impact is None or reach is None:
                 continue
             ran = {function for functions in each for function in functions or ()}
-            if ran and not self._impact.spares(ran):
-                self._reach[file][name] = Reach.DIRECT
-            elif reach is Reach.UNKNOWN:
-                self._reach[file][name] = Reach.POSSIBLE if None in each else Reach.NONE
+            if ran and not self._impact.misses(ran):
+                self._reach[file][name] = Reachability.DIRECT
+            elif reach is Reachability.UNKNOWN:
+                self._reach[file][name] = Reachability.POSSIBLE if None in each else Reachability.NONE
 
     def _load(self, files: Collection[str], old: TestRun) -> set[str]:
         """Gives `old` the results of the files that the cache can answer for, and returns those files."""
@@ -198,7 +203,7 @@ class Selection:
             if file in results and test in old.events and old.state(test) is not TestState.LEFT_OUT:
                 results[file].events.append(old.events[test])
         for file, each in results.items():
-            each.left_out = list(old.spared.get(file, ()))
+            each.left_out = list(old.unreached.get(file, ()))
         return self._cache.add(Part(old.root, results, recording))
 
     def _in_doubt(self, old: TestRun, new: TestRun) -> set[str]:
@@ -207,7 +212,7 @@ class Selection:
         A file that is no longer collected takes all of its tests with it. A test that fails on both releases
         may need one that was left out before it.
         """
-        partly_run = {file for file, names in self.spared.items() if names}
+        partly_run = {file for file, names in self.unreached.items() if names}
         if new.problem:
             return set() if old.problem else partly_run
         found = set()
@@ -228,7 +233,7 @@ def without_unreached_calls(recording: Recording, impact: Impact) -> Recording:
 
     def is_reached(op: str, args: str, ran: Sequence[str]) -> bool:
         is_named = not names.isdisjoint([*op.split("."), *re.findall(r"\.(\w+)", args)])
-        return is_named or (bool(ran) and not impact.spares(ran))
+        return is_named or (bool(ran) and not impact.misses(ran))
 
     ops = {call.op for call in recording.calls if is_reached(call.op, call.args, call.ran)}
     calls = [call for call in recording.calls if call.op in ops]

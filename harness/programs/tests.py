@@ -8,9 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.changes.marks import Mark
+from harness.model.finding import REMOVED_TEST, TEST, Finding, finding_id
+from harness.model.states import Kind, Status
 from harness.programs.pytest_run import TestRun
 from harness.recording.model import Recording
-from harness.report.model import REMOVED_TEST, TEST, Finding, Kind, Status, finding_id
 from harness.worker.messages import TestEvent, TestState
 
 _FAILURES = (TestState.FAILED, TestState.NOT_COLLECTED)
@@ -151,7 +152,7 @@ class TestComparison:
     def judged_marks(self) -> frozenset[Mark]:
         """From tests that either release passes, and that ran on the new one."""
         # The tests that were left out would have shown no more of what runs at import.
-        marks = set(self.new.import_marks if self.new.spared else ())
+        marks = set(self.new.import_marks if self.new.unreached else ())
         for test, event in self.new.events.items():
             before = self._before(test)
             if (

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.common.errors import UsageError
 from harness.project.config import Config, load_config, read_table
 from harness.project.programs import Programs
-from harness.suite.sources import files_of
+from harness.suite.files import files_of
 from harness.targets import git
 
 

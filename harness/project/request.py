@@ -21,14 +21,14 @@ from harness.targets.spec import Origin, Spec, parse_target
 
 
 @dataclass(frozen=True)
-class Side:
+class PinnedTarget:
     target: str
     pins: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Request:
-    sides: Sequence[Side]
+    sides: Sequence[PinnedTarget]
     """The old and the new target, or one to check alone."""
     config: Config = field(default_factory=Config)
     package: str | None = None

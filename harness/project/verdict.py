@@ -5,8 +5,10 @@ import fnmatch
 
 from packaging.version import InvalidVersion, Version
 
+from harness.model.finding import Finding
+from harness.model.report import Report
+from harness.model.states import Kind, Status, Verdict
 from harness.project.config import Acceptance, Config
-from harness.report.model import Finding, Kind, Report, Status, Verdict
 
 
 def concluded(report: Report, config: Config) -> Report:

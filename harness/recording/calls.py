@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from harness.recording import names, options
+from harness.recording import names, option_variants
 from harness.recording.capture import Capture, Unrecordable, dtype_name, named_arguments
 from harness.recording.construction import construction_of
 from harness.recording.interception import Callee
@@ -30,7 +30,7 @@ def capture_call(
     captured = capture.arguments(dict(zip(positional, args, strict=True)) | kwargs)
     invocation = Invocation(0, path, positional=positional, no_grad=not torch.is_grad_enabled())
     if callee.method != "apply":  # That takes no keywords.
-        invocation.defaults = options.left_out(callee.function, captured)
+        invocation.defaults = option_variants.left_out(callee.function, captured)
     for device in ("cpu", "cuda"):
         if torch.is_autocast_enabled(device):
             invocation.autocast = dtype_name(torch.get_autocast_dtype(device))

@@ -15,7 +15,7 @@ import torch
 from harness.cases import properties, samples
 from harness.cases.case import CALL, specs, substitute
 from harness.cases.parts import COMPLEX_DTYPES, as_real, holds_floats
-from harness.recording import activations, model, names, options
+from harness.recording import activations, model, names, option_variants
 from harness.recording.construction import SCALARS, Construction, construction_of, plain_attributes
 from harness.recording.file import MOST_RANK
 from harness.recording.model import ATTRIBUTES, CONSTRUCTOR, Invocation, Node, Sample, Use, node
@@ -202,7 +202,7 @@ class Capture:
             Use(details.path, str(construction.place), (len(args), tuple(kwargs)), by_package=by_package)
         )
         given = dict(zip(positional, args, strict=True)) | kwargs
-        details.defaults = options.left_out(construction.init, given)
+        details.defaults = option_variants.left_out(construction.init, given)
         inside: Args = {CONSTRUCTOR: self.arguments(given, f"{path}.{CONSTRUCTOR}.", depth)}
         attributes = plain_attributes(made)
         before = construction.attributes

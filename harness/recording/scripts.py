@@ -14,7 +14,7 @@ from harness.recording import names
 from harness.recording.recorder import Recorder
 
 
-class Failure(NamedTuple):
+class ScriptFailure(NamedTuple):
     status: int
     """The exit status."""
     text: str
@@ -22,7 +22,7 @@ class Failure(NamedTuple):
     exception: str = ""
 
 
-def record_script(recorder: Recorder, command: Sequence[str], is_module: bool) -> Failure | None:
+def record_script(recorder: Recorder, command: Sequence[str], is_module: bool) -> ScriptFailure | None:
     earlier = set(sys.modules)
     sys.argv = list(command)
     # As Python sets it. The release's own names are served ahead of any path.
@@ -50,7 +50,7 @@ def files_imported_since(earlier: set[str], module: str) -> list[str]:
     return [file for file in files if isinstance(file, str) and file.endswith(".py")]
 
 
-def failure_of(run: Callable[[], object], script: str) -> Failure | None:
+def failure_of(run: Callable[[], object], script: str) -> ScriptFailure | None:
     """None if it ran to its end. A traceback goes to standard error."""
     try:
         run()
@@ -59,11 +59,11 @@ def failure_of(run: Callable[[], object], script: str) -> Failure | None:
             return None
         place = _place(request, script)
         if isinstance(request.code, int):
-            return Failure(request.code, f"it exited with status {request.code}", place, "SystemExit")
+            return ScriptFailure(request.code, f"it exited with status {request.code}", place, "SystemExit")
         print(request.code, file=sys.stderr)
-        return Failure(1, f"it exited: {str(request.code).strip()}", place, "SystemExit")
+        return ScriptFailure(1, f"it exited: {str(request.code).strip()}", place, "SystemExit")
     except KeyboardInterrupt:
-        return Failure(130, "it was interrupted")
+        return ScriptFailure(130, "it was interrupted")
     except Exception as error:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [
@@ -75,9 +75,9 @@ def failure_of(run: Callable[[], object], script: str) -> Failure | None:
         said = first_line(str(error))
         if isinstance(error, CannotExecute):
             text = f"the emulator could not go on{where}: {said}"
-            return Failure(HarnessError.exit_status, text, place, CannotExecute.__name__)
+            return ScriptFailure(HarnessError.exit_status, text, place, CannotExecute.__name__)
         kind = type(error).__name__
-        return Failure(1, f"it raised {kind}{where}" + (f": {said}" if said else ""), place, kind)
+        return ScriptFailure(1, f"it raised {kind}{where}" + (f": {said}" if said else ""), place, kind)
     return None
 
 

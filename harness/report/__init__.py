@@ -1,1 +1,1 @@
-"""The report: its data model, its file, and one renderer for each format. Imports no torch."""
+"""The report's file, and one renderer for each format. Imports no torch."""

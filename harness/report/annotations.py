@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from harness.model.report import Report
 from harness.report import digest, formatting, summary
 from harness.report.digest.entry import plain
-from harness.report.model import Report
 
 _MOST_OF_A_KIND = 10
 """GitHub shows no more errors, and no more warnings, for one step."""

@@ -6,9 +6,11 @@ from typing import Any
 
 import jinja2
 
+from harness.model.finding import Finding
+from harness.model.report import Report
+from harness.model.states import Kind, Status
 from harness.report import digest, formatting, metrics, step_plot, summary
 from harness.report.digest.entry import Code, pieces
-from harness.report.model import Finding, Kind, Report, Status
 
 _SIGNS = {
     Status.REGRESSED: "✕",

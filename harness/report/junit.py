@@ -2,8 +2,10 @@
 
 from xml.etree import ElementTree
 
+from harness.model.finding import Finding
+from harness.model.report import Report
+from harness.model.states import Status, Verdict
 from harness.report import formatting, summary
-from harness.report.model import Finding, Report, Status, Verdict
 
 
 def _result(finding: Finding) -> str | None:

@@ -2,9 +2,9 @@
 
 import re
 
+from harness.model.report import Report
 from harness.report import digest, formatting, summary
 from harness.report.digest.entry import Code, Entry, Line, pieces
-from harness.report.model import Report
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters in a comment."""

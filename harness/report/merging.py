@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from harness.common.errors import UsageError
-from harness.report.model import Report, Unchecked
+from harness.model.report import Report, Unchecked
 
 
 def _identity(report: Report) -> tuple[object, ...]:

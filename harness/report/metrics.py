@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.report.model import Measurement
+from harness.model.finding import Measurement
 
 
 @dataclass(frozen=True)

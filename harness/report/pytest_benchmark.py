@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness.report.model import Report
+from harness.model.report import Report
 
 
 def render(report: Report, side: str) -> str:

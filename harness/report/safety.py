@@ -4,21 +4,11 @@ evidence.
 
 from typing import NamedTuple
 
+from harness.model.finding import COMPILING, ENDING, USED, Finding, finding_id
+from harness.model.report import Program, Report, ScriptRun
+from harness.model.states import Kind, Status, Verdict
 from harness.report import metrics
 from harness.report.formatting import counted, listed
-from harness.report.model import (
-    COMPILING,
-    ENDING,
-    USED,
-    Finding,
-    Kind,
-    Program,
-    Report,
-    ScriptRun,
-    Status,
-    Verdict,
-    finding_id,
-)
 
 SAFE = "SAFE"
 NOT_SAFE = "NOT SAFE"
@@ -27,7 +17,7 @@ UNCERTAIN = "UNCERTAIN"
 """All that can be compared was, and showed no regression. A gate passes."""
 
 
-class Answer(NamedTuple):
+class ScriptVerdict(NamedTuple):
     label: str
     words: str
     """What follows the names of the releases."""
@@ -38,7 +28,7 @@ def concerns(finding: Finding, program: Program) -> bool:
     return bool(finding.place) or finding.op in program.calls or finding.aspect == USED
 
 
-def answer(report: Report, program: Program, is_alone: bool) -> Answer:
+def answer(report: Report, program: Program, is_alone: bool) -> ScriptVerdict:
     """Safe means that each script ran on both releases with the same results, and that its calls held up."""
     scripts = listed(program.names, 2)
     own = [finding for finding in report.findings if concerns(finding, program)]
@@ -48,25 +38,27 @@ def answer(report: Report, program: Program, is_alone: bool) -> Answer:
     in_runs = [each for each in regressed if each.place]
     kernels = [each for each in in_runs if each.aspect == COMPILING]
     if kernels:
-        return Answer(NOT_SAFE, f"no longer compiles {counted(len(kernels), 'kernel')} of {scripts}")
+        return ScriptVerdict(NOT_SAFE, f"no longer compiles {counted(len(kernels), 'kernel')} of {scripts}")
     if any(each.aspect in (ENDING, USED) for each in regressed):
-        return Answer(NOT_SAFE, f"makes {scripts} fail")
+        return ScriptVerdict(NOT_SAFE, f"makes {scripts} fail")
     changed = [each for each in own if each.place and each.status is Status.CHANGED]
     has_run = len(program.runs) == len(program.names) and not any(run.limit for run in program.runs)
     if changed or (program.changed and not has_run) or any(each.kind is Kind.NUMERICS for each in in_runs):
-        return Answer(NOT_SAFE, f"changes the results of {scripts}")
+        return ScriptVerdict(NOT_SAFE, f"changes the results of {scripts}")
     if regressed:
         ops = listed((each.op for each in regressed), 1)
         if is_alone:
-            return Answer(NOT_SAFE, f"has a bug in {ops}, which {scripts} calls")
+            return ScriptVerdict(NOT_SAFE, f"has a bug in {ops}, which {scripts} calls")
         if in_runs:
-            return Answer(NOT_SAFE, f"has a memory fault in {scripts}")
-        return Answer(NOT_SAFE, f"breaks {ops}, which {scripts} calls", _on_other_inputs(program))
+            return ScriptVerdict(NOT_SAFE, f"has a memory fault in {scripts}")
+        return ScriptVerdict(NOT_SAFE, f"breaks {ops}, which {scripts} calls", _on_other_inputs(program))
     doubt = _doubt(report, program, is_alone)
     if doubt:
         label = INCOMPLETE if report.verdict is Verdict.INCOMPLETE else UNCERTAIN
-        return Answer(label, f"is not known to be safe for {scripts}", f"{doubt[0].upper()}{doubt[1:]}.")
-    return Answer(SAFE, f"is safe for {scripts}")
+        return ScriptVerdict(
+            label, f"is not known to be safe for {scripts}", f"{doubt[0].upper()}{doubt[1:]}."
+        )
+    return ScriptVerdict(SAFE, f"is safe for {scripts}")
 
 
 def _on_other_inputs(program: Program) -> str:

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.report.model import Finding, ScriptRun, State, Step
+from harness.model.finding import Finding, Step
+from harness.model.report import ScriptRun
+from harness.model.states import State
 
 SCRIPT_LINES = {"new": "between the releases", "old": "the noise floor", "tolerance": "the limit"}
 _LEAST = -12

@@ -11,7 +11,9 @@ import msgspec
 
 from harness.common.errors import UsageError, without_credentials
 from harness.common.files import read_json, sole_writer, write_all
-from harness.report.model import SCHEMA, Evidence, Fault, Finding, Report, State
+from harness.model.finding import Evidence, Finding
+from harness.model.report import SCHEMA, Report
+from harness.model.states import Fault, State
 
 T = TypeVar("T")
 REPORTS = Path("reports")

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from harness.model.finding import TEST, Finding, finding_id
+from harness.model.report import Report
+from harness.model.states import Kind, Status, Verdict
 from harness.report import metrics, safety
 from harness.report.formatting import counted, listed
-from harness.report.model import TEST, Finding, Kind, Report, Status, Verdict, finding_id
 
 _LABELS = {Verdict.REGRESSED: "FAILED", Verdict.INCOMPLETE: safety.INCOMPLETE, Verdict.CLEAN: "PASSED"}
 _NOTHING_REACHED = "the change can reach no test and no op, so none was run"
@@ -48,7 +50,7 @@ def answer(report: Report) -> str:
     return " ".join([f"{headline(report).replace('  ', ' ', 1)}.", *scope(report)])
 
 
-def _answer_on_scripts(report: Report) -> safety.Answer | None:
+def _answer_on_scripts(report: Report) -> safety.ScriptVerdict | None:
     """None if the report opens with something else, as a project's own gate does when a test fails."""
     if report.program is None or report.new.broken:
         return None

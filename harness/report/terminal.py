@@ -7,9 +7,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from harness.model.report import Report
 from harness.report import digest, formatting, summary
 from harness.report.digest.entry import plain
-from harness.report.model import Report
 
 _STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "plain": "bold"}
 _VERDICTS = {"regressed": "bold red", "incomplete": "bold yellow", "clean": "bold green"}

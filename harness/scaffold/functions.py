@@ -13,8 +13,8 @@ from harness.cases.tensors import input_values
 from harness.checks.api.diff import is_promised
 from harness.checks.api.surface import read_surface
 from harness.common.errors import BrokenRelease
+from harness.model.states import Fault
 from harness.project.request import resolve_device
-from harness.report.model import Fault
 from harness.search.seeds.drawn import DrawnSeeds
 from harness.suite.loading import load_suites
 from harness.targets.release import Release

@@ -14,7 +14,7 @@ from harness.project.request import resolve_device
 from harness.report.formatting import listed
 from harness.scaffold import functions, locating
 from harness.scaffold.functions import SUITE
-from harness.scaffold.trial import try_tests
+from harness.scaffold.sampling import try_tests
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import Installer, package_named_by

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from harness.cases.case import Case, substitute
 from harness.cases.meta import without_importing_dynamo
-from harness.judge.sources import TORCH_LOCK
+from harness.judge.reference_source import TORCH_LOCK
 from harness.recording import sizes
 from harness.suite.op import Op
 from harness.trial.prepare import applies, is_complete

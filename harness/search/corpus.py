@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from harness.cases.case import Case
-from harness.cases.options import Setting
+from harness.cases.option_values import Setting
 from harness.changes.marks import Mark
+from harness.model.states import State
 from harness.recording import sizes
-from harness.report.model import State
-from harness.search.change import Change
+from harness.search.change_hints import ChangeHints
 from harness.search.result_table import size
 from harness.trial.record import Trial
 
@@ -16,7 +16,7 @@ _MOST_STARTS = 4
 
 
 @dataclass(frozen=True)
-class Entry:
+class CorpusEntry:
     """A case that was judged, and did not regress."""
 
     case: Case
@@ -28,7 +28,7 @@ class Entry:
 
 @dataclass
 class Corpus:
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CorpusEntry] = field(default_factory=list)
     ran: set[str] = field(default_factory=set)
     """Functions of the releases, as `file::function`."""
     marks: set[Mark] = field(default_factory=set)
@@ -62,13 +62,15 @@ class Corpus:
             self.differing = case if case.input_class.is_ordinary else self.differing or case
         # What regressed as it is would do so in any variation, which would then get the blame.
         if may_start and trial.is_judged and not trial.has_regressed:
-            self.entries.append(Entry(case, trial.marks, trial.configs, trial.options, trial.is_flawless))
+            self.entries.append(
+                CorpusEntry(case, trial.marks, trial.configs, trial.options, trial.is_flawless)
+            )
 
     def note_closer(self, case: Case) -> None:
         """It turned a comparison on the way to changed code, so one more variation may get there."""
         self._closer.append(case)
 
-    def starts(self, change: Change, form: str, searched: list[Case]) -> Iterator[Case]:
+    def starts(self, change: ChangeHints, form: str, searched: list[Case]) -> Iterator[Case]:
         """Cases that ran changed lines which no seed in `searched` did, and then those that came closer.
 
         Each must have been searched before the next is asked for, since that may add better ones.

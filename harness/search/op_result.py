@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from harness.cases.input_class import ORDINARY
 from harness.changes.marks import Mark
 from harness.judge.judgement import Topic
-from harness.report.model import NOT_REPLAYED, Finding, Kind, State, Status, finding_id
+from harness.model.finding import NOT_REPLAYED, Finding, finding_id
+from harness.model.states import Kind, State, Status
 from harness.search.op_search import OpSearch
 from harness.worker.wire import Packed
 

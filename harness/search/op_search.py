@@ -12,9 +12,10 @@ from harness.cases.case import Case, Validity
 from harness.cases.input_class import THRESHOLD, InputClass
 from harness.changes.impact import Impact
 from harness.judge.judgement import Topic, values_of
+from harness.model.finding import MIXED
+from harness.model.states import State, Status
 from harness.recording import sizes
-from harness.report.model import MIXED, State, Status
-from harness.search.change import Change
+from harness.search.change_hints import ChangeHints
 from harness.search.mutators import FIRST_PASS, GUIDED, SECOND_PASS
 from harness.search.mutators.base import USUAL_COST, Hints, Mutator, resizable_seeds
 from harness.search.mutators.mixtures import MIXTURES
@@ -42,7 +43,7 @@ class OpSearch:
         forms: Sequence[str] = ("",),
         extra_modes: Sequence[str] = (),
         impact: Impact | None = None,
-        change: Change | None = None,
+        change: ChangeHints | None = None,
         saved: Sequence[Case] = (),
     ) -> None:
         """Without `change` no mutator is guided. The `saved` cases, from an earlier report, run first."""
@@ -56,7 +57,7 @@ class OpSearch:
         """True once the fixed set of cases has run. Anything later only uses spare budget."""
         self._is_guided = change is not None and len(runner.executor.sides) == 2
         self._hints = {
-            form: Hints(self.seeds, runner.corpus, runner, change or Change(), form, extra_modes)
+            form: Hints(self.seeds, runner.corpus, runner, change or ChangeHints(), form, extra_modes)
             for form in forms
         }
         self._first_pass = [
@@ -174,10 +175,8 @@ class OpSearch:
         ]
         for seed in searched:
             self._file(self.runner.run(seed, USUAL_COST), resized)
-        spared = self._beside_an_old_bug(hints)
-        for start in itertools.chain(
-            spared, hints.corpus.starts(hints.change, hints.form, searched + spared)
-        ):
+        sound = self._beside_an_old_bug(hints)
+        for start in itertools.chain(sound, hints.corpus.starts(hints.change, hints.form, searched + sound)):
             yield from self._apply([*FIRST_PASS, *GUIDED], dataclasses.replace(hints, start=start))
 
     def _beside_an_old_bug(self, hints: Hints) -> list[Case]:
@@ -247,7 +246,7 @@ class OpSearch:
             if trial.hung or not all(result.alike for result in trial.results.values()):
                 return False
             is_absent = not trial.ran and self.table.unusable(hints.form)
-            if trial.results and not (is_absent or impact.spares(trial.ran | self.seeds.known_to_run)):
+            if trial.results and not (is_absent or impact.misses(trial.ran | self.seeds.known_to_run)):
                 return False
         return True
 

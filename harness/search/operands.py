@@ -15,10 +15,10 @@ from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.recording import sizes
 from harness.recording.model import Sizes
-from harness.search.change import Change, Distance
+from harness.search.change_hints import ChangeHints, Distance
 from harness.search.runner import Runner
 from harness.suite.op import ASPECTS
-from harness.worker.outcome import Comparison
+from harness.worker.outcome import LoggedComparison
 
 _SIZE_LIMITS = range(64, 2**17 + 1)
 """Other sizes reach smaller ones, and no case can afford larger ones."""
@@ -27,7 +27,7 @@ _MOST_VALUE = 1e6
 """A larger number stands in for infinity."""
 
 
-class Site(NamedTuple):
+class ComparisonKey(NamedTuple):
     function: str
     line: int
     text: str
@@ -35,7 +35,7 @@ class Site(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    comparison: Comparison
+    comparison: LoggedComparison
     aspect: str
     distance: Distance
 
@@ -50,7 +50,7 @@ class _Limit(NamedTuple):
 @dataclasses.dataclass
 class Operands:
     runner: Runner
-    change: Change
+    change: ChangeHints
     seed: Case | None
     _logs: dict[str, list[_Seen]] = dataclasses.field(default_factory=dict)
 
@@ -94,16 +94,17 @@ class Operands:
         found = (each.value for each in near if each.other == option and type(each.other) is type(option))
         return list(dict.fromkeys(each for each in found if not isinstance(each, str)))
 
-    def gaps(self, case: Case) -> dict[Site, int]:
+    def gaps(self, case: Case) -> dict[ComparisonKey, int]:
         """How far apart each comparison of two integers is, in or on the way to changed code.
 
         The nearest first.
         """
-        found: dict[Site, int] = {}
+        found: dict[ComparisonKey, int] = {}
         for each, _, distance in self._log(case):
             if distance <= Distance.ON_THE_WAY and isinstance(each.left, int) and isinstance(each.right, int):
                 found.setdefault(
-                    Site(each.function, each.line, each.text, each.is_equality), each.left - each.right
+                    ComparisonKey(each.function, each.line, each.text, each.is_equality),
+                    each.left - each.right,
                 )
         return found
 
@@ -188,6 +189,6 @@ class Operands:
         return self._logs[case.key]
 
 
-def _apart_from_its_line(each: Comparison) -> tuple[object, ...]:
+def _apart_from_its_line(each: LoggedComparison) -> tuple[object, ...]:
     """And from its file, which a change may have renamed."""
     return each.function.partition("::")[2], each.text, each.left, each.right

@@ -8,11 +8,12 @@ from harness.cases.case import CALL, Case, specs
 from harness.cases.input_class import InputClass
 from harness.judge import summaries
 from harness.judge.judgement import Result, Topic, values_of
+from harness.model.finding import PLAIN_ERROR, Finding, finding_id
+from harness.model.states import Kind, State, Status
+from harness.recording.call_source import describe
 from harness.recording.model import invocation_of
 from harness.recording.ops import RecordedOp
-from harness.recording.source import describe
 from harness.report.formatting import counted
-from harness.report.model import PLAIN_ERROR, Finding, Kind, State, Status, finding_id
 from harness.suite.op import ASPECTS, Op
 from harness.suite.tensors import Data
 from harness.trial.prepare import is_invalid

@@ -6,7 +6,7 @@ import time
 from harness.cases.case import Case, Validity
 from harness.cases.tensors import input_values
 from harness.common.errors import UsageError
-from harness.report.model import Status
+from harness.model.states import Status
 from harness.search.corpus import Corpus
 from harness.search.result_table import ResultTable
 from harness.search.script_calls import ScriptCalls

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from harness.cases.input_class import AS_RECORDED, InputClass
+from harness.model.states import Kind, Status
 from harness.recording.model import invocation_of
 from harness.recording.ops import RecordedOp
-from harness.report.model import Kind, Status
 from harness.suite.op import Op
 from harness.trial.record import Trial
 

@@ -8,7 +8,7 @@ from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.judge import stateful
 from harness.judge.judgement import Topic
-from harness.report.model import Status
+from harness.model.states import Status
 from harness.search.mutators.base import USUAL_COST
 from harness.search.result_table import BUGS, Cell, Example, ResultTable
 from harness.search.runner import Runner

@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from harness.report.model import Finding, Status
+from harness.model.finding import Finding
+from harness.model.states import Status
 from harness.search.op_result import OpResult, summarise
 from harness.search.op_search import OpSearch
 from harness.trial.execute import OutOfTime, WorkerGroup

@@ -2,7 +2,8 @@
 
 pip has no flag for this. It always asks an sdist for its metadata, which runs setup.py, and only pip
 knows the user's indexes, credentials and certificates. So the archive is saved at the moment when pip,
-having checked its hash, hands it to the standard library to be opened.
+having checked its hash, hands it to the standard library to be opened. pyproject.toml bounds pip's
+version for this, and a test checks that no code of the sdist runs.
 """
 
 import os

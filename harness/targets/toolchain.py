@@ -29,7 +29,7 @@ _START = (
 
 
 @dataclass(frozen=True)
-class Library:
+class TestedLibrary:
     name: str
     """As it is imported and installed."""
     oldest: tuple[int, int]
@@ -42,13 +42,13 @@ class Library:
         return f"{self.name}>={_dotted(self.oldest)},<{major}.{minor + 1}"
 
 
-TRITON = Library("triton", (3, 6), (3, 9))
-TORCH = Library("torch", (2, 11), (2, 14))
+TRITON = TestedLibrary("triton", (3, 6), (3, 9))
+TORCH = TestedLibrary("torch", (2, 11), (2, 14))
 
 
 @dataclass(frozen=True)
 class _Installed:
-    library: Library
+    library: TestedLibrary
     origin: Path
     """Its `__init__.py`."""
     version: str
@@ -91,7 +91,7 @@ def require_working_emulator(dependencies: Sequence[Path] = (), has_card: bool =
         passed.mkdir(parents=True, exist_ok=True)
 
 
-def _find(library: Library, dependencies: Sequence[Path]) -> _Installed | None:
+def _find(library: TestedLibrary, dependencies: Sequence[Path]) -> _Installed | None:
     spec = importlib.machinery.PathFinder.find_spec(library.name, list(map(str, dependencies)))
     spec = spec if spec and spec.origin else importlib.util.find_spec(library.name)
     if not spec or not spec.origin:

@@ -18,9 +18,9 @@ from harness.cases.tensors import Tensors, input_values
 from harness.judge.arrays import same_values
 from harness.judge.judgement import Judgement, Result, values_of
 from harness.judge.outcomes import Results
+from harness.model.states import State, Status
 from harness.recording import sizes
 from harness.recording.model import Sizes
-from harness.report.model import State, Status
 from harness.suite.op import Args
 from harness.suite.tensors import Floats
 from harness.trial.execute import Executor

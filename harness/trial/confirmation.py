@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.cases import modes
 from harness.judge.judgement import Result, Topic
-from harness.report.model import Fault, Status
+from harness.model.states import Fault, Status
 from harness.suite.loading import Suites
 from harness.trial.execute import Executor
 from harness.trial.record import Trial

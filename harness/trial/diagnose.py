@@ -19,9 +19,10 @@ from harness.judge.judgement import Judgement
 from harness.judge.observations import Observations, Side
 from harness.judge.outcomes import Results, accuracy_gaps, judge_outputs, uses_distribution
 from harness.judge.reference import MOST_SAMPLES, Reference
-from harness.judge.sources import Evaluation, Source
+from harness.judge.reference_source import Evaluation, ReferenceSource
 from harness.judge.tolerance import Strictness
-from harness.report.model import PLAIN_ERROR, Fault, State
+from harness.model.finding import PLAIN_ERROR
+from harness.model.states import Fault, State
 from harness.trial import seeds
 from harness.trial.execute import Executor, ReleaseSource
 from harness.trial.prepare import Prepared
@@ -69,7 +70,7 @@ class Diagnosis:
         if repeat or wrong or (differ and self.executor.device == "cuda"):
             observed = self._rerun_with_other_poison(observed, reuse=not wrong)
         if differ and not wrong:
-            observed = self._rule_out_detours(observed)
+            observed = self._rule_out_precision_loss(observed)
         if differ:
             observed = self._confirm_accuracy_gaps(observed)
             observed = self._try_old_defaults(observed)
@@ -78,7 +79,7 @@ class Diagnosis:
     def _outputs(self, side: Side) -> list[Judgement]:
         return [each for aspect in self.prepared.aspects for each in judge_outputs(side, aspect)]
 
-    def _source(self, observed: Observations, index: int) -> Source:
+    def _source(self, observed: Observations, index: int) -> ReferenceSource:
         """The oracle, or else the release whose results are the reference."""
         if self.prepared.oracle:
             return self.prepared.oracle
@@ -145,7 +146,7 @@ class Diagnosis:
                 observed = observed.with_side(index, draws=_draws(own, release, numbers))
         return observed
 
-    def _as_random(self, known: Reference, source: Source, index: int) -> Reference | None:
+    def _as_random(self, known: Reference, source: ReferenceSource, index: int) -> Reference | None:
         """The reference, marked with what makes it random. None if nothing does."""
         if self.prepared.oracle or self.known_wrong:
             return known if known.is_random else None
@@ -210,7 +211,7 @@ class Diagnosis:
             return Fault.READS_OUTSIDE
         return Fault.FLAKY
 
-    def _rule_out_detours(self, observed: Observations) -> Observations:
+    def _rule_out_precision_loss(self, observed: Observations) -> Observations:
         """If one side alone rounds to 16 bits, both get the strictest tolerance that the other meets."""
         known = observed.sides[0].reference
         old, new = (set(side.outcome.rounds_to) - {self.prepared.case.dtype} for side in observed.sides)
@@ -270,7 +271,7 @@ def _named(side: Side, aspect: str, name: str) -> Judgement:
     )
 
 
-def _draws(known: Reference, source: Source, numbers: Sequence[int]) -> tuple[Evaluation, ...]:
+def _draws(known: Reference, source: ReferenceSource, numbers: Sequence[int]) -> tuple[Evaluation, ...]:
     """Fewer than were asked for if a call fails."""
     draws = []
     for number in numbers:
@@ -281,7 +282,7 @@ def _draws(known: Reference, source: Source, numbers: Sequence[int]) -> tuple[Ev
     return tuple(draws)
 
 
-def _varies(known: Reference, release: Source) -> bool:
+def _varies(known: Reference, release: ReferenceSource) -> bool:
     """Whether a release gives other results from call to call, though it uses no visible generator."""
     expected = known.expected["forward"]
     elements = sum(each.truth.size for each in expected.values())

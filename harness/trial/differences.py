@@ -16,7 +16,7 @@ from harness.cases.case import CALL, Case
 from harness.cases.parts import as_real, from_real
 from harness.cases.tensors import Tensors, all_layouts, arranged
 from harness.judge.reference import Reference
-from harness.judge.sources import Source
+from harness.judge.reference_source import ReferenceSource
 from harness.recording.model import with_invocation
 
 _STEPS = tuple(2.0**-power for power in (4, 7, 9, 11, 13, 15, 17, 19))
@@ -76,7 +76,7 @@ def in_float32(reference: Reference) -> tuple[Case, Tensors]:
 class ForwardPass:
     """A release's forward pass as a function of the input at `path`."""
 
-    def __init__(self, release: Source, reference: Reference, path: str) -> None:
+    def __init__(self, release: ReferenceSource, reference: Reference, path: str) -> None:
         self._release = release
         self._reference = reference
         self._path = path

@@ -14,8 +14,8 @@ import torch
 from harness.cases import modes
 from harness.cases.case import Case
 from harness.cases.tensors import Tensors
-from harness.judge.sources import Evaluation, evaluation_of
-from harness.report.model import State
+from harness.judge.reference_source import Evaluation, evaluation_of
+from harness.model.states import State
 from harness.trial.outcome_cache import OutcomeCache
 from harness.worker.messages import ForwardRan, Ran, RunRequest
 from harness.worker.outcome import Failure, Outcome, PassResult

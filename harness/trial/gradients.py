@@ -10,7 +10,7 @@ import torch
 
 from harness.cases.tensors import Tensors, seed_for
 from harness.judge.reference import Reference
-from harness.judge.sources import Source
+from harness.judge.reference_source import ReferenceSource
 from harness.trial.differences import Difference, ForwardPass, flat
 from harness.worker.outcome import Outcome
 
@@ -25,7 +25,11 @@ class Disagreement:
     """Two releases' gradients of one input, and their forward passes."""
 
     def __init__(
-        self, releases: Sequence[Source], reference: Reference, path: str, claims: Sequence[torch.Tensor]
+        self,
+        releases: Sequence[ReferenceSource],
+        reference: Reference,
+        path: str,
+        claims: Sequence[torch.Tensor],
     ) -> None:
         self._claims = claims
         self._gap = claims[1] - claims[0]
@@ -113,7 +117,7 @@ def _is_passed_on(claim: torch.Tensor, reference: Reference) -> bool:
     return any(len(each) == len(claim) and _is_multiple(claim, each) for each in upstream)
 
 
-def plainly_wrong(release: Source, reference: Reference, gradients: Tensors) -> list[str]:
+def plainly_wrong(release: ReferenceSource, reference: Reference, gradients: Tensors) -> list[str]:
     """For a release alone. A gradient that is wrong on purpose, as a straight-through one is, passes."""
     wrong = []
     for path, gradient in gradients.items():

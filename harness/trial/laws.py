@@ -15,8 +15,8 @@ from harness.judge.comparators import compare
 from harness.judge.observations import NEW, OLD, Law, Observations, Ruling, Side
 from harness.judge.outcomes import accuracy_gaps, judge_outputs
 from harness.judge.reference import OutputKey, Reference, from_results
-from harness.judge.sources import Evaluation, evaluation_of
-from harness.report.model import State
+from harness.judge.reference_source import Evaluation, evaluation_of
+from harness.model.states import State
 from harness.suite.tensors import TensorSpec
 from harness.trial import differences, gradients, ties
 from harness.trial.execute import Executor, ReleaseSource

@@ -13,7 +13,7 @@ from harness.judge.arrays import Array, as_array, distances, largest
 from harness.judge.observations import Side
 from harness.judge.outcomes import faults_of
 from harness.judge.reference import OutputKey
-from harness.report.model import Fault
+from harness.model.states import Fault
 from harness.worker.outcome import Outcome
 
 _NEUTRAL_VALUES = (-math.inf, math.inf, 1.0)

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 
 from harness.cases.case import Case
+from harness.suite.files import files_of
 from harness.suite.loading import BUILT_IN, HARNESS
-from harness.suite.sources import files_of
 from harness.targets import cache
 from harness.worker import wire
 from harness.worker.messages import RunRequest

@@ -12,11 +12,11 @@ import numpy as np
 from harness.cases import magnitudes, modes, properties, values
 from harness.cases.case import Case, specs
 from harness.cases.input_class import InputClass
-from harness.cases.options import INVALID_OPTION
+from harness.cases.option_values import INVALID_OPTION
 from harness.cases.tensors import Tensors, gradient_layouts, input_layouts, input_values
 from harness.judge.arrays import as_array
 from harness.judge.reference import Reference, from_oracle
-from harness.judge.sources import Oracle, widened
+from harness.judge.reference_source import Oracle, widened
 from harness.recording.ops import op_of
 from harness.suite.loading import Suites, suite_mistake
 from harness.suite.op import ASPECTS, Op

@@ -11,12 +11,12 @@ from harness.cases.magnitudes import SQUARE_LIMIT, WIDE_LIMIT
 from harness.cases.parts import holds_floats
 from harness.cases.tensors import input_values
 from harness.judge.arrays import Array, as_array, distances, largest
-from harness.judge.sources import Oracle, Source
+from harness.judge.reference_source import Oracle, ReferenceSource
 
 _SAFE_MAGNITUDE = 48
 
 
-def in_range(case: Case, source: Source) -> bool:
+def in_range(case: Case, source: ReferenceSource) -> bool:
     """The inputs and the result must be representable, and the source itself must survive the scale."""
     if case.input_class.values not in values.DRAWN:
         return True
@@ -34,7 +34,7 @@ def in_range(case: Case, source: Source) -> bool:
     return in_range(dataclasses.replace(case, magnitude=WIDE_LIMIT * int(np.sign(case.magnitude))), source)
 
 
-def _results(case: Case, source: Source) -> dict[str, Array] | None:
+def _results(case: Case, source: ReferenceSource) -> dict[str, Array] | None:
     """An oracle runs in float32, as a kernel's arithmetic does. What it loses in less says nothing here."""
     inputs = input_values(case)
     if isinstance(source, Oracle):
@@ -47,7 +47,7 @@ def _results(case: Case, source: Source) -> dict[str, Array] | None:
     return {name: as_array(t) for name, t in evaluation.tensors["forward"].items() if holds_floats(t)}
 
 
-def _is_representable(case: Case, source: Source, results: dict[str, Array]) -> bool:
+def _is_representable(case: Case, source: ReferenceSource, results: dict[str, Array]) -> bool:
     # Partial sums can be larger than the result. float16's range is too short to leave them much room.
     limit = torch.finfo(getattr(torch, case.dtype)).max / (2 if case.dtype == "float16" else 16)
     outside = {name: ~(np.abs(result) <= limit) for name, result in results.items()}
@@ -61,7 +61,7 @@ def _is_representable(case: Case, source: Source, results: dict[str, Array]) -> 
     )
 
 
-def _survives(case: Case, source: Source, results: dict[str, Array]) -> bool:
+def _survives(case: Case, source: ReferenceSource, results: dict[str, Array]) -> bool:
     """Where squares leave float32's range, most ops go wrong in any implementation, and often finitely so.
 
     One that works there has levelled off or grows in proportion, so a safe scale predicts its result.

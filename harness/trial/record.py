@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from harness.cases.case import Case
-from harness.cases.options import Setting
+from harness.cases.option_values import Setting
 from harness.changes.marks import Mark
 from harness.judge.arrays import same_values
 from harness.judge.judgement import Result, Topic
 from harness.judge.outcomes import Results
-from harness.report.model import State, Status
+from harness.model.states import State, Status
 from harness.suite.op import ASPECTS
 from harness.worker.outcome import Outcome
 

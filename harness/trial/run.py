@@ -17,11 +17,11 @@ from harness.judge.arrays import as_array
 from harness.judge.observations import Observations, Side
 from harness.judge.outcomes import Results, judge, judge_agreement, judge_outputs, judge_refusal
 from harness.judge.reference import Reference, from_oracle, from_results
+from harness.judge.reference_source import evaluation_of
 from harness.judge.rulings import with_rulings
-from harness.judge.sources import evaluation_of
 from harness.judge.status import worst
+from harness.model.states import Fault, State, Status
 from harness.recording.ops import RecordedOp
-from harness.report.model import Fault, State, Status
 from harness.suite.loading import Suites
 from harness.suite.op import ASPECTS
 from harness.trial import batch_law

@@ -19,7 +19,7 @@ from harness.cases.tensors import Tensors
 from harness.judge import distribution
 from harness.judge.arrays import Array, as_array, distances
 from harness.judge.reference import Reference
-from harness.judge.sources import Evaluation, Source
+from harness.judge.reference_source import Evaluation, ReferenceSource
 from harness.recording.model import DETAILS
 from harness.suite.tensors import RecordedInts
 
@@ -42,7 +42,7 @@ _LEAST_SEED_IN_A_TENSOR = 2**24
 class Reseeded:
     """A source whose draws come from other values of the seeds at `paths`."""
 
-    source: Source
+    source: ReferenceSource
     paths: Sequence[str]
 
     def widened(self, dtype: torch.dtype) -> torch.dtype:
@@ -68,7 +68,7 @@ class Reseeded:
 @dataclasses.dataclass(frozen=True)
 class _Results:
     reference: Reference
-    source: Source
+    source: ReferenceSource
     evaluations: list[Evaluation] = dataclasses.field(default_factory=list)
 
     def at(self, draw: int) -> Array | None:
@@ -90,7 +90,7 @@ class _Results:
         return np.concatenate(arrays) if arrays else None
 
 
-def with_seeds(reference: Reference, release: Source) -> Reference | None:
+def with_seeds(reference: Reference, release: ReferenceSource) -> Reference | None:
     """The reference as a random one, if any argument is a seed in the release whose results it holds."""
     tried = {path: _Results(reference, Reseeded(release, [path])) for path in _candidates(reference)}
     paths = tuple(path for path, results in tried.items() if _is_seed(results, path))
@@ -101,7 +101,7 @@ def with_seeds(reference: Reference, release: Source) -> Reference | None:
     return dataclasses.replace(reference, is_random=True, seeds=paths, draws=tuple(draws))
 
 
-def uses_each(paths: Sequence[str], reference: Reference, release: Source) -> bool:
+def uses_each(paths: Sequence[str], reference: Reference, release: ReferenceSource) -> bool:
     """Whether each of several seeds still matters. Varied together, one would cover for another."""
     return len(paths) < 2 or all(
         _is_seed(_Results(reference, Reseeded(release, [path])), path) for path in paths

@@ -19,7 +19,7 @@ from harness.judge.arrays import Array, as_array, distances
 from harness.judge.observations import NEW, OLD, Observations
 from harness.judge.outcomes import judge_outputs
 from harness.judge.reference import OutputKey, Reference
-from harness.judge.sources import Evaluation, Source, widened
+from harness.judge.reference_source import Evaluation, ReferenceSource, widened
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.suite.tensors import RecordedFloats
 
@@ -28,7 +28,7 @@ _ORDERS = 8
 
 
 def without_invented_ties(
-    observed: Observations, releases: Sequence[Source], aspects: Sequence[str]
+    observed: Observations, releases: Sequence[ReferenceSource], aspects: Sequence[str]
 ) -> Observations:
     """With a reference that leaves those elements unspecified. All others are still judged."""
     reference = observed.sides[OLD].reference
@@ -82,7 +82,7 @@ def _varied_floats(case: Case) -> list[str]:
     ]
 
 
-def _untied_inputs(reference: Reference, paths: Sequence[str], release: Source) -> Iterator[Tensors]:
+def _untied_inputs(reference: Reference, paths: Sequence[str], release: ReferenceSource) -> Iterator[Tensors]:
     wide = widened(reference.inputs, release)
     generator = torch.Generator().manual_seed(seed_for(reference.case.seed, "order of ties"))
     real = [path for path in paths if reference.inputs[path].is_floating_point()]

@@ -15,8 +15,8 @@ from torch._library.custom_ops import CustomOpDef
 
 from harness.recording.operators import function_of
 from harness.worker.failures import import_failure, sendable
-from harness.worker.messages import DescribeModule, ModuleSeen
-from harness.worker.names import NameSeen, Parameter, SymbolKind
+from harness.worker.messages import DescribeModule, ObservedModule
+from harness.worker.names import ObservedName, Parameter, SymbolKind
 from harness.worker.session import Session
 
 _MOST_DEPTH = 4
@@ -24,7 +24,7 @@ _LONGEST_DEFAULT = 80
 _NO_SUCH_NAME = "no_module_has_this_name"
 
 
-def describe_module(session: Session, request: DescribeModule) -> ModuleSeen:
+def describe_module(session: Session, request: DescribeModule) -> ObservedModule:
     # A module that is really a script must not leave its files in the user's folder.
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -36,15 +36,15 @@ def describe_module(session: Session, request: DescribeModule) -> ModuleSeen:
         except (Exception, SystemExit) as error:
             missing = error.name if isinstance(error, ModuleNotFoundError) else None
             if missing and f"{request.module}.".startswith(f"{missing}."):
-                return ModuleSeen({})
-            return ModuleSeen({}, failure=import_failure(error, session.root, session.module).message)
+                return ObservedModule({})
+            return ObservedModule({}, failure=import_failure(error, session.root, session.module).message)
         listed = [name for name in getattr(module, "__all__", ()) if isinstance(name, str)]
         looker = _Looker(session)
-        names: dict[str, NameSeen] = {}
+        names: dict[str, ObservedName] = {}
         for name in request.only or [*listed, *_candidates(module)]:
             if name not in names:
                 names |= looker.look_up(module, name)
-        return ModuleSeen(names, listed if hasattr(module, "__all__") else None)
+        return ObservedModule(names, listed if hasattr(module, "__all__") else None)
 
 
 def _candidates(module: ModuleType) -> list[str]:
@@ -78,7 +78,7 @@ class _Looker:
         self.root = session.root
         self.package = session.module.partition(".")[0]
 
-    def look_up(self, module: ModuleType, path: str) -> dict[str, NameSeen]:
+    def look_up(self, module: ModuleType, path: str) -> dict[str, ObservedName]:
         """The name and its members, by their paths in the module. Nothing if there is no such name."""
         *owners, name = path.split(".")
         try:
@@ -87,21 +87,21 @@ class _Looker:
             return {}
         return dict(self._described(owner, name, path))
 
-    def _described(self, owner: Any, name: str, path: str) -> Iterator[tuple[str, NameSeen]]:
+    def _described(self, owner: Any, name: str, path: str) -> Iterator[tuple[str, ObservedName]]:
         is_lazy = isinstance(owner, ModuleType) and name not in vars(owner)
         try:
             value = getattr(owner, name)
         except (Exception, SystemExit) as error:
             if isinstance(owner, type) and any(name in _declared(each) for each in owner.__mro__):
-                yield path, NameSeen(SymbolKind.VALUE)  # Only its instances have it.
+                yield path, ObservedName(SymbolKind.VALUE)  # Only its instances have it.
             elif is_lazy and not _says_there_is_none(owner, error):
                 failure = import_failure(error, self.root, self.package).message
-                yield path, NameSeen(SymbolKind.VALUE, is_lazy=True, failure=failure)
+                yield path, ObservedName(SymbolKind.VALUE, is_lazy=True, failure=failure)
             return
         try:
             seen = self._seen(value, is_lazy, takes_self=_is_method(owner, name))
         except Exception:  # A proxy can raise at any question.
-            yield path, NameSeen(SymbolKind.VALUE, is_lazy=is_lazy)
+            yield path, ObservedName(SymbolKind.VALUE, is_lazy=is_lazy)
             return
         yield path, seen
         if seen.kind is SymbolKind.CLASS and seen.is_own and path.count(".") < _MOST_DEPTH:
@@ -110,12 +110,12 @@ class _Looker:
                 if not member.startswith("_") or member == "__call__":
                     yield from self._described(value, member, f"{path}.{member}")
 
-    def _seen(self, value: Any, is_lazy: bool, takes_self: bool) -> NameSeen:
+    def _seen(self, value: Any, is_lazy: bool, takes_self: bool) -> ObservedName:
         if isinstance(value, ModuleType):
-            return NameSeen(SymbolKind.MODULE, is_own=False)
+            return ObservedName(SymbolKind.MODULE, is_own=False)
         if not callable(value) and not _is_kernel(value):
             is_descriptor = hasattr(type(value), "__get__")
-            return NameSeen(SymbolKind.VALUE if is_descriptor else SymbolKind.CONSTANT, is_lazy=is_lazy)
+            return ObservedName(SymbolKind.VALUE if is_descriptor else SymbolKind.CONSTANT, is_lazy=is_lazy)
         kind = SymbolKind.CLASS if isinstance(value, type) else SymbolKind.FUNCTION
         while _is_kernel(value):
             kind = SymbolKind.KERNEL
@@ -123,7 +123,7 @@ class _Looker:
         value = function_of(value) if isinstance(value, CustomOpDef) else value
         origin = inspect.unwrap(value.func if isinstance(value, functools.partial) else value)
         module = getattr(origin, "__module__", None)
-        return NameSeen(
+        return ObservedName(
             kind,
             _parameters(value, takes_self),
             is_own=self._is_own(module) if hasattr(origin, "__qualname__") else None,

@@ -16,7 +16,7 @@ _MOST_BUILDS = 8
 
 
 @dataclass
-class Selection:
+class ConfigChoice:
     """Which configuration each autotuner is to run, by its place in an order of increasing tile size."""
 
     default: int = 0
@@ -27,15 +27,15 @@ class Selection:
     """Filled in as the call runs: how many places each autotuner has."""
 
 
-_selections: list[Selection] = []
+_selections: list[ConfigChoice] = []
 
 
-def current() -> Selection | None:
+def current() -> ConfigChoice | None:
     return _selections[-1] if _selections else None
 
 
 @contextlib.contextmanager
-def selecting(selection: Selection) -> Iterator[Selection]:
+def selecting(selection: ConfigChoice) -> Iterator[ConfigChoice]:
     _selections.append(selection)
     try:
         yield selection
@@ -45,11 +45,11 @@ def selecting(selection: Selection) -> Iterator[Selection]:
 
 def least_work(count: Callable[[], Work]) -> Work:
     """`count` makes the call. It is repeated until each autotuner has run each of its configurations."""
-    tried: list[tuple[Work, Selection]] = []
+    tried: list[tuple[Work, ConfigChoice]] = []
     errors: list[Exception] = []
     choices: dict[Any, int] = {}
 
-    def attempt(selection: Selection) -> None:
+    def attempt(selection: ConfigChoice) -> None:
         try:
             with selecting(selection):
                 tried.append((count(), selection))
@@ -57,13 +57,13 @@ def least_work(count: Callable[[], Work]) -> Work:
             errors.append(error)
         choices.update(selection.choices)
 
-    def best() -> tuple[Work, Selection]:
+    def best() -> tuple[Work, ConfigChoice]:
         return min(tried, key=lambda each: each[0].rank())
 
     # All autotuners move together at first. Mostly no count depends on them, and that is the end of it.
     place = 0
     while place < max(choices.values(), default=1):
-        attempt(Selection(place))
+        attempt(ConfigChoice(place))
         place += 1
     if not tried:
         raise errors[0]
@@ -72,7 +72,7 @@ def least_work(count: Callable[[], Work]) -> Work:
             start = best()[1]
             for place in range(places):
                 if place != start.default % places:
-                    attempt(Selection(start.default, start.by_tuner | {tuner: place}))
+                    attempt(ConfigChoice(start.default, start.by_tuner | {tuner: place}))
     return best()[0]
 
 
@@ -84,7 +84,7 @@ def least_spills(build: Callable[[], dict[str, KernelBuild]]) -> dict[str, Kerne
 
     best: dict[str, KernelBuild] = {}
     for place in range(_MOST_BUILDS):
-        with selecting(Selection(place, separates_warps=True)) as selection:
+        with selecting(ConfigChoice(place, separates_warps=True)) as selection:
             for name, kernel in build().items():
                 best[name] = min(best.get(name, kernel), kernel, key=flaws)
         untried = [

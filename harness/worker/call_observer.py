@@ -10,7 +10,7 @@ import torch
 
 from harness.common.tracing import Follower
 from harness.worker.call_trace import TRACE
-from harness.worker.options import OptionWatch
+from harness.worker.option_watch import OptionWatch
 
 _ENTERS_NO_GRAD = ("no_grad.__enter__", "inference_mode.__enter__")
 _DETACHES = ("detach", "detach_")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.report.model import Fault
+from harness.model.states import Fault
 from harness.worker.comparison_log import ComparisonLog
 from harness.worker.work import WorkLog
 

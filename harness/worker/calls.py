@@ -26,9 +26,9 @@ from harness.cases.tensors import (
     named_outputs,
 )
 from harness.cases.values import OTHER
+from harness.model.states import Fault, State
 from harness.recording.model import invocation_of
 from harness.recording.ops import op_of
-from harness.report.model import Fault, State
 from harness.suite.binding import Defaulted, Unsupported
 from harness.worker import execution_modes, settings
 from harness.worker.call_trace import TRACE
@@ -38,7 +38,7 @@ from harness.worker.gradient_sums import GradientSums
 from harness.worker.guards import AllocatorGuards, Guards, HookGuards, storage_bytes
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import RunRequest
-from harness.worker.options import OptionWatch
+from harness.worker.option_watch import OptionWatch
 from harness.worker.outcome import Failure, Outcome, PassResult
 from harness.worker.session import Session
 from harness.worker.wire import Packed

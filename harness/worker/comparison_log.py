@@ -20,7 +20,7 @@ import torch
 
 from harness.common import tracing
 from harness.worker.comparison_sites import Expression, Relation, Site, expression, statements_of
-from harness.worker.outcome import Comparison
+from harness.worker.outcome import LoggedComparison
 
 _MOST_MEMBERS = 16
 _MOST_VISITS = 4
@@ -33,13 +33,13 @@ class ComparisonLog:
     def __init__(self, root: Path, owns: Callable[[str], bool]) -> None:
         self._root = os.path.join(root, "")
         self._owns = owns
-        self._logged: dict[Comparison, None] = {}
+        self._logged: dict[LoggedComparison, None] = {}
         self._visits: dict[object, int] = {}
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         return tracing.observing(self._on_call)
 
-    def take(self) -> list[Comparison]:
+    def take(self) -> list[LoggedComparison]:
         """Those since the last time, in the order in which they were made."""
         logged = list(self._logged)
         self._logged = {}
@@ -59,7 +59,7 @@ class ComparisonLog:
         """One that a CUDA kernel made."""
         operands = (_scalar(left), _scalar(right))
         if operands != (None, None):
-            self._logged[Comparison(function, line, text, *operands, is_equality, is_of_values)] = None
+            self._logged[LoggedComparison(function, line, text, *operands, is_equality, is_of_values)] = None
 
     def _on_call(self, frame: FrameType) -> tracing.Follower | None:
         code = frame.f_code
@@ -159,7 +159,7 @@ class ComparisonLog:
                 is_equality or not any(isinstance(each, str) for each in operands)
             ):
                 self._logged[
-                    Comparison(function, site.line, site.text, *operands, is_equality, is_of_values)
+                    LoggedComparison(function, site.line, site.text, *operands, is_equality, is_of_values)
                 ] = None
 
 

@@ -66,7 +66,7 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False)
-class Statement:
+class ComparingStatement:
     """One statement, without those in its body."""
 
     node: ast.stmt
@@ -76,7 +76,7 @@ class Statement:
 
 
 @functools.cache
-def statements_of(code: CodeType) -> list[Statement]:
+def statements_of(code: CodeType) -> list[ComparingStatement]:
     """In source order. None for a function whose source is not to be had, nor for a lambda."""
     function = _functions_in(code.co_filename).get((code.co_name, code.co_firstlineno))
     return list(_statements(function.body)) if function else []
@@ -107,7 +107,7 @@ def _functions_in(path: str) -> dict[tuple[str, int], ast.FunctionDef]:
     }
 
 
-def _statements(body: list[ast.stmt]) -> Iterator[Statement]:
+def _statements(body: list[ast.stmt]) -> Iterator[ComparingStatement]:
     for node in body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             continue
@@ -138,7 +138,7 @@ def _statements(body: list[ast.stmt]) -> Iterator[Statement]:
             )
         last_line = max((each.end_lineno or 0 for each in own), default=node.lineno)
         calls = tuple(each for each in inside if isinstance(each, ast.Call))
-        yield Statement(node, range(node.lineno, last_line + 1), sites, calls)
+        yield ComparingStatement(node, range(node.lineno, last_line + 1), sites, calls)
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
                 yield from _statements([child] if isinstance(child, ast.stmt) else child.body)

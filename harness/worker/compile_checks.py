@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from harness.report.model import Fault
+from harness.model.states import Fault
 from harness.worker.call_trace import TRACE
 
 _HARNESS = Path(__file__).parents[1]

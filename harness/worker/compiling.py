@@ -3,7 +3,7 @@
 import hashlib
 
 from harness.cases.tensors import input_values
-from harness.report.model import State
+from harness.model.states import State
 from harness.worker import best_config, emulation
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import run_case

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from harness.cases.case import leaves
-from harness.device.memory.footprint import Moved
+from harness.device.memory.footprint import BytesMoved
 from harness.worker.dispatch import UNINITIALISED, OperatorHook
 from harness.worker.work import WorkLog
 
@@ -51,7 +51,7 @@ class OperatorCounter(OperatorHook):
             table = read[0].untyped_storage()
             loaded[table] = min(loaded[table], sum(stored.values()))
         moved = [
-            (storage, Moved(loaded.get(storage, 0), stored.get(storage, 0), itemsize=views[0].itemsize))
+            (storage, BytesMoved(loaded.get(storage, 0), stored.get(storage, 0), itemsize=views[0].itemsize))
             for storage, views in (sources | targets).items()
         ]
         self._log.launched(moved, is_kernel=False)

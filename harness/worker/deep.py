@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors, named_outputs
-from harness.report.model import Fault, State
+from harness.model.states import Fault, State
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import input_gradients, note_trace, record_error, with_autograd
 from harness.worker.line_coverage import COVERAGE

@@ -15,7 +15,7 @@ from harness.common import tracing
 from harness.suite.binding import lookup
 from harness.worker.calls import with_autograd
 from harness.worker.messages import DirectCall
-from harness.worker.options import OptionWatch
+from harness.worker.option_watch import OptionWatch
 from harness.worker.session import Session
 
 _MOST_LITERAL_ELEMENTS = 64

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from harness.device import children, installing
-from harness.device.backend.library import Library
+from harness.device.backend.library import DeviceLibrary
 from harness.device.cards import CARDS
 from harness.device.faults import DeviceFault, FaultKind
 from harness.device.ptx.kernel import CudaKernel
@@ -13,7 +13,7 @@ from harness.device.triton import driver
 from harness.device.triton.execution import Traffic
 from harness.device.triton.inspection import rounds_to
 from harness.device.triton.kernel import Kernel, TritonMonitor
-from harness.report.model import Fault
+from harness.model.states import Fault
 from harness.targets import cache
 from harness.worker.call_trace import TRACE
 from harness.worker.extensions.activity import ACTIVITY
@@ -88,7 +88,7 @@ class _Tracer(TritonMonitor, CudaMonitor):
         TRACE.faults.setdefault(_FAULTS[fault.kind], f"{fault.what} in {fault.kernel}{where}")
 
 
-def install(architecture: str, has_card: bool, takes_host_tensors: bool = False) -> Library | None:
+def install(architecture: str, has_card: bool, takes_host_tensors: bool = False) -> DeviceLibrary | None:
     """Without `has_card`, torch knows no GPU, and kernels take the host's tensors."""
     card = CARDS[architecture]
     tracer = _Tracer(takes_host_tensors)

@@ -7,7 +7,7 @@ import torch
 
 from harness.cases import modes
 from harness.cases.tensors import Tensors
-from harness.report.model import Fault
+from harness.model.states import Fault
 from harness.worker import compile_checks
 from harness.worker.call_trace import TRACE
 from harness.worker.outcome import Gap

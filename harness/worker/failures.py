@@ -11,7 +11,7 @@ import torch
 
 from harness.common.errors import first_line
 from harness.device.faults import CannotExecute
-from harness.report.model import State
+from harness.model.states import State
 from harness.suite.binding import Unsupported
 from harness.suite.loading import HARNESS, suite_mistake
 from harness.worker.moved_dependency import advice_on

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from harness.device.backend.library import Library
+from harness.device.backend.library import DeviceLibrary
 from harness.worker.call_trace import TRACE
 from harness.worker.dispatch import UNINITIALISED, OperatorHook
 from harness.worker.messages import Poison
@@ -59,7 +59,7 @@ class Guards(ABC):
 class AllocatorGuards(Guards):
     """On the emulated GPU, whose allocator does the work."""
 
-    def __init__(self, emulator: Library, poison: Poison, watches_host: bool) -> None:
+    def __init__(self, emulator: DeviceLibrary, poison: Poison, watches_host: bool) -> None:
         super().__init__(poison)
         self._emulator = emulator
         self._on_host = HookGuards("cpu", poison) if watches_host else None

@@ -14,9 +14,9 @@ from harness.cases.tensors import Tensors
 from harness.changes.marks import Mark, Watchlist
 from harness.recording.model import Use
 from harness.worker.extensions.settings import Settings
-from harness.worker.names import NameSeen
+from harness.worker.names import ObservedName
 from harness.worker.outcome import Failure, Outcome
-from harness.worker.programs.trace.instructions import Instructions
+from harness.worker.script_messages import Instructions
 from harness.worker.wire import Packed
 
 
@@ -24,7 +24,7 @@ class Message(Struct, tag=True):
     pass
 
 
-class Options(Struct, frozen=True):
+class WorkerOptions(Struct, frozen=True):
     """How a worker differs from the usual one."""
 
     gpu: str = ""
@@ -53,7 +53,7 @@ class Setup(Message):
     module: str
     on_path: bool
     focus: tuple[str, ...]
-    options: Options
+    options: WorkerOptions
     watchlist: Watchlist = Watchlist()
     recording: str = ""
     """The file that recorded ops come from."""
@@ -175,21 +175,21 @@ class RunReproducer(Message):
 
 
 class DescribeModule(Message):
-    """Answered by `ModuleSeen`."""
+    """Answered by `ObservedModule`."""
 
     module: str
     only: list[str] = []
     """Names to look up, in place of those that the module shows."""
 
 
-class ModuleSeen(Message):
-    names: dict[str, NameSeen]
+class ObservedModule(Message):
+    names: dict[str, ObservedName]
     listed: list[str] | None = None
     """Its `__all__`."""
     failure: str = ""
 
 
-class Record(Struct):
+class RecordTo(Struct):
     """Where a program's calls go."""
 
     journal: str
@@ -205,7 +205,7 @@ class RunScript(Message):
     scratch: str
     """An empty folder for whatever the script writes."""
     instructions: Instructions
-    record: Record | None = None
+    record: RecordTo | None = None
 
 
 class ProgramEnded(Message):
@@ -247,12 +247,12 @@ class RunTests(Message):
     skip: list[str] = []
     only: list[str] | None = None
     """These are run whatever the others have cost."""
-    record: Record | None = None
+    record: RecordTo | None = None
     tolerates_lost_names: bool = False
     """Whether the tests were written for another release, and may use names that this one lacks."""
     imports_again: bool = False
     """Whether to forget the release's modules first, so that they are imported after the project's set-up."""
-    spared: dict[str, list[str]] = {}
+    unreached: dict[str, list[str]] = {}
     """Top-level functions and classes that are not to be collected, by their file's path from `folder`."""
     first_files: list[str] = []
     required: list[str] = []
@@ -269,7 +269,7 @@ class TestsCollected(Message):
     """Whether collecting changed an environment variable, after the release had been imported."""
     root: str = "."
     """The folder that node ids start at, from the one where pytest was started."""
-    spared: dict[str, dict[str, int]] = {}
+    unreached: dict[str, dict[str, int]] = {}
     """Those of the request's that hold tests, each with its number of test functions."""
     import_marks: list[Mark] = []
 
@@ -311,10 +311,10 @@ class Unload(Message):
 
 
 class Count(Message):
-    """Answered by `Profile`."""
+    """Answered by `WorkloadFacts`."""
 
 
-class Profile(Message):
+class WorkloadFacts(Message):
     """Everything about a workload's call that is not a sampled time."""
 
     counts: dict[str, float]
@@ -388,6 +388,6 @@ Request = (
 )  # fmt: skip
 Reply = (
     Ready | Failed | Mistake | Obstacle | Done | ForwardRan | Ran | Compiled | DirectCall
-    | TestsCollected | TestEvent | ProgramEnded | UseProblems | Profile | Seconds | DeviceTimes | Ceilings
-    | Launches | ModuleSeen | MissingAttributes
+    | TestsCollected | TestEvent | ProgramEnded | UseProblems | WorkloadFacts | Seconds | DeviceTimes
+    | Ceilings | Launches | ObservedModule | MissingAttributes
 )  # fmt: skip

@@ -22,7 +22,7 @@ class Parameter(Struct, frozen=True):
     annotation: str = ""
 
 
-class NameSeen(Struct):
+class ObservedName(Struct):
     kind: SymbolKind
     parameters: list[Parameter] | None = None
     """As a caller gives them, so without `self`."""

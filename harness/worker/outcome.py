@@ -2,10 +2,10 @@
 
 from msgspec import Struct, field
 
-from harness.cases.options import Setting
+from harness.cases.option_values import Setting
 from harness.cases.tensors import Tensors
 from harness.changes.marks import Mark
-from harness.report.model import Fault, State
+from harness.model.states import Fault, State
 from harness.suite.op import Args
 from harness.worker.wire import Packed
 
@@ -23,7 +23,7 @@ class Failure(Struct, frozen=True):
     out_of_memory: bool = False
 
 
-class Comparison(Struct, frozen=True):
+class LoggedComparison(Struct, frozen=True):
     """Two operands that the release held against each other. None stands for one that was not a scalar."""
 
     function: str
@@ -53,7 +53,7 @@ class PassResult(Struct):
     """The inputs that it wrote to, as an op's `overwrites` names them."""
     marks: list[Mark] = []
     """What was seen of the worker's watchlist."""
-    comparisons: list[Comparison] = []
+    comparisons: list[LoggedComparison] = []
     """Only if the request asked for them."""
 
     @staticmethod

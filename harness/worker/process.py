@@ -22,9 +22,9 @@ import msgspec
 from harness.changes.marks import Watchlist
 from harness.common.errors import BrokenRelease, HarnessError, UsageError
 from harness.device import cards
+from harness.model.states import State
 from harness.recording import file
 from harness.recording.model import Recording
-from harness.report.model import State
 from harness.targets import cache
 from harness.targets.release import Release
 from harness.targets.toolchain import require_working_emulator
@@ -122,7 +122,7 @@ class Worker:
     facts: messages.Ready
     """What the worker said about itself once it had imported the release."""
 
-    def __init__(self, pool: "Pool", release: Release, options: messages.Options) -> None:
+    def __init__(self, pool: "Pool", release: Release, options: messages.WorkerOptions) -> None:
         self.pool = pool
         self.release = release
         self._options = options
@@ -303,11 +303,11 @@ class Pool(contextlib.ExitStack):
         self._launchers: dict[tuple[tuple[Path, ...], tuple[str, ...]], Launcher] = {}
         self._imports: dict[Path, tuple[str, ...]] = {}
 
-    def worker(self, release: Release, options: messages.Options | None = None) -> Worker:
+    def worker(self, release: Release, options: messages.WorkerOptions | None = None) -> Worker:
         self.launcher(release)  # It imports torch while the caller does something else.
         if self.device == "cpu" and release.wants_cuda:
             require_working_emulator(release.dependencies)
-        return Worker(self, release, options or messages.Options())
+        return Worker(self, release, options or messages.WorkerOptions())
 
     def watch(self, releases: Sequence[Release], watchlists: Sequence[Watchlist]) -> None:
         """In the workers of these releases that start from now on, and in those of no other."""

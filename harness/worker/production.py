@@ -18,8 +18,8 @@ from harness.cases.input_class import ONE_LONG_SIZE
 from harness.cases.layouts import INPUT_LAYOUTS
 from harness.cases.meta import without_importing_dynamo
 from harness.cases.tensors import Tensors, input_values, named_outputs
-from harness.device.backend.library import Fresh, Library
-from harness.report.model import State
+from harness.device.backend.library import DeviceLibrary, FreshMemory
+from harness.model.states import State
 from harness.suite.tensors import Floats, TensorSpec
 from harness.worker.call_trace import TRACE
 from harness.worker.calls import input_gradients, note_trace, record_error, with_autograd
@@ -36,11 +36,11 @@ _WORK_OF_AN_OPERATOR = 1e6
 _MAP_NORESERVE = 0x4000  # Linux's, where the device runs. Python names it from 3.13.
 
 
-def _untouched(like: torch.Tensor, emulator: Library | None) -> torch.Tensor:
+def _untouched(like: torch.Tensor, emulator: DeviceLibrary | None) -> torch.Tensor:
     """A tensor of zeros with the shape and the strides of a meta tensor."""
     size = like.untyped_storage().nbytes()
     if emulator:
-        with emulator.filling(Fresh.UNTOUCHED_ZEROS):
+        with emulator.filling(FreshMemory.UNTOUCHED_ZEROS):
             memory = torch.empty(size, dtype=torch.uint8, device="cuda")
     elif size:
         space = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from harness.device.backend.library import Fresh
-from harness.report.model import State
+from harness.device.backend.library import FreshMemory
+from harness.model.states import State
 from harness.worker import settings, wire
 from harness.worker.call_trace import TRACE
 from harness.worker.messages import Ran
@@ -61,7 +61,7 @@ def _run_here(session: Session, source: str) -> Ran:
     with contextlib.ExitStack() as stack:
         stack.callback(settings.restore, settings.snapshot())
         if session.emulator:  # As under `harness run`.
-            stack.enter_context(session.emulator.filling(Fresh.TRACEABLE_NANS))
+            stack.enter_context(session.emulator.filling(FreshMemory.TRACEABLE_NANS))
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
         try:

@@ -15,12 +15,12 @@ import torch
 from harness.cases.case import Case, substitute
 from harness.cases.tensors import Tensors
 from harness.common import tracing
-from harness.device.backend.library import Library
+from harness.device.backend.library import DeviceLibrary
 from harness.suite.loading import Package, Suites
 from harness.worker.call_observer import CallObserver
 from harness.worker.call_trace import TRACE
 from harness.worker.line_coverage import COVERAGE
-from harness.worker.options import OptionWatch
+from harness.worker.option_watch import OptionWatch
 from harness.worker.outcome import Gap
 
 
@@ -33,7 +33,7 @@ class Session:
     device: str
     gap: str
     """Why nothing at all can run here, if so."""
-    emulator: Library | None = None
+    emulator: DeviceLibrary | None = None
     """The emulated GPU, if this release gets one. `device` is then "cpu", which is where it really runs."""
 
     @property

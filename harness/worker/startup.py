@@ -10,7 +10,7 @@ import numpy
 import torch
 
 from harness.device import children
-from harness.device.backend.library import Library
+from harness.device.backend.library import DeviceLibrary
 from harness.recording import file
 from harness.recording.ops import with_recording
 from harness.suite.binding import Shim, Unsupported
@@ -19,7 +19,7 @@ from harness.worker import importing, settings
 from harness.worker.extensions import hooks
 from harness.worker.failures import HAS_TRITON, NO_TRITON, lacks_triton
 from harness.worker.line_coverage import COVERAGE
-from harness.worker.messages import Options, Ready, Setup
+from harness.worker.messages import Ready, Setup, WorkerOptions
 from harness.worker.session import Session
 
 _SLOW_IMPORTS = ("torch._dynamo",)
@@ -75,7 +75,7 @@ def start_session(setup: Setup, suites: Suites) -> tuple[Session, Ready]:
     return Session(suites, package, root, setup.module, setup.device, gap, emulator), ready
 
 
-def _apply_options(options: Options) -> None:
+def _apply_options(options: WorkerOptions) -> None:
     if options.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
     if options.heap_seed:
@@ -84,7 +84,7 @@ def _apply_options(options: Options) -> None:
         os.environ["TRITON_CACHE_DIR"] = options.compile_cache
 
 
-def _install_triton_hooks(setup: Setup) -> Library | None:
+def _install_triton_hooks(setup: Setup) -> DeviceLibrary | None:
     if not HAS_TRITON:
         return None
     from harness.worker import autotuning, emulation

@@ -19,7 +19,7 @@ from harness.worker.call_trace import TRACE
 from harness.worker.calls import input_gradients, with_autograd
 from harness.worker.counters import OperatorCounter
 from harness.worker.line_coverage import COVERAGE
-from harness.worker.messages import Profile, TimeWall
+from harness.worker.messages import TimeWall, WorkloadFacts
 from harness.worker.session import Session
 from harness.worker.work import Work, WorkLog
 
@@ -49,7 +49,7 @@ class LoadedWorkload:
         if declared:
             self.least_work = declared(aspect, **substitute(case.args, lambda path, _: inputs[path]))
 
-    def profile(self) -> Profile:
+    def profile(self) -> WorkloadFacts:
         on_cuda = self.session.device == "cuda"
         TRACE.reset()
         COVERAGE.take()
@@ -62,7 +62,7 @@ class LoadedWorkload:
                 "peak_memory": gpu.peak_memory(self.call),
             }
             work = Work(counts, split_costs={})
-        return Profile(
+        return WorkloadFacts(
             work.counts,
             emulated=TRACE.emulated,
             tunes=TRACE.configs > 1,

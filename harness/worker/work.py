@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from harness.device.memory.footprint import Moved
+from harness.device.memory.footprint import BytesMoved
 
 _COUNTS = ("launches", "allocations", "bytes_loaded", "bytes_stored")
 _LEAST_REDUCTION = 4
@@ -51,16 +51,16 @@ class _Buffer:
 
 @dataclass(frozen=True)
 class _Launch:
-    moved: dict[_Buffer, Moved]
+    moved: dict[_Buffer, BytesMoved]
     is_kernel: bool
     """As opposed to one of torch's operators."""
 
     @property
-    def loads(self) -> dict[_Buffer, Moved]:
+    def loads(self) -> dict[_Buffer, BytesMoved]:
         return {buffer: moved for buffer, moved in self.moved.items() if moved.loaded}
 
     @property
-    def stores(self) -> dict[_Buffer, Moved]:
+    def stores(self) -> dict[_Buffer, BytesMoved]:
         return {buffer: moved for buffer, moved in self.moved.items() if moved.stored}
 
 
@@ -74,7 +74,7 @@ class WorkLog:
         self._buffer(storage).allocated_by_call = True
         self._allocations += 1
 
-    def launched(self, moved: Iterable[tuple[torch.UntypedStorage, Moved]], is_kernel: bool) -> None:
+    def launched(self, moved: Iterable[tuple[torch.UntypedStorage, BytesMoved]], is_kernel: bool) -> None:
         # A CUDA kernel gets only addresses, so its storages are other objects than those of the tensors.
         known = {storage.data_ptr(): storage for storage in self._buffers}
         buffers = {self._buffer(known.get(storage.data_ptr(), storage)): each for storage, each in moved}
@@ -99,10 +99,10 @@ class WorkLog:
 def _cost_of_accumulating(launches: list[_Launch]) -> Counter[str]:
     """Of initialising what a kernel then accumulates into with atomics, and of the atomics' own loads."""
     cost: Counter[str] = Counter()
-    next_use: dict[_Buffer, Moved] = {}
+    next_use: dict[_Buffer, BytesMoved] = {}
     for launch in reversed(launches):
         initialised = [
-            min(moved.stored, next_use.get(buffer, Moved()).accumulated) if not moved.accumulated else 0
+            min(moved.stored, next_use.get(buffer, BytesMoved()).accumulated) if not moved.accumulated else 0
             for buffer, moved in launch.stores.items()
         ]
         cost["bytes_stored"] += sum(initialised)

@@ -5,10 +5,10 @@ import textwrap
 import pytest
 
 from harness.changes.coverage import Coverage
-from harness.changes.cpp.outline import Kind, outline_of
+from harness.changes.cpp.outline import NodeKind, outline_of
 from harness.changes.impact import analyse_impact
 from harness.changes.marks import Mark
-from harness.explain.hunks import Diff
+from harness.explain.hunks import HunkDiff
 from harness.targets import native_sources
 from harness.targets.release import Release
 
@@ -141,7 +141,7 @@ def test_what_running_cannot_show_stays_unchecked(releases, before, after, named
 )
 def test_a_change_reaches_the_python_functions_that_lead_to_it(releases, before, after, reached):
     impact = analyse_impact(*releases(before, after))
-    assert [name for name in ("double", "move") if not impact.spares([f"toy/__init__.py::{name}"])] == reached
+    assert [name for name in ("double", "move") if not impact.misses([f"toy/__init__.py::{name}"])] == reached
 
 
 def test_a_change_whose_users_cannot_be_named_may_reach_anything(releases):
@@ -150,7 +150,7 @@ def test_a_change_whose_users_cannot_be_named_may_reach_anything(releases):
 
 def test_a_hunk_is_undone_in_a_copy(releases, tmp_path):
     old, new = releases("bias = 1", "bias = 2")
-    diff = Diff(old, new)
+    diff = HunkDiff(old, new)
     (hunk,) = diff.hunks(diff.files)
     assert (hunk.file, hunk.symbol, hunk.in_body) == ("csrc/ops.cu", "scale_kernel", True)
     assert diff.undone([hunk], tmp_path / "copy").native_files()["csrc/ops.cu"].read_text() == SOURCE
@@ -168,13 +168,15 @@ def test_declarations_are_found_by_their_brackets(tmp_path):
         b'extern "C" { auto make() -> Pair<int> { return {1}; } }\r\n'
         b"using Floats = Pair<float>; int table[2] = {1, 2};\r\n"
     )
-    found = [(each.kind, each.names) for each in outline_of(path).nodes if each.kind is not Kind.STATEMENT]
+    found = [
+        (each.kind, each.names) for each in outline_of(path).nodes if each.kind is not NodeKind.STATEMENT
+    ]
     assert found == [
-        (Kind.TYPE, ("Pair",)),
-        (Kind.FUNCTION, ("Pair",)),
-        (Kind.FUNCTION, ()),
-        (Kind.DECLARATION, ("first", "second")),
-        (Kind.FUNCTION, ("make",)),
-        (Kind.DECLARATION, ("Floats",)),
-        (Kind.DECLARATION, ("table",)),
+        (NodeKind.TYPE, ("Pair",)),
+        (NodeKind.FUNCTION, ("Pair",)),
+        (NodeKind.FUNCTION, ()),
+        (NodeKind.DECLARATION, ("first", "second")),
+        (NodeKind.FUNCTION, ("make",)),
+        (NodeKind.DECLARATION, ("Floats",)),
+        (NodeKind.DECLARATION, ("table",)),
     ]

@@ -76,4 +76,4 @@ def test_which_ops_an_edit_reaches(write, tmp_path, added, edits, reached):
     new = {name: text for name, text in new.items() if text is not None}
     roots = (write(tmp_path / "old", old), write(tmp_path / "new", new))
     impact = analyse_impact(*(Release("toy", "", "", root, "toy") for root in roots))
-    assert (impact and "".join(op for op in "ab" if not impact.spares([f"toy/{op}.py::{op}"]))) == reached
+    assert (impact and "".join(op for op in "ab" if not impact.misses([f"toy/{op}.py::{op}"]))) == reached

@@ -7,7 +7,7 @@ import pytest
 from harness.changes.impact import analyse_impact
 from harness.programs.checkout_code import CheckoutCode
 from harness.programs.edits import Checkouts
-from harness.programs.reach import Reach, reach_of_tests
+from harness.programs.reach import Reachability, reach_of_tests
 from harness.targets.release import Release
 
 INIT, TESTS, CONFTEST = "toy/__init__.py", "tests/test_toy.py", "tests/conftest.py"
@@ -25,35 +25,35 @@ def fixture(options="", body="toy.a(1)"):
 
 
 CASES = {
-    "another function": (OF_B, {}, CHANGE, Reach.NONE),
-    "the function": ("def test_it():\n    toy.a(1)\n", {}, CHANGE, Reach.DIRECT),
-    "under another name": ("from toy import a as c\ndef test_it():\n    c(1)\n", {}, CHANGE, Reach.DIRECT),
-    "in a patch": ("def test_it(mocker):\n    mocker.spy('toy.a')\n", {}, CHANGE, Reach.DIRECT),
-    "a constant": ("def test_it():\n    assert toy.LIMIT\n", {}, {INIT: PACKAGE.replace("5", "0")}, Reach.DIRECT),
-    "a helper": ("from util import run\ndef test_it():\n    run()\n", {"tests/util.py": HEAD + "def run():\n    toy.a(1)\n"}, CHANGE, Reach.DIRECT),
-    "a fixture": (WITH_FIXTURE, {CONFTEST: fixture()}, CHANGE, Reach.DIRECT),
-    "a fixture that it does not use": (OF_B, {CONFTEST: fixture()}, CHANGE, Reach.NONE),
-    "an automatic fixture": (OF_B, {CONFTEST: fixture("autouse=True")}, CHANGE, Reach.DIRECT),
-    "a plugin's fixture": (WITH_FIXTURE, {CONFTEST: "pytest_plugins = ['shared']", "shared.py": fixture()}, CHANGE, Reach.DIRECT),
-    "a call at import": ("toy.a(1)\n" + OF_B, {}, CHANGE, Reach.DIRECT),
-    "shared state": ("SEEN = []\ndef test_first():\n    SEEN.append(toy.a(1))\ndef test_it():\n    assert SEEN\n", {}, CHANGE, Reach.DIRECT),
-    "a computed name": (BY_NAME, {}, CHANGE, Reach.UNKNOWN),
-    "a computed name, where no trace would show": (BY_NAME, {}, {INIT: PACKAGE.replace("5", "0")}, Reach.POSSIBLE),
-    "a computed name in a shared fixture": (WITH_FIXTURE, {CONFTEST: fixture("scope='session'", "vars(toy)")}, CHANGE, Reach.POSSIBLE),
-    "a name from its parameters": ("@pytest.mark.parametrize('name', ['b'])\ndef test_it(name):\n    getattr(toy, name)\n", {}, CHANGE, Reach.NONE),
-    "an unknown library": ("import not_here\ndef test_it():\n    not_here.run()\n", {}, CHANGE, Reach.UNKNOWN),
-    "a process": ("from subprocess import run\ndef test_it():\n    run('ls')\n", {}, {"README.md": "new"}, Reach.POSSIBLE),
-    "a file, when code changes": (READS, {}, CHANGE, Reach.POSSIBLE),
-    "the document that it reads": (READS, {}, {"README.md": "new"}, Reach.POSSIBLE),
-    "another document": (READS, {}, {"docs/page.rst": "new"}, Reach.NONE),
-    "its own edit": (OF_B, {}, {TESTS: HEAD + OF_B.replace("1", "2")}, Reach.DIRECT),
-    "its own comment": (OF_B, {}, {TESTS: HEAD + OF_B + "# New."}, Reach.NONE),
-    "an edited conftest.py": (OF_B, {}, {CONFTEST: "X = 1"}, Reach.DIRECT),
-    "edited data": (OF_B, {}, {"tests/data/sizes.json": "1"}, Reach.DIRECT),
-    "another test file": (OF_B, {}, {"tests/test_new.py": HEAD + OF_B}, Reach.NONE),
-    "another test file's effect": (OF_B, {}, {"tests/test_new.py": "import os\nos.environ['X'] = '1'"}, Reach.DIRECT),
-    "another tool's settings": (OF_B, {}, {"pyproject.toml": "[tool.ruff]\nline-length = 1"}, Reach.NONE),
-    "pytest's settings": (OF_B, {}, {"pyproject.toml": "[tool.pytest]\naddopts = ['-Werror']"}, Reach.DIRECT),
+    "another function": (OF_B, {}, CHANGE, Reachability.NONE),
+    "the function": ("def test_it():\n    toy.a(1)\n", {}, CHANGE, Reachability.DIRECT),
+    "under another name": ("from toy import a as c\ndef test_it():\n    c(1)\n", {}, CHANGE, Reachability.DIRECT),
+    "in a patch": ("def test_it(mocker):\n    mocker.spy('toy.a')\n", {}, CHANGE, Reachability.DIRECT),
+    "a constant": ("def test_it():\n    assert toy.LIMIT\n", {}, {INIT: PACKAGE.replace("5", "0")}, Reachability.DIRECT),
+    "a helper": ("from util import run\ndef test_it():\n    run()\n", {"tests/util.py": HEAD + "def run():\n    toy.a(1)\n"}, CHANGE, Reachability.DIRECT),
+    "a fixture": (WITH_FIXTURE, {CONFTEST: fixture()}, CHANGE, Reachability.DIRECT),
+    "a fixture that it does not use": (OF_B, {CONFTEST: fixture()}, CHANGE, Reachability.NONE),
+    "an automatic fixture": (OF_B, {CONFTEST: fixture("autouse=True")}, CHANGE, Reachability.DIRECT),
+    "a plugin's fixture": (WITH_FIXTURE, {CONFTEST: "pytest_plugins = ['shared']", "shared.py": fixture()}, CHANGE, Reachability.DIRECT),
+    "a call at import": ("toy.a(1)\n" + OF_B, {}, CHANGE, Reachability.DIRECT),
+    "shared state": ("SEEN = []\ndef test_first():\n    SEEN.append(toy.a(1))\ndef test_it():\n    assert SEEN\n", {}, CHANGE, Reachability.DIRECT),
+    "a computed name": (BY_NAME, {}, CHANGE, Reachability.UNKNOWN),
+    "a computed name, where no trace would show": (BY_NAME, {}, {INIT: PACKAGE.replace("5", "0")}, Reachability.POSSIBLE),
+    "a computed name in a shared fixture": (WITH_FIXTURE, {CONFTEST: fixture("scope='session'", "vars(toy)")}, CHANGE, Reachability.POSSIBLE),
+    "a name from its parameters": ("@pytest.mark.parametrize('name', ['b'])\ndef test_it(name):\n    getattr(toy, name)\n", {}, CHANGE, Reachability.NONE),
+    "an unknown library": ("import not_here\ndef test_it():\n    not_here.run()\n", {}, CHANGE, Reachability.UNKNOWN),
+    "a process": ("from subprocess import run\ndef test_it():\n    run('ls')\n", {}, {"README.md": "new"}, Reachability.POSSIBLE),
+    "a file, when code changes": (READS, {}, CHANGE, Reachability.POSSIBLE),
+    "the document that it reads": (READS, {}, {"README.md": "new"}, Reachability.POSSIBLE),
+    "another document": (READS, {}, {"docs/page.rst": "new"}, Reachability.NONE),
+    "its own edit": (OF_B, {}, {TESTS: HEAD + OF_B.replace("1", "2")}, Reachability.DIRECT),
+    "its own comment": (OF_B, {}, {TESTS: HEAD + OF_B + "# New."}, Reachability.NONE),
+    "an edited conftest.py": (OF_B, {}, {CONFTEST: "X = 1"}, Reachability.DIRECT),
+    "edited data": (OF_B, {}, {"tests/data/sizes.json": "1"}, Reachability.DIRECT),
+    "another test file": (OF_B, {}, {"tests/test_new.py": HEAD + OF_B}, Reachability.NONE),
+    "another test file's effect": (OF_B, {}, {"tests/test_new.py": "import os\nos.environ['X'] = '1'"}, Reachability.DIRECT),
+    "another tool's settings": (OF_B, {}, {"pyproject.toml": "[tool.ruff]\nline-length = 1"}, Reachability.NONE),
+    "pytest's settings": (OF_B, {}, {"pyproject.toml": "[tool.pytest]\naddopts = ['-Werror']"}, Reachability.DIRECT),
 }  # fmt: skip
 
 

@@ -12,10 +12,10 @@ from benchmarks.rewrites.in_process import Functions
 from harness import Floats, Op
 from harness.cases.case import Case, Validity
 from harness.cases.input_class import InputClass
-from harness.cases.options import Setting
+from harness.cases.option_values import Setting
 from harness.common.errors import UsageError
 from harness.search import op_search
-from harness.search.change import Change
+from harness.search.change_hints import ChangeHints
 from harness.search.mutators import cards, mixtures, thresholds
 from harness.search.mutators.base import Hints
 from harness.search.op_result import summarise
@@ -34,7 +34,7 @@ def runner_of(op, old=None, new=None, **options):
 
 
 def hints_of(runner):
-    return Hints(runner.seeds, runner.corpus, runner, Change())
+    return Hints(runner.seeds, runner.corpus, runner, ChangeHints())
 
 
 def findings_of(runner):

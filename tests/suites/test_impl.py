@@ -6,7 +6,7 @@ import pytest
 
 from harness.comparison.plan import make_plan
 from harness.comparison.run import compare
-from harness.project.request import Request, Side
+from harness.project.request import PinnedTarget, Request
 from harness.suite.loading import load_suites
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,7 @@ SHARDS = 4
 
 @functools.cache
 def checked(shard):
-    return compare(make_plan(Request([Side("impl")], cases=1, shard=(shard, SHARDS), jobs=1))).report
+    return compare(make_plan(Request([PinnedTarget("impl")], cases=1, shard=(shard, SHARDS), jobs=1))).report
 
 
 @pytest.mark.parametrize(

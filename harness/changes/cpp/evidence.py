@@ -8,8 +8,8 @@ function was used if code that mentions it ran.
 import re
 from collections.abc import Iterable, Iterator
 
-from harness.changes.cpp.outline import Kind, Node
-from harness.changes.cpp.sources import Edit, Placed, Sources, is_registration
+from harness.changes.cpp.diff import CppEdit, CppSources, NodeInFile, is_registration
+from harness.changes.cpp.outline import Node, NodeKind
 from harness.changes.marks import Mark
 from harness.changes.needs import Marks
 
@@ -22,16 +22,16 @@ def _marks(file: str, lines: Iterable[int]) -> Marks:
     return frozenset(Mark(file, line) for line in lines)
 
 
-def of_function(placed: Placed) -> Marks:
+def of_function(placed: NodeInFile) -> Marks:
     """Any of it ran."""
     return _marks(placed.file, (placed.node.function or placed.node).lines)
 
 
-def of_running(sources: Sources, placed: Placed) -> Marks:
+def of_running(sources: CppSources, placed: NodeInFile) -> Marks:
     """For a node in a function."""
     file, node = placed
     lines = set(node.lines)
-    if node.kind is not Kind.FUNCTION:
+    if node.kind is not NodeKind.FUNCTION:
         index = node.siblings.index(node)
         for later in node.siblings[index + 1 :]:
             if later.code[0] in _LABELS:
@@ -43,15 +43,15 @@ def of_running(sources: Sources, placed: Placed) -> Marks:
             lines.update(earlier.lines)
         else:  # Nothing stands between it and the start of its block.
             parent = node.parent
-            if parent and parent.kind is Kind.FUNCTION:
+            if parent and parent.kind is NodeKind.FUNCTION:
                 lines.update(range(parent.first, parent.last_own + 1))
             elif parent and parent.code[0] in ("{", "do", "try"):
-                lines.update(each.line for each in of_running(sources, Placed(file, parent)))
+                lines.update(each.line for each in of_running(sources, NodeInFile(file, parent)))
     arm = sources.outline(file).arm_at(node.first)
     return _marks(file, lines.intersection(arm) if arm else lines)
 
 
-def of_arms(placed: Placed) -> Iterator[Marks]:
+def of_arms(placed: NodeInFile) -> Iterator[Marks]:
     """A new condition sends other inputs into each arm. One that only leaves or raises does no work."""
     for block in placed.node.blocks if placed.node.code[0] == "if" else ():
         if any(
@@ -60,12 +60,12 @@ def of_arms(placed: Placed) -> Iterator[Marks]:
             yield _marks(placed.file, range(block[0].first, block[-1].last + 1))
 
 
-def of_condition(sources: Sources, placed: Placed) -> Marks:
+def of_condition(sources: CppSources, placed: NodeInFile) -> Marks:
     """For a preprocessor condition: code under it ran."""
     return _marks(placed.file, sources.outline(placed.file).arm_at(placed.node.first) or ())
 
 
-def of_use(sources: Sources, placed: Placed) -> Marks:
+def of_use(sources: CppSources, placed: NodeInFile) -> Marks:
     """For a node outside any function, or one that registers a function. Empty if nothing mentions it."""
     marks: set[Mark] = set()
     pending = [placed]
@@ -73,7 +73,7 @@ def of_use(sources: Sources, placed: Placed) -> Marks:
     while pending:
         file, node = pending.pop()
         if node.function and not is_registration(node):
-            marks |= of_running(sources, Placed(file, node))
+            marks |= of_running(sources, NodeInFile(file, node))
             continue
         if is_registration(node):
             marks |= _marks(file, node.lines)
@@ -103,10 +103,10 @@ def exported_names(node: Node) -> set[str]:
 def _offers(node: Node, word: str) -> bool:
     if is_registration(node):
         return word in exported_names(node)
-    return node.kind is Kind.FUNCTION and word in node.names
+    return node.kind is NodeKind.FUNCTION and word in node.names
 
 
-def changes_ordering(edit: Edit) -> bool:
+def changes_ordering(edit: CppEdit) -> bool:
     """Whether it loses a stream, a wait or a device guard. The emulator sees only some such losses."""
     before, after = (
         sorted(word for _, node in side if node.function for word in node.code if _ORDERING.fullmatch(word))

@@ -28,7 +28,7 @@ _MACRO = re.compile(r"[A-Z][A-Z\d_]+")
 _MOST_DEPTH = 60
 
 
-class Kind(Enum):
+class NodeKind(Enum):
     FUNCTION = auto()
     TYPE = auto()
     DECLARATION = auto()
@@ -44,7 +44,7 @@ class _Token(NamedTuple):
 
 @dataclass(eq=False)
 class Node:
-    kind: Kind
+    kind: NodeKind
     code: tuple[str, ...]
     """Its own tokens, without those of its blocks."""
     first: int
@@ -71,7 +71,7 @@ class Node:
     def function(self) -> "Node | None":
         """The outermost that it is in, or is."""
         outer = self.parent.function if self.parent else None
-        return outer or (self if self.kind is Kind.FUNCTION else None)
+        return outer or (self if self.kind is NodeKind.FUNCTION else None)
 
     @functools.cached_property
     def symbol(self) -> str:
@@ -175,7 +175,7 @@ class _Reader:
         return self._tokens[self._at - 1]
 
     def _node(
-        self, kind: Kind, own: list[_Token], blocks: list[list[Node]], names: tuple[str, ...] = ()
+        self, kind: NodeKind, own: list[_Token], blocks: list[list[Node]], names: tuple[str, ...] = ()
     ) -> Node:
         if not own:
             raise _Unbalanced
@@ -189,7 +189,7 @@ class _Reader:
         code = tuple(each.text for each in _tokens(token.text[1:].replace("\\\n", " ")))
         last = token.line + token.text.count("\n")
         is_macro = code[:1] == ("define",) and len(code) > 1
-        kind = Kind.MACRO if is_macro else Kind.DIRECTIVE
+        kind = NodeKind.MACRO if is_macro else NodeKind.DIRECTIVE
         return Node(kind, ("#", *code), token.line, last, last, names=code[1:2] if is_macro else ())
 
     def _group(self, own: list[_Token], blocks: list[list[Node]] | None, depth: int) -> None:
@@ -229,7 +229,7 @@ class _Reader:
         own: list[_Token] = []
         outer: list[str] = []  # Its tokens outside brackets, with `(` for a pair of them.
         blocks: list[list[Node]] = []
-        kind = Kind.DECLARATION
+        kind = NodeKind.DECLARATION
         angles = 0
         while self.next not in ("", "}", ";"):
             token = self.next
@@ -240,12 +240,12 @@ class _Reader:
                 return inside
             if token == "{" and _opens_a_function(outer):
                 blocks.append(self._body(depth))
-                return [self._node(Kind.FUNCTION, own, blocks, _function_name(outer))]
+                return [self._node(NodeKind.FUNCTION, own, blocks, _function_name(outer))]
             if token == "{" and _TYPES.intersection(outer) and not {"enum", "="}.intersection(outer):
                 self._take()
                 blocks.append(self.declarations(depth + 1))
                 self._take()
-                kind = Kind.TYPE
+                kind = NodeKind.TYPE
                 outer.append(token)
                 continue
             if token.startswith("#") and outer[-1:] == ["("]:
@@ -295,7 +295,7 @@ class _Reader:
             end = ":" if word in ("case", "default") else ";"
             while self.next != "}" and (not own or own[-1].text != end):
                 self._piece(own, blocks, depth)
-        return self._node(Kind.STATEMENT, own, blocks)
+        return self._node(NodeKind.STATEMENT, own, blocks)
 
 
 def _opens_a_function(outer: list[str]) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from harness.checks.api.signatures import signature_changes
 from harness.checks.api.surface import Surface, Symbol
+from harness.model.finding import Cause, Finding, finding_id
+from harness.model.states import Kind, Status
 from harness.report.formatting import counted
-from harness.report.model import Cause, Finding, Kind, Status, finding_id
 from harness.worker.names import SymbolKind
 
 _CALLABLE = (SymbolKind.FUNCTION, SymbolKind.CLASS)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.checks.api.surface import Reach, Surface, Symbol
-from harness.report.model import State
-from harness.worker.messages import DescribeModule, ModuleSeen
-from harness.worker.names import NameSeen, Parameter, SymbolKind
+from harness.model.states import State
+from harness.worker.messages import DescribeModule, ObservedModule
+from harness.worker.names import ObservedName, Parameter, SymbolKind
 from harness.worker.process import Worker, WorkerFailed
 
 _WAIT = 60.0
@@ -34,7 +34,7 @@ def observe(
 ) -> Observed:
     """`read` holds what the source says. Both sides of a module are seen in the same way."""
     modules = sorted(name for name in read[0].files | read[1].files if is_to_import(name, workers[0]))
-    seen: list[dict[str, ModuleSeen]] = [{}, {}]
+    seen: list[dict[str, ObservedModule]] = [{}, {}]
     broken = {}
     late = 0
     for number, module in enumerate(modules):
@@ -58,7 +58,7 @@ def observe(
     return Observed(_merged(read[0], seen[0], elsewhere), _merged(read[1], seen[1], elsewhere), broken, late)
 
 
-def _is_absent(path: str, seen: dict[str, ModuleSeen]) -> bool:
+def _is_absent(path: str, seen: dict[str, ObservedModule]) -> bool:
     module, _, name = path.rpartition(".")
     return module in seen and (name not in seen[module].names or bool(seen[module].names[name].failure))
 
@@ -71,29 +71,29 @@ def is_to_import(module: str, worker: Worker) -> bool:
     return not focus or any(f"{module}.".startswith(f"{each}.") for each in focus)
 
 
-def _describe(workers: Sequence[Worker], request: DescribeModule) -> list[ModuleSeen | None]:
+def _describe(workers: Sequence[Worker], request: DescribeModule) -> list[ObservedModule | None]:
     """None where the import did not end, which a loaded machine can cause."""
     for worker in workers:
         worker.send(request)
-    replies: list[ModuleSeen | None] = []
+    replies: list[ObservedModule | None] = []
     for worker in workers:
         try:
-            replies.append(worker.receive(ModuleSeen, _WAIT))
+            replies.append(worker.receive(ObservedModule, _WAIT))
         except WorkerFailed as failed:
             replies.append(
-                None if failed.failure.state is State.HUNG else ModuleSeen({}, failure=str(failed))
+                None if failed.failure.state is State.HUNG else ObservedModule({}, failure=str(failed))
             )
     return replies
 
 
-def _with_lost_names(worker: Worker, module: str, old: ModuleSeen, new: ModuleSeen) -> ModuleSeen:
+def _with_lost_names(worker: Worker, module: str, old: ObservedModule, new: ObservedModule) -> ObservedModule:
     """A name can work though nothing lists it: inherited from another library, or made on demand."""
     lost = [name for name in old.names if name not in new.names]
     (found,) = _describe([worker], DescribeModule(module, lost)) if lost else [None]
-    return ModuleSeen(new.names | found.names, new.listed) if found else new
+    return ObservedModule(new.names | found.names, new.listed) if found else new
 
 
-def _merged(read: Surface, seen: dict[str, ModuleSeen], elsewhere: set[str]) -> Surface:
+def _merged(read: Surface, seen: dict[str, ObservedModule], elsewhere: set[str]) -> Surface:
     def is_from_source(path: str, symbol: Symbol) -> bool:
         top = path.removeprefix(f"{symbol.module}.").partition(".")[0]
         return symbol.module not in seen or f"{symbol.module}.{top}" in elsewhere
@@ -117,7 +117,7 @@ def _merged(read: Surface, seen: dict[str, ModuleSeen], elsewhere: set[str]) -> 
     )
 
 
-def _reach(read: Surface, module: str, name: str, seen: NameSeen, whole: ModuleSeen) -> Reach:
+def _reach(read: Surface, module: str, name: str, seen: ObservedName, whole: ObservedModule) -> Reach:
     if name in (whole.listed or ()):
         return "exported"
     in_source = read.symbols.get(f"{module}.{name}")
@@ -136,7 +136,7 @@ def _reach(read: Surface, module: str, name: str, seen: NameSeen, whole: ModuleS
     return "defined" if home == read.files.get(module) else "imported"
 
 
-def _symbol(read: Surface, module: str, name: str, seen: NameSeen, reach: Reach) -> Symbol:
+def _symbol(read: Surface, module: str, name: str, seen: ObservedName, reach: Reach) -> Symbol:
     in_source = read.symbols.get(f"{module}.{name}")
     file = read.files.get(module, "")
     defined_as = name

@@ -15,8 +15,9 @@ from harness.checks.api.diff import is_promised
 from harness.checks.api.observed import Observed, is_to_import
 from harness.checks.api.surface import Surface
 from harness.checks.attributes import missing_attributes
+from harness.model.finding import Cause, Finding, finding_id
+from harness.model.states import Kind, Status
 from harness.recording.model import Use
-from harness.report.model import Cause, Finding, Kind, Status, finding_id
 from harness.targets.release import Release
 from harness.worker.names import SymbolKind
 from harness.worker.process import Worker

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from harness.checks.performance.sampling import SIDES, Benchmark
 from harness.checks.performance.statistics import CONFIDENCE, Estimate
 from harness.checks.performance.workloads import input_bytes
+from harness.model.finding import Finding, Measurement, finding_id
+from harness.model.states import Kind, State, Status
 from harness.report import metrics
-from harness.report.model import Finding, Kind, Measurement, State, Status, finding_id
 
 
 def measured_finding(op: str, aspect: str, workload: str, status: Status, measured: Measurement) -> Finding:

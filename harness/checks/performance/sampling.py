@@ -14,7 +14,7 @@ from harness.cases.case import Case
 from harness.checks.performance import gpu
 from harness.checks.performance.selection import Survey
 from harness.checks.performance.statistics import CONFIDENCE, LEAST_ROUNDS, Estimate, Round, paired
-from harness.report.model import State, Status
+from harness.model.states import State, Status
 from harness.targets.release import Release
 from harness.worker import messages
 from harness.worker.outcome import Failure
@@ -53,7 +53,7 @@ class Benchmark:
     thresholds: dict[str, float]
     clocks: set[str] = field(default_factory=lambda: set(_SAMPLES))
     """The timings that are wanted, where they apply. Counts are always taken."""
-    profiles: list[messages.Profile] = field(default_factory=list)
+    profiles: list[messages.WorkloadFacts] = field(default_factory=list)
     """What the old and the new release said about their first call."""
     rounds: dict[str, list[Round]] = field(default_factory=dict)
     estimates: dict[str, Estimate] = field(default_factory=dict)
@@ -176,7 +176,7 @@ class Sampler:
             core = self._chance.choice(sorted(os.sched_getaffinity(0)))
         self._workers = []
         for cache_name, release in zip(("old", "new", "old")[:sides], self.releases, strict=False):
-            options = messages.Options(
+            options = messages.WorkerOptions(
                 core=core,
                 heap_seed=self._chance.randrange(1, 2**32),
                 compile_cache=self._compile_caches and os.path.join(self._compile_caches, cache_name),
@@ -241,7 +241,7 @@ class Sampler:
     def _profile(self, benchmark: Benchmark) -> None:
         """Take the counts, and decide which clocks apply."""
         self._load(benchmark, [0, 1])
-        benchmark.profiles = [self._ask(side, messages.Count(), messages.Profile) for side in (0, 1)]
+        benchmark.profiles = [self._ask(side, messages.Count(), messages.WorkloadFacts) for side in (0, 1)]
         if any(profile.emulated for profile in benchmark.profiles):
             return  # Its time here says nothing about a GPU's.
         if any(profile.uses_device for profile in benchmark.profiles):

@@ -9,8 +9,9 @@ from harness.checks.performance.findings import measured_finding, timing
 from harness.checks.performance.statistics import CONFIDENCE, Estimate, t_quantile, unpaired
 from harness.common.errors import UsageError
 from harness.common.files import read_json
+from harness.model.finding import Finding, finding_id
+from harness.model.states import Kind, Status
 from harness.project.config import Config
-from harness.report.model import Finding, Kind, Status, finding_id
 
 UNPAIRED = (
     "These samples were not paired: the two files come from separate runs, so a change in the machine's "

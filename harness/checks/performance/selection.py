@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from harness.changes.files import MODULE_LEVEL
 from harness.changes.marks import AT_IMPORT, Mark
-from harness.report.model import Source
+from harness.model.report import Source
 
 Key = TypeVar("Key")
 UNCHANGED = "it runs no changed code (--full times it)"

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.report.model import Status
+from harness.model.states import Status
 
 CONFIDENCE = 0.99
 """That every interval of a run holds at once."""

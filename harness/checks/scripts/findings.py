@@ -7,25 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.checks.scripts.procedure import Outcome, agrees_as_before, ends_as_before
-from harness.judge.divergence import Divergence, Lead
+from harness.checks.scripts.procedure import ScriptOutcome, agrees_as_before, ends_as_before
+from harness.judge.divergence import Divergence, EarlyDifference
 from harness.judge.traces import Value
+from harness.model.finding import COMPILING, ENDING, Evidence, Finding, finding_id
+from harness.model.report import ScriptRun
+from harness.model.states import Kind, State, Status
 from harness.programs.script_runs import Script
 from harness.report.formatting import counted
-from harness.report.model import (
-    COMPILING,
-    ENDING,
-    Evidence,
-    Finding,
-    Kind,
-    ScriptRun,
-    State,
-    Status,
-    finding_id,
-)
 from harness.targets.release import Release
-from harness.worker.programs.trace.events import MAIN, THE_END, Event
-from harness.worker.programs.trace.instructions import End
+from harness.worker.script_messages import End
+from harness.worker.trace_file import MAIN, THE_END, Event
 
 _MOST_POINTS = 300
 _SOURCES = {
@@ -36,7 +28,7 @@ _SOURCES = {
 
 
 @dataclass(frozen=True)
-class Found:
+class ScriptFinding:
     finding: Finding
     is_gone_in: Callable[[Release], bool] | None = None
     """The experiment that finds its cause."""
@@ -46,7 +38,7 @@ class Found:
     """Whether no earlier call of that op can have left state behind."""
 
 
-def findings_of(script: Script, outcome: Outcome, new: Release) -> list[Found]:
+def findings_of(script: Script, outcome: ScriptOutcome, new: Release) -> list[ScriptFinding]:
     made = [*_kernels(script, outcome, new)]
     divergences = [] if outcome.is_out_of_time else outcome.comparison.divergences
     raising = [each for each in divergences if each.value is None]
@@ -60,11 +52,13 @@ def findings_of(script: Script, outcome: Outcome, new: Release) -> list[Found]:
     if outcome.old.ending.end is End.FAILED and outcome.new.is_whole and outcome.ends_repeatably:
         summary = f"it runs to its end now. On the old release {outcome.old.ending.failure}"
         made.append(
-            Found(_finding(script, script.name, ENDING, Status.FIXED, summary, outcome.old.ending.place))
+            ScriptFinding(
+                _finding(script, script.name, ENDING, Status.FIXED, summary, outcome.old.ending.place)
+            )
         )
     if not made and outcome.old.is_whole and outcome.new.is_whole and not outcome.is_out_of_time:
         same = _finding(script, script.name, ENDING, Status.SAME, "it ends alike, and no result differs", "")
-        made.append(Found(replace(same, cases=1)))
+        made.append(ScriptFinding(replace(same, cases=1)))
     return made
 
 
@@ -77,7 +71,7 @@ def _finding(script: Script, op: str, aspect: str, status: Status, summary: str,
     )
 
 
-def _ending(script: Script, outcome: Outcome, raising: Divergence | None) -> Found:
+def _ending(script: Script, outcome: ScriptOutcome, raising: Divergence | None) -> ScriptFinding:
     ending = outcome.new.ending
     op = script.name
     summary = f"on the new release {ending.failure.replace(f' at {ending.place}', '', 1)}"
@@ -94,10 +88,12 @@ def _ending(script: Script, outcome: Outcome, raising: Divergence | None) -> Fou
         step=ending.steps + 1 if outcome.old.ending.steps and ending.exception else None,
         new=Evidence(state, script.shown(ending.failure), exception=ending.exception),
     )
-    return Found(finding, None if state is State.HUNG else functools.partial(ends_as_before, script, outcome))
+    return ScriptFinding(
+        finding, None if state is State.HUNG else functools.partial(ends_as_before, script, outcome)
+    )
 
 
-def _kernels(script: Script, outcome: Outcome, new: Release) -> Iterator[Found]:
+def _kernels(script: Script, outcome: ScriptOutcome, new: Release) -> Iterator[ScriptFinding]:
     experiment = functools.partial(ends_as_before, script, outcome)
     for kernel in outcome.broken_kernels:
         file = Path(kernel.file)
@@ -114,22 +110,22 @@ def _kernels(script: Script, outcome: Outcome, new: Release) -> Iterator[Found]:
         name = finding_id(
             Kind.NUMERICS, f"{os.path.splitext(file.name)[0]}.{kernel.name}", COMPILING, finding.input_class
         )
-        yield Found(replace(finding, id=name, new=evidence), experiment)
+        yield ScriptFinding(replace(finding, id=name, new=evidence), experiment)
 
 
-def _faults(script: Script, outcome: Outcome) -> Iterator[Found]:
+def _faults(script: Script, outcome: ScriptOutcome) -> Iterator[ScriptFinding]:
     for fault, where in outcome.new.ending.faults.items():
         if fault not in outcome.old.ending.faults:
             finding = _finding(
                 script, script.name, "memory", Status.REGRESSED, f"a kernel now {fault}: {where}", ""
             )
             name = finding_id(fault.kind, script.name, fault, finding.input_class)
-            yield Found(
+            yield ScriptFinding(
                 replace(finding, id=name, kind=fault.kind, new=Evidence(State.WRONG, where, fault=fault))
             )
 
 
-def _divergence(script: Script, outcome: Outcome, found: Divergence) -> Found:
+def _divergence(script: Script, outcome: ScriptOutcome, found: Divergence) -> ScriptFinding:
     pair, value, origin = found.pair, found.value, found.origin
     event = origin.event if origin else pair.old
     if value is None:
@@ -157,7 +153,7 @@ def _divergence(script: Script, outcome: Outcome, found: Divergence) -> Found:
         new=_evidence(value) if value else Evidence(State.RAISED, summary),
     )
     is_a_value = origin is not None and origin.value is not None and aspect != "constructor"
-    return Found(
+    return ScriptFinding(
         finding, functools.partial(agrees_as_before, script, outcome, found), is_a_value, event.number == 0
     )
 
@@ -170,7 +166,7 @@ def _evidence(value: Value) -> Evidence:
     )
 
 
-def _said(lead: Lead) -> str:
+def _said(lead: EarlyDifference) -> str:
     return _difference(lead.event, lead.value, is_elsewhere=False) if lead.value else lead.words
 
 
@@ -215,7 +211,7 @@ def _percent(share: float) -> str:
     )
 
 
-def summary_of(script: Script, outcome: Outcome, as_written: Outcome | None) -> ScriptRun:
+def summary_of(script: Script, outcome: ScriptOutcome, as_written: ScriptOutcome | None) -> ScriptRun:
     old, new = outcome.old.ending, outcome.new.ending
     comparison = outcome.comparison
     limits = [_limit(each) for each in (outcome, as_written) if each]
@@ -241,7 +237,7 @@ def summary_of(script: Script, outcome: Outcome, as_written: Outcome | None) -> 
     )
 
 
-def _limit(outcome: Outcome) -> str:
+def _limit(outcome: ScriptOutcome) -> str:
     """Why the runs cannot show that the script is safe, if so."""
     comparison = outcome.comparison
     compiled = " with torch.compile on" if outcome.instructions.as_written else ""

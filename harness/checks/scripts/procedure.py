@@ -16,14 +16,14 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from harness.judge import divergence, drift
-from harness.judge.divergence import Comparison, Divergence
+from harness.judge.divergence import Divergence, TraceComparison
 from harness.judge.traces import Traces, pairs
-from harness.programs.script_runs import Run, Script
+from harness.programs.script_runs import Script, ScriptExecution
 from harness.targets.release import Release
-from harness.worker.programs.trace import events
+from harness.worker import trace_file
 from harness.worker.programs.trace.alignment import Counterparts
-from harness.worker.programs.trace.events import Key, Role, written_name
-from harness.worker.programs.trace.instructions import BrokenKernel, End, Instructions, Noise, kept_file
+from harness.worker.script_messages import BrokenKernel, End, Instructions, Noise, kept_file
+from harness.worker.trace_file import Key, Role, written_name
 
 _FURTHER_NOISE = ((1, drift.MARGIN), (1, -drift.MARGIN), (2, drift.MARGIN))
 """Seeds and roundings. A near tie that the new release tips is tipped by one of two opposite perturbations.
@@ -31,11 +31,11 @@ _FURTHER_NOISE = ((1, drift.MARGIN), (1, -drift.MARGIN), (2, drift.MARGIN))
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScriptOutcome:
     instructions: Instructions
-    old: Run
-    new: Run
-    comparison: Comparison
+    old: ScriptExecution
+    new: ScriptExecution
+    comparison: TraceComparison
     ends_repeatably: bool = True
     broken_kernels: tuple[BrokenKernel, ...] = ()
     is_out_of_time: bool = False
@@ -59,7 +59,9 @@ class Procedure:
     deadline: float
     progress: Callable[[str], None]
 
-    def compare(self, first: Run, instructions: Instructions, compares_values: bool = True) -> Outcome:
+    def compare(
+        self, first: ScriptExecution, instructions: Instructions, compares_values: bool = True
+    ) -> ScriptOutcome:
         """`first` is the old release's run, made with these instructions."""
         instructions = msgspec.structs.replace(instructions, seconds=math.inf)
         if first.ending.end is End.STOPPED:
@@ -67,7 +69,7 @@ class Procedure:
         elif first.ending.end is End.HUNG:
             instructions = msgspec.structs.replace(instructions, until=_last_event(first))
 
-        def run(release: Release, what: str, **changes: object) -> Run:
+        def run(release: Release, what: str, **changes: object) -> ScriptExecution:
             self.progress(f"running {self.script.name}: {what}")
             return self.script.run(
                 release, msgspec.structs.replace(instructions, **changes), self.wait(first)
@@ -99,7 +101,7 @@ class Procedure:
         if noise:
             perturbed = run(self.old, "perturbed by one rounding", noise=noise, keep=kept)
             traces = replace(traces, perturbed=[(perturbed.folder, 1.0)])
-        comparison = divergence.compare(traces) if compares_values else Comparison()
+        comparison = divergence.compare(traces) if compares_values else TraceComparison()
         first_noise = traces.perturbed
         suspects = comparison.divergences
         if noise and not all(map(_is_beyond_doubt, suspects)):
@@ -122,23 +124,25 @@ class Procedure:
                 if _places(comparison.divergences) <= _places(suspects):
                     break
         is_out_of_time = time.monotonic() > self.deadline
-        return Outcome(instructions, first, new, comparison, ends_repeatably, broken, is_out_of_time)
+        return ScriptOutcome(instructions, first, new, comparison, ends_repeatably, broken, is_out_of_time)
 
-    def wait(self, first: Run) -> float:
+    def wait(self, first: ScriptExecution) -> float:
         return max(min(first.patience, self.deadline - time.monotonic()), 1.0)
 
 
-def ends_as_before(script: Script, outcome: Outcome, release: Release) -> bool:
+def ends_as_before(script: Script, outcome: ScriptOutcome, release: Release) -> bool:
     """An experiment: whether the script ends on this release as it did on the old one."""
     return _ends_alike(outcome.old, script.run(release, outcome.instructions, outcome.old.patience))
 
 
-def agrees_as_before(script: Script, outcome: Outcome, found: Divergence, release: Release) -> bool:
+def agrees_as_before(script: Script, outcome: ScriptOutcome, found: Divergence, release: Release) -> bool:
     """An experiment: whether a divergence is gone on this release. The script runs only as far as that."""
     pair = found.pair
     instructions = msgspec.structs.replace(outcome.instructions, until=(pair.process, pair.old.key))
     run = script.run(release, instructions, outcome.old.patience)
-    event = next((each for each in events.read(run.folder, pair.process) if each.key == pair.old.key), None)
+    event = next(
+        (each for each in trace_file.read(run.folder, pair.process) if each.key == pair.old.key), None
+    )
     if event is None or event.raised != pair.old.raised or found.value is None:
         return event is not None and event.raised == pair.old.raised
     if found.value.name not in event.outputs:
@@ -147,22 +151,24 @@ def agrees_as_before(script: Script, outcome: Outcome, found: Divergence, releas
     return not found.value.allowance.is_exceeded_by(left) and left.distance < found.value.gap.distance
 
 
-def _ends_alike(one: Run, other: Run) -> bool:
+def _ends_alike(one: ScriptExecution, other: ScriptExecution) -> bool:
     if one.ending.end is End.HUNG or one.is_whole:
         return other.is_whole or other.ending.end is one.ending.end
     first, second = ((each.end, each.place, each.exception) for each in (one.ending, other.ending))
     return first == second
 
 
-def _is_shorter(one: Run, other: Run) -> bool:
-    lengths = [sum(not each.raised for each in events.read(run.folder, events.MAIN)) for run in (one, other)]
+def _is_shorter(one: ScriptExecution, other: ScriptExecution) -> bool:
+    lengths = [
+        sum(not each.raised for each in trace_file.read(run.folder, trace_file.MAIN)) for run in (one, other)
+    ]
     return lengths[0] < lengths[1]
 
 
-def _last_event(run: Run) -> tuple[str, Key] | None:
+def _last_event(run: ScriptExecution) -> tuple[str, Key] | None:
     last = None
-    for event in events.read(run.folder, events.MAIN):
-        last = (events.MAIN, event.key)
+    for event in trace_file.read(run.folder, trace_file.MAIN):
+        last = (trace_file.MAIN, event.key)
     return last
 
 
@@ -170,9 +176,9 @@ def _differences(traces: Traces) -> tuple[bool, tuple[tuple[str, Key], ...]]:
     """Whether the two runs differ in any way, and the events of which the new one kept whole outputs."""
     differ = False
     kept = []
-    for process in events.processes(traces.old):
-        counterparts = Counterparts(events.read(traces.new, process))
-        for old in events.read(traces.old, process):
+    for process in trace_file.processes(traces.old):
+        counterparts = Counterparts(trace_file.read(traces.new, process))
+        for old in trace_file.read(traces.old, process):
             new = counterparts.of(old.key)
             if new is None:
                 differ |= old.role is Role.OBSERVATION
@@ -187,7 +193,7 @@ def _noise_for(traces: Traces, instructions: Instructions) -> Noise | None:
     """Perturbing only from where the runs first differ keeps the noise floor low."""
     starts: dict[str, int] = {}
     in_torch = instructions.as_written or instructions.module == ""
-    for process in events.processes(traces.old):
+    for process in trace_file.processes(traces.old):
         for pair in pairs(traces, process):
             if any(each.is_repeatable for each in (*pair.outputs, *pair.side_effects)):
                 old = pair.old

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from harness.device.backend.library import Touched, has_card, loaded
+from harness.device.backend.library import TouchedRange, has_card, loaded
 
-Work = Callable[[], Iterable[Touched]]
+Work = Callable[[], Iterable[TouchedRange]]
 """Runs a kernel, and returns the memory that it touched."""
 
 

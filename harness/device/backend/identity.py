@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from harness.device.backend import build, smi
-from harness.device.backend.library import Library
+from harness.device.backend.library import DeviceLibrary
 from harness.device.cards import Card
 
 _UUID = uuid.UUID(int=0)
@@ -52,7 +52,7 @@ def properties(card: Card) -> Any:
     )
 
 
-def publish(card: Card, library: Library, folder: Path) -> None:
+def publish(card: Card, library: DeviceLibrary, folder: Path) -> None:
     """To this process, and for `nvidia-smi` also to those that it starts."""
     torch.version.cuda = version = torch.version.cuda or _CUDA
     memory = f"{card.memory_gib * 1024} MiB"

@@ -16,7 +16,7 @@ _SIZE = ctypes.c_size_t
 _Report = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p)
 
 
-class Fresh(IntEnum):
+class FreshMemory(IntEnum):
     """What newly allocated memory holds. A number from 0 to 255 in its place is the byte to fill it with."""
 
     AS_IT_COMES = -1
@@ -26,7 +26,7 @@ class Fresh(IntEnum):
     """Address space, which costs no memory until it is written to."""
 
 
-class Event(IntEnum):
+class OperatorEvent(IntEnum):
     """What the device reports of one of torch's operators."""
 
     READ_UNINITIALISED = 0
@@ -43,15 +43,15 @@ class Shape(IntEnum):
     SOMEWHERE = 2
 
 
-class Touched(NamedTuple):
+class TouchedRange(NamedTuple):
     address: int
     size: int
     shape: Shape
     is_write: bool
 
 
-class Library:
-    def __init__(self, path: Path, on_event: Callable[[Event, str], None]) -> None:
+class DeviceLibrary:
+    def __init__(self, path: Path, on_event: Callable[[OperatorEvent, str], None]) -> None:
         try:
             self._c = c = ctypes.PyDLL(str(path))  # No call is long enough to be worth releasing the GIL for.
         except OSError as error:
@@ -70,7 +70,7 @@ class Library:
             function.restype = ctypes.c_bool
         for function in (c.take_breach, c.list_blocks, c.held_bytes, c.peak_bytes, c.graph_size):
             function.restype = _SIZE
-        self._on_event = _Report(lambda event, name: on_event(Event(event), name.decode()))
+        self._on_event = _Report(lambda event, name: on_event(OperatorEvent(event), name.decode()))
         failure = c.install(self._on_event)
         if failure:
             reason = failure.decode().partition("\n")[0]
@@ -128,7 +128,7 @@ class Library:
     def resize(self, storage: torch.UntypedStorage, size: int) -> None:
         self._c.resize_storage(ctypes.c_void_p(storage._cdata), _SIZE(size))
 
-    def submit(self, stream: int, name: str, touched: Iterable[Touched]) -> None:
+    def submit(self, stream: int, name: str, touched: Iterable[TouchedRange]) -> None:
         """Puts a kernel that has run on its stream's timeline."""
         number, text = _SIZE(stream), name.encode()
         self._c.submit(number)
@@ -168,10 +168,10 @@ def _raise_if(failure: bytes | None) -> None:
         raise torch.AcceleratorError(failure.decode())
 
 
-_loaded: Library | None = None
+_loaded: DeviceLibrary | None = None
 
 
-def use(library: Library) -> None:
+def use(library: DeviceLibrary) -> None:
     """From now on this process has the card."""
     global _loaded
     _loaded = library
@@ -181,6 +181,6 @@ def has_card() -> bool:
     return _loaded is not None
 
 
-def loaded() -> Library:
+def loaded() -> DeviceLibrary:
     assert _loaded
     return _loaded

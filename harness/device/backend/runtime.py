@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from harness.device.backend import graphs, identity, streams
-from harness.device.backend.library import CARD, Library
+from harness.device.backend.library import CARD, DeviceLibrary
 from harness.device.cards import Card
 
 _NOTHING_TO_DO = (
@@ -25,7 +25,7 @@ _OTHER_COUNTS = ("inactive_split_bytes", "allocation", "active", "segment", "ina
 _LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 
-def install(card: Card, library: Library) -> None:
+def install(card: Card, library: DeviceLibrary) -> None:
     # One function for each name, since Dynamo tells them apart by identity.
     _replace(torch._C, {name: _constant(None) for name in _NOTHING_TO_DO} | _private_getters(card, library))
     _replace(torch.cuda, _about_the_card(card))
@@ -83,7 +83,7 @@ def _about_the_card(card: Card) -> dict[str, Any]:
     }
 
 
-def _private_getters(card: Card, library: Library) -> dict[str, Any]:
+def _private_getters(card: Card, library: DeviceLibrary) -> dict[str, Any]:
     def reset_peak(device: int) -> None:
         library.peak_bytes(resets=True)
 
@@ -117,7 +117,7 @@ def _private_getters(card: Card, library: Library) -> dict[str, Any]:
     }
 
 
-def _memory_statistics(library: Library) -> dict[str, Any]:
+def _memory_statistics(library: DeviceLibrary) -> dict[str, Any]:
     """Nothing is cached, so what is reserved is what is allocated."""
     nothing = dict.fromkeys(("current", "peak", "allocated", "freed"), 0)
     held = nothing | {"current": library.held_bytes(), "peak": library.peak_bytes()}
@@ -146,7 +146,7 @@ def _legacy_type(name: str) -> type:
     )
 
 
-def _serve_storages(library: Library) -> None:
+def _serve_storages(library: DeviceLibrary) -> None:
     """torch's bindings make and resize a storage with CUDA's own allocator, not the registered one."""
     base: Any = torch._C.StorageBase
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from harness.device.backend.library import Shape, Touched
+from harness.device.backend.library import Shape, TouchedRange
 from harness.device.memory.allocations import Allocation
 from harness.device.memory.places import Lanes, Masked, Place, Tiles
 from harness.device.numbers import Array
@@ -20,7 +20,7 @@ _STORED = 2
 _UPDATED = 4
 
 
-class Moved(NamedTuple):
+class BytesMoved(NamedTuple):
     """The distinct bytes of one storage that a launch touched."""
 
     loaded: int = 0
@@ -55,7 +55,7 @@ class Footprint:
         self._mark(target, place, itemsize, _STORED | _UPDATED)
         self._atomic_bytes[target] = self._atomic_bytes.get(target, 0) + len(place.offsets) * itemsize
 
-    def totals(self) -> list[tuple[torch.UntypedStorage, Moved]]:
+    def totals(self) -> list[tuple[torch.UntypedStorage, BytesMoved]]:
         found = []
         for allocation, flags in self._flags.items():
             loaded, stored, updated = (
@@ -63,11 +63,11 @@ class Footprint:
             )
             accumulated = updated if self._atomic_bytes.get(allocation, 0) > updated else 0
             if loaded or stored:
-                moved = Moved(loaded, stored, accumulated, self._itemsizes[allocation])
+                moved = BytesMoved(loaded, stored, accumulated, self._itemsizes[allocation])
                 found.append((allocation.storage, moved))
         return found
 
-    def touched(self) -> Iterator[Touched]:
+    def touched(self) -> Iterator[TouchedRange]:
         for allocation, flags in self._flags.items():
             for flag in (_LOADED, _STORED):
                 marked = flags & flag != 0
@@ -75,7 +75,7 @@ class Footprint:
                     first = int(marked.argmax())
                     size = len(marked) - int(marked[::-1].argmax()) - first
                     shape = Shape.DENSE if count == size else Shape.STRIDED
-                    yield Touched(allocation.address + first, size, shape, flag == _STORED)
+                    yield TouchedRange(allocation.address + first, size, shape, flag == _STORED)
 
     def _mark(self, target: Allocation, place: Tiles | Lanes, itemsize: int, flag: int) -> None:
         flags = self._by_element(target, itemsize)

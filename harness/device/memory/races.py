@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.device.faults import Site
 from harness.device.memory.allocations import Allocation
 from harness.device.memory.happens_before import Clocks
 from harness.device.memory.places import Lanes, Masked, Place, Tiles
 from harness.device.numbers import Array, unsigned
-from harness.device.triton.ir import Site
 
 MOST_LANES = 2**23
 """A longer log is checked and started anew, so two programs that far apart in a grid are not compared."""
@@ -50,7 +50,7 @@ class Access(NamedTuple):
     values: Array | None = None
 
 
-class Party(NamedTuple):
+class RacingAccess(NamedTuple):
     program: int
     kind: AccessKind
     site: Site | None
@@ -60,8 +60,8 @@ class Party(NamedTuple):
 class Race:
     allocation: Allocation
     element: int
-    earlier: Party
-    later: Party
+    earlier: RacingAccess
+    later: RacingAccess
 
 
 _CONFLICTS = {
@@ -246,9 +246,12 @@ def _replay(
                 unordered = history[kind].unordered(touched, program, clocks)
                 if unordered:
                     slot, other, then = unordered
-                    earlier = Party(other, kind, accesses[then].site)
+                    earlier = RacingAccess(other, kind, accesses[then].site)
                     return Race(
-                        allocation, int(elements[slot]), earlier, Party(program, access.kind, access.site)
+                        allocation,
+                        int(elements[slot]),
+                        earlier,
+                        RacingAccess(program, access.kind, access.site),
                     )
             history[access.kind].record(touched, program, time)
         if access.ordering or (flags and access.kind is not AccessKind.READ):

@@ -53,13 +53,13 @@ class Problem(IntEnum):
     SHUFFLES_APART = 9
 
 
-class Party(ctypes.Structure):
+class RawAccess(ctypes.Structure):
     _fields_ = [(name, c_int64) for name in ("instruction", "block", "thread", "touch")]
 
 
-class Finding(ctypes.Structure):
+class RawFinding(ctypes.Structure):
     _fields_ = (
-        *[("problem", c_int64), ("party", Party), ("other", Party)],
+        *[("problem", c_int64), ("party", RawAccess), ("other", RawAccess)],
         *[("start", c_uint64), ("offset", c_int64), ("size", c_uint64)],
     )
 
@@ -76,7 +76,7 @@ class _Output(ctypes.Structure):
     _fields_ = (("items", c_void_p), ("room", c_int64), ("count", c_int64))
 
 
-class Request(ctypes.Structure):
+class RawRequest(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("code", "operands", "constants", "shared_sizes", "parameters")),
         *((name, c_void_p) for name in ("first_runs", "find_block", "check_signals")),
@@ -97,16 +97,16 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Result:
+class RawResult:
     """Its structures are valid until the next launch."""
 
-    findings: list[Finding]
+    findings: list[RawFinding]
     moved: list[Any]
     printed: list[Any]
     first_runs: Array
 
 
-class Executor:
+class NativeExecutor:
     def __init__(self, cache: Path) -> None:
         folder = compiler.built(cache, "ptx", [_processor()], sorted(_SOURCES.iterdir()), _compile)
         # It keeps the GIL, so that launches take turns and an interruption raises as usual.
@@ -118,7 +118,7 @@ class Executor:
             name.decode(): index for index, name in enumerate(itertools.takewhile(bool, names))
         }
         self._outputs: dict[str, ctypes.Array[Any]] = {
-            "findings": (Finding * _MOST_FINDINGS)(),
+            "findings": (RawFinding * _MOST_FINDINGS)(),
             "moved": (_Moved * _MOST_TENSORS)(),
             "printed": (_Printed * _MOST_PRINTS)(),
         }
@@ -137,7 +137,7 @@ class Executor:
             row[:] = values
         return Encoded(np.array(rows, _INSTRUCTION), np.array(operands, np.int32), constants)
 
-    def execute(self, encoded: Encoded, request: Request) -> Result:
+    def execute(self, encoded: Encoded, request: RawRequest) -> RawResult:
         first_runs = np.zeros(len(encoded.code), FIRST_RUN)
         request.code = encoded.code.ctypes.data
         request.operands = encoded.operands.ctypes.data
@@ -152,7 +152,7 @@ class Executor:
         findings, moved, printed = (
             items[: getattr(request, name).count] for name, items in self._outputs.items()
         )
-        return Result(findings, moved, printed, first_runs)
+        return RawResult(findings, moved, printed, first_runs)
 
 
 @functools.cache

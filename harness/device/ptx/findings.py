@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.device.faults import CannotExecute, DeviceFault, FaultKind, KernelError, Line
 from harness.device.ptx import ordering
-from harness.device.ptx.binding import Finding, Party, Problem
+from harness.device.ptx.binding import Problem, RawAccess, RawFinding
 from harness.device.ptx.builder import SHARED_SHIFT, SPACE_SHIFT, Space
 from harness.device.ptx.kernel import CudaKernel, demangled
 from harness.device.ptx.lowering import ASSERTION, TRAP
@@ -32,7 +32,7 @@ class Wording:
     block: Sizes
     parameters: bytes
 
-    def error(self, finding: Finding) -> Exception | None:
+    def error(self, finding: RawFinding) -> Exception | None:
         """For a finding that ended the launch."""
         operation = self.kernel.lowered.operations[finding.party.instruction]
         thread = self._thread(finding.party)
@@ -58,11 +58,11 @@ class Wording:
                 return None
         return KernelError(f"CUDA error: {text} ({self.place(finding)})")
 
-    def place(self, finding: Finding) -> str:
+    def place(self, finding: RawFinding) -> str:
         line = self.kernel.line_of(finding.party.instruction)
         return f"in {self.kernel.name}" + (f", {line.file}:{line.number}" if line else "")
 
-    def fault(self, finding: Finding) -> DeviceFault | None:
+    def fault(self, finding: RawFinding) -> DeviceFault | None:
         problem = Problem(finding.problem)
         party, other = finding.party, finding.other
         thread = self._thread(party)
@@ -105,12 +105,12 @@ class Wording:
             and not ordering.reaches(operations, store, barrier)
         )
 
-    def _thread(self, party: Party) -> str:
+    def _thread(self, party: RawAccess) -> str:
         return (
             f"thread {_coordinates(party.thread, self.block)} of block {_coordinates(party.block, self.grid)}"
         )
 
-    def _memory(self, finding: Finding) -> str:
+    def _memory(self, finding: RawFinding) -> str:
         space = Space(finding.start >> SPACE_SHIFT)
         if space is Space.SHARED:
             number = (finding.start - space.window >> SHARED_SHIFT) - 2

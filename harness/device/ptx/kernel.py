@@ -30,7 +30,7 @@ _FATBIN_HEADER = 16
 
 
 @dataclass
-class Sources:
+class ProjectFiles:
     """Tells a project's own files from CUDA's and torch's. PTX has the paths of its first build."""
 
     paths: dict[str, str] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Sources:
         return next((each for each in endings if each in self.paths), "")
 
 
-class Operands(NamedTuple):
+class ComparedValues(NamedTuple):
     """Of a comparison, a minimum or a maximum. None stands for one that differed between threads."""
 
     line: Line
@@ -68,10 +68,10 @@ def embedded_module(wrapper: int) -> Module:
 
 
 class CudaKernel:
-    """One specialisation. Its lines name the project's files as `Sources.paths` does."""
+    """One specialisation. Its lines name the project's files as `ProjectFiles.paths` does."""
 
     def __init__(
-        self, module: Module, symbol: str, sources: Sources, address_of: Callable[[Variable], int]
+        self, module: Module, symbol: str, sources: ProjectFiles, address_of: Callable[[Variable], int]
     ) -> None:
         self.module = module
         self.symbol = symbol
@@ -133,7 +133,7 @@ class CudaKernel:
             if (own := self._own_lines(each.lines[:2]))
         ]
 
-    def operands(self, first_runs: Array | None = None) -> Iterator[Operands]:
+    def operands(self, first_runs: Array | None = None) -> Iterator[ComparedValues]:
         """As each comparison first ran. Without a run, only the operands that are constants are known."""
         for index, each, line in self._comparisons:
             values: Iterable[int | None]
@@ -147,7 +147,7 @@ class CudaKernel:
                 continue
             left, right = (None if bits is None else _value(each, bits) for bits in values)
             is_equality = each.variant & ~UNORDERED in (EQUAL, LESS | GREATER)
-            yield Operands(line, left, right, is_equality, "." in each.name)
+            yield ComparedValues(line, left, right, is_equality, "." in each.name)
 
     @functools.cached_property
     def launch_bound(self) -> int:

@@ -12,15 +12,15 @@ from typing import Any
 import torch
 
 from harness.device.backend import graphs
-from harness.device.backend.library import CARD, Fresh, Library, Shape, Touched
+from harness.device.backend.library import CARD, DeviceLibrary, FreshMemory, Shape, TouchedRange
 from harness.device.cards import REGISTERS, Card
 from harness.device.faults import CannotExecute, KernelError
-from harness.device.memory.footprint import Moved
+from harness.device.memory.footprint import BytesMoved
 from harness.device.monitor import Monitor
 from harness.device.numbers import Array
-from harness.device.ptx.binding import Encoded, Executor, Request
+from harness.device.ptx.binding import Encoded, NativeExecutor, RawRequest
 from harness.device.ptx.findings import Sizes, Wording
-from harness.device.ptx.kernel import CudaKernel, Sources, demangled
+from harness.device.ptx.kernel import CudaKernel, ProjectFiles, demangled
 from harness.device.ptx.printing import formatted
 from harness.device.ptx.syntax import Module, Unreadable, Variable, bits_of, number
 
@@ -47,7 +47,7 @@ class CudaLaunch:
     """The dynamic ones."""
     first_runs: Array | None = None
     """For each operation: whether it ran, and its first operands. None if the launch was refused."""
-    moved: Sequence[tuple[torch.UntypedStorage, Moved]] = ()
+    moved: Sequence[tuple[torch.UntypedStorage, BytesMoved]] = ()
 
 
 class CudaMonitor(Monitor):
@@ -56,7 +56,7 @@ class CudaMonitor(Monitor):
 
 
 @dataclass
-class Loaded:
+class LoadedKernel:
     """A kernel that is ready to run."""
 
     kernel: CudaKernel
@@ -66,24 +66,24 @@ class Loaded:
 
 
 @dataclass
-class Device:
+class CudaDevice:
     card: Card
     monitor: CudaMonitor
-    library: Library
+    library: DeviceLibrary
     cache: Path
-    sources: Sources = field(default_factory=Sources)
+    sources: ProjectFiles = field(default_factory=ProjectFiles)
     _variables: dict[tuple[Module, str], torch.Tensor] = field(default_factory=dict)
 
     @functools.cached_property
-    def _executor(self) -> Executor:
-        return Executor(self.cache)
+    def _executor(self) -> NativeExecutor:
+        return NativeExecutor(self.cache)
 
     def refusal(self, what: str) -> CannotExecute:
         error = CannotExecute(f"the CPU device cannot execute {what}; run on a GPU")
         self.monitor.cannot_execute(error)
         return error
 
-    def load(self, module: Module, symbol: str) -> Loaded:
+    def load(self, module: Module, symbol: str) -> LoadedKernel:
         if symbol not in module.functions:
             raise self.refusal(f"{demangled(symbol)[:100]}, whose binary holds no PTX")
         try:
@@ -95,7 +95,7 @@ class Device:
         for each in kernel.lowered.operations:
             if each.name not in self._executor.operations:  # A type that its instruction does not have.
                 each.name, each.note, each.results = "stop", f"the instruction `{each.opcode[:80]}`", ()
-        return Loaded(
+        return LoadedKernel(
             kernel, self._executor.encode(kernel.lowered), USUAL_SHARED_BYTES - kernel.static_shared_bytes
         )
 
@@ -105,7 +105,7 @@ class Device:
         if key not in self._variables:
             if variable.is_extern:
                 raise Unreadable(f"the external variable {variable.name[:60]}")
-            with unobserved(), self.library.filling(Fresh.UNTOUCHED_ZEROS):
+            with unobserved(), self.library.filling(FreshMemory.UNTOUCHED_ZEROS):
                 memory = self._variables[key] = torch.empty(variable.size, dtype=torch.uint8, device=CARD)
             width = bits_of(variable.type) // 8
             values = (self._initial(module, text, variable.type) % 256**width for text in variable.initial)
@@ -124,7 +124,13 @@ class Device:
         return self.variable(module, other).data_ptr() + (number(offset, "u64") or 0)
 
     def launch(
-        self, loaded: Loaded, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int, stream: int = 0
+        self,
+        loaded: LoadedKernel,
+        grid: Sizes,
+        block: Sizes,
+        shared_bytes: int,
+        arguments: int,
+        stream: int = 0,
     ) -> None:
         """`arguments` is the address of an array of their addresses."""
         kernel = loaded.kernel
@@ -149,17 +155,17 @@ class Device:
 
     def _run(
         self,
-        loaded: Loaded,
+        loaded: LoadedKernel,
         grid: Sizes,
         block: Sizes,
         shared_bytes: int,
         parameters: ctypes.Array[ctypes.c_char],
-    ) -> list[Touched]:
+    ) -> list[TouchedRange]:
         kernel = loaded.kernel
         lowered = kernel.lowered
         sizes = [shared_bytes, *(each.size for each in lowered.shared)]
         shared_sizes = (ctypes.c_uint64 * len(sizes))(*sizes)
-        request = Request(
+        request = RawRequest(
             shared_sizes=ctypes.addressof(shared_sizes),
             parameters=ctypes.addressof(parameters),
             find_block=ctypes.cast(self.library.find_block, ctypes.c_void_p),
@@ -185,7 +191,7 @@ class Device:
         moved = [
             (
                 storage_of(each.start, CARD, each.size),
-                Moved(each.loaded, each.stored, each.accumulated, each.itemsize),
+                BytesMoved(each.loaded, each.stored, each.accumulated, each.itemsize),
             )
             for each in result.moved
             if self.monitor.counts_bytes
@@ -200,7 +206,9 @@ class Device:
             if fault := wording.fault(finding):
                 self.monitor.fault(fault)
         return [
-            Touched(each.start, each.size, Shape.DENSE if count == each.size else Shape.SOMEWHERE, is_write)
+            TouchedRange(
+                each.start, each.size, Shape.DENSE if count == each.size else Shape.SOMEWHERE, is_write
+            )
             for each in result.moved
             for count, is_write in ((each.loaded, False), (each.stored, True))
             if count
@@ -213,7 +221,7 @@ class Device:
         )
 
 
-def _refusal(loaded: Loaded, grid: Sizes, block: Sizes, shared_bytes: int) -> str:
+def _refusal(loaded: LoadedKernel, grid: Sizes, block: Sizes, shared_bytes: int) -> str:
     """Why a card would not start it. Empty if it would."""
     kernel = loaded.kernel
     threads = math.prod(block)

@@ -25,7 +25,7 @@ _MARK = re.compile(r" ?breakpoint ([0-9a-f]+)")
 
 
 @dataclass(frozen=True)
-class Address:
+class ShownPointer:
     """What the debugger shows for a pointer."""
 
     argument: str
@@ -100,9 +100,11 @@ def _shown(value: Any, kind: Type, is_signed: bool, row: int, programs: int) -> 
     if isinstance(value, Pointer):
         offsets = _shown(value.offsets, Type("i64", kind.shape), True, row, programs)
         if value.allocation is None:
-            return Address("address 0", offsets)
+            return ShownPointer("address 0", offsets)
         tensor = value.allocation.tensor
-        return Address(value.allocation.name, offsets - (0 if tensor is None else tensor.storage_offset()))
+        return ShownPointer(
+            value.allocation.name, offsets - (0 if tensor is None else tensor.storage_offset())
+        )
     array = np.asarray(value)
     if kind.element[0] == "i" and kind.element != "i1" and not is_signed:
         array = unsigned(array)

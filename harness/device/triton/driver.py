@@ -15,12 +15,12 @@ from harness.device.backend.library import has_card
 from harness.device.cards import REGISTERS, Card
 from harness.device.faults import CannotExecute
 from harness.device.memory import allocations
-from harness.device.triton.kernel import Device, TritonMonitor
+from harness.device.triton.kernel import TritonDevice, TritonMonitor
 
 
 def install(card: Card, monitor: TritonMonitor) -> None:
     """Once in a process, before any kernel is launched."""
-    device = Device(card, monitor)
+    device = TritonDevice(card, monitor)
     triton.runtime.driver.set_active(_Driver(device))
     triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = device.compile
     allocations.watch_host_addresses()
@@ -30,13 +30,13 @@ def install(card: Card, monitor: TritonMonitor) -> None:
 
 
 class _Driver:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: TritonDevice) -> None:
         self._device = device
         self.card = device.card
         self.utils = self
 
     def launcher_cls(self, source: Any, metadata: Any) -> NoReturn:
-        """Only a kernel that `Device.compile` left to Triton's own compiler asks for a launcher."""
+        """Only a kernel that `TritonDevice.compile` left to Triton's own compiler asks for a launcher."""
         error = CannotExecute("a kernel that was compiled from a file of IR or for another card")
         raise self._device.refusal(metadata.name, error)
 
@@ -86,7 +86,7 @@ class _Driver:
         pass
 
 
-def _refuse_cublas(device: Device) -> None:
+def _refuse_cublas(device: TritonDevice) -> None:
     """Triton's own binding of cuBLASLt would look for the real library."""
 
     def refuse(*_: Any) -> NoReturn:

@@ -8,7 +8,7 @@ import torch
 
 from harness.device.backend import graphs
 from harness.device.faults import FaultKind, KernelError
-from harness.device.memory.footprint import Footprint, Moved
+from harness.device.memory.footprint import BytesMoved, Footprint
 from harness.device.memory.races import Race
 from harness.device.triton import scheduler, writes
 from harness.device.triton.launch import Launch
@@ -20,7 +20,7 @@ _BYTE = np.dtype(np.uint8)
 class Traffic:
     """What one launch did."""
 
-    moved: list[tuple[torch.UntypedStorage, Moved]]
+    moved: list[tuple[torch.UntypedStorage, BytesMoved]]
     """Empty unless the monitor counts bytes."""
     sites: frozenset[tuple[int, int]] = frozenset()
     """Of the operations that any program came to."""
@@ -35,7 +35,7 @@ def run(launch: Launch, values: list[Any]) -> Traffic:
     if monitor.counts_bytes or (graphs.has_side_streams() and not launch.runs_corners_only):
         memory.footprint = Footprint()
     if monitor.traces_writes:
-        memory.on_write = writes.Writer(launch.kernel.name, launch.grid, launch.lines).note
+        memory.on_write = writes.WriteLog(launch.kernel.name, launch.grid, launch.lines).note
     if launch.kernel.program.has_undefined_lanes and not launch.runs_corners_only:
         memory.saved = {}
     try:

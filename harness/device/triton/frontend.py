@@ -16,8 +16,8 @@ from triton.compiler import compiler
 from triton.language.semantic import TritonSemantic
 from triton.runtime.cache import get_cache_manager
 
-from harness.device.triton import ir, sources
-from harness.device.triton.sources import Sources
+from harness.device.triton import ir, kernel_source
+from harness.device.triton.kernel_source import KernelSource
 
 _FILE = "device-ir.msgpack"
 _HAS_DESCRIPTORS = 90
@@ -25,8 +25,8 @@ _HAS_DESCRIPTORS = 90
 _NO_EFFECT_ON_IR = ("num_stages", "maxnreg", "extern_libs", "ptx_options")
 
 
-def sources_of(source: Any) -> Sources:
-    found = Sources()
+def sources_of(source: Any) -> KernelSource:
+    found = KernelSource()
     found.add(source.fn)
     for path, value in sorted(source.constants.items()):
         found.parts.append(str(path))
@@ -34,7 +34,7 @@ def sources_of(source: Any) -> Sources:
     return found
 
 
-def key_of(source: Any, found: Sources, options: Any) -> str:
+def key_of(source: Any, found: KernelSource, options: Any) -> str:
     """Alignment is left out: it changes how a GPU runs a kernel, and never what the kernel means."""
     settings = {name: value for name, value in vars(options).items() if name not in _NO_EFFECT_ON_IR}
     if not any("num_warps" in part or "num_threads" in part for part in found.parts):
@@ -45,11 +45,11 @@ def key_of(source: Any, found: Sources, options: Any) -> str:
 
 @functools.cache
 def _toolchain() -> list[object]:
-    files = (libtriton.__file__, __file__, ir.__file__, sources.__file__)
+    files = (libtriton.__file__, __file__, ir.__file__, kernel_source.__file__)
     return [triton.__version__, *((os.stat(file).st_size, os.stat(file).st_mtime_ns) for file in files)]
 
 
-def functions_of(source: Any, found: Sources, key: str, target: Any, options: Any) -> list[ir.Operation]:
+def functions_of(source: Any, found: KernelSource, key: str, target: Any, options: Any) -> list[ir.Operation]:
     """Raises whatever Triton's front end does."""
     if not found.is_complete:
         return _compile(source, found, target, options)
@@ -77,7 +77,7 @@ def module_of(source: Any, backend: Any, options: Any) -> Any:
         raise
 
 
-def _compile(source: Any, found: Sources, target: Any, options: Any) -> list[ir.Operation]:
+def _compile(source: Any, found: KernelSource, target: Any, options: Any) -> list[ir.Operation]:
     _ = source.fn.cache_key  # Triton refuses some references while it computes this.
     backend = compiler.make_backend(target)
     # The overflow checks only feed assertions, which are left out unless Triton is debugging.

@@ -7,7 +7,7 @@ from typing import Any
 from harness.device.faults import Line
 from harness.device.triton.ir import path_from
 from harness.device.triton.kernel import Kernel
-from harness.device.triton.sources import Sources
+from harness.device.triton.kernel_source import KernelSource
 
 _LOCATION = re.compile(r'loc\("((?:[^"\\]|\\.)*)":(\d+):\d+')
 _ROUNDING = re.compile(r"(?:arith\.truncf|tt\.fp_to_fp) [^\n]* (?:to|->) (?:tensor<[\dx]*)?(\w+)")
@@ -32,7 +32,7 @@ def source_lines(kernel: Any) -> set[Line]:
 
 def named_functions(kernel: Any) -> list[Any]:
     """The kernel's own function, and the jitted ones that it names."""
-    sources = Sources()
+    sources = KernelSource()
     sources.add(kernel.src.fn)
     return sources.functions
 

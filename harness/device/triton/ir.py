@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
+from harness.device.faults import Site
+
 
 class Type(Struct, frozen=True, array_like=True):
     element: str
@@ -19,9 +21,6 @@ class Type(Struct, frozen=True, array_like=True):
     def is_pointer(self) -> bool:
         return self.element.startswith("*")
 
-
-Site = tuple[int, int]
-"""A source line: an index into the kernel's functions, and the distance from that function's first line."""
 
 # In the order of Triton's enumerations, which count from 1.
 _CACHE_MODIFIERS = ("none", "ca", "cg", "wb", "cs", "wt", "cv")

@@ -22,17 +22,17 @@ from triton.runtime import _allocation
 from triton.runtime.errors import OutOfResources
 
 from harness.device.backend import graphs
-from harness.device.backend.library import Touched
+from harness.device.backend.library import TouchedRange
 from harness.device.cards import Card
-from harness.device.faults import CannotExecute, KernelError, Line
+from harness.device.faults import CannotExecute, KernelError, Line, Site
 from harness.device.monitor import Monitor
 from harness.device.triton import execution, frontend, ir, rewrites, shared_memory
 from harness.device.triton.arguments import bind, checked_grid
+from harness.device.triton.basic_blocks import LoweredFunction
+from harness.device.triton.kernel_source import KernelSource
 from harness.device.triton.launch import KernelCode, Launch
 from harness.device.triton.lowering import lower_kernel
 from harness.device.triton.operations.products import is_tf32
-from harness.device.triton.program import Program
-from harness.device.triton.sources import Sources
 
 _DEVICE = os.path.dirname(os.path.dirname(__file__))
 _MOST_THREADS = 1024
@@ -57,18 +57,18 @@ def _untraced() -> Iterator[None]:
 class _Prepared:
     """What specialisations with the same IR share."""
 
-    program: Program
-    leaping_program: Callable[[], Program]
+    program: LoweredFunction
+    with_loops_skipped: Callable[[], LoweredFunction]
     functions: list[int]
     """Those of the kernel's sources that it runs."""
-    sites: frozenset[ir.Site]
+    sites: frozenset[Site]
     uses_tf32: bool
     rounds_to: frozenset[str]
     """The float types that it converts wider values to, as MLIR writes them."""
     makes_descriptors: bool
     mixes_cache_hints: bool
     """Whether an access has a cache modifier and an eviction policy. The assembler refuses most pairs."""
-    memory: shared_memory.Estimate
+    memory: shared_memory.MemoryBound
 
 
 class TritonMonitor(Monitor):
@@ -77,7 +77,7 @@ class TritonMonitor(Monitor):
 
 
 @dataclass
-class Device:
+class TritonDevice:
     card: Card
     monitor: TritonMonitor
     _prepared: dict[str, _Prepared] = field(default_factory=dict)
@@ -154,7 +154,7 @@ def _prepare(functions: list[ir.Operation]) -> _Prepared:
     operations = [operation for function in functions for operation in ir.walk(function.regions[0])]
     return _Prepared(
         lower_kernel(functions),
-        functools.cache(lambda: lower_kernel(functions, may_leap=True)),
+        functools.cache(lambda: lower_kernel(functions, skips_loops=True)),
         functions=sorted({0, *(index for operation in operations for index, _ in operation.sites)}),
         sites=frozenset(site for operation in operations for site in operation.sites),
         uses_tf32=any(op.name == "tt.dot" and is_tf32(op) for op in operations),
@@ -174,9 +174,9 @@ class Kernel:
 
     def __init__(
         self,
-        device: Device,
+        device: TritonDevice,
         source: Any,
-        sources: Sources,
+        sources: KernelSource,
         target: Any,
         options: Any,
         prepared: _Prepared,
@@ -198,7 +198,7 @@ class Kernel:
             if index < len(self.sources.functions)
         ]
 
-    def lines_of(self, sites: Iterable[ir.Site]) -> set[Line]:
+    def lines_of(self, sites: Iterable[Site]) -> set[Line]:
         return {self.sources.line(site) for site in sites if site[0] < len(self.sources.functions)}
 
     @functools.cached_property
@@ -228,10 +228,10 @@ class Kernel:
 
     @functools.cached_property
     @_untraced()
-    def needs(self) -> shared_memory.Needs:
+    def needs(self) -> shared_memory.MemoryNeeds:
         """By the compiler, which takes a tenth of a second or more."""
         needed = shared_memory.needed(self.src, self.sources, self._target, self._options)
-        return needed or shared_memory.Needs(self.metadata.shared, self.metadata.tmem_size or 0)
+        return needed or shared_memory.MemoryNeeds(self.metadata.shared, self.metadata.tmem_size or 0)
 
     @functools.cached_property
     def resources(self) -> dict[str, int]:
@@ -356,7 +356,7 @@ class Kernel:
         graphs.submit(stream, self.name, lambda: self.launch(grid, arguments), addresses)
 
     @_untraced()
-    def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> list[Touched]:
+    def launch(self, grid: Sequence[Any], arguments: Sequence[Any]) -> list[TouchedRange]:
         device = self.device
         launch = None
         traffic = None
@@ -367,7 +367,9 @@ class Kernel:
         try:
             prepared = self._prepared
             with device.owning_errors(self.name, lambda _: False):
-                program = prepared.leaping_program() if device.monitor.runs_corners_only else prepared.program
+                program = (
+                    prepared.with_loops_skipped() if device.monitor.runs_corners_only else prepared.program
+                )
             code = KernelCode(self.name, self.sources, program)
             launch = Launch(code, checked_grid(grid), device.card, device.monitor)
             if self._options.launch_cooperative_grid:

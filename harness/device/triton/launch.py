@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.device.backend.library import Touched
+from harness.device.backend.library import TouchedRange
 from harness.device.cards import Card
-from harness.device.faults import CannotExecute, DeviceFault, FaultKind, KernelError, Line
+from harness.device.faults import CannotExecute, DeviceFault, FaultKind, KernelError, Line, Site
 from harness.device.memory.races import AccessLog
 from harness.device.monitor import Monitor
-from harness.device.triton.ir import Site
+from harness.device.triton.basic_blocks import BasicBlock, LoweredFunction
+from harness.device.triton.kernel_source import KernelSource
 from harness.device.triton.memory import Memory
-from harness.device.triton.program import Block, Program
-from harness.device.triton.sources import Sources
 
 _WORK_OF_A_STEP = 8000
 _WORK_OF_A_POLL = 20_000
@@ -24,8 +23,8 @@ class KernelCode:
     """What a launch needs of its kernel."""
 
     name: str
-    sources: Sources
-    program: Program
+    sources: KernelSource
+    program: LoweredFunction
 
 
 class Launch:
@@ -41,10 +40,10 @@ class Launch:
         self.programs = max(math.prod(grid), 0)
         self.faults: dict[tuple[FaultKind, str], DeviceFault] = {}
         self.runs_corners_only = monitor.runs_corners_only
-        self.blocks: set[Block] = set()
+        self.blocks: set[BasicBlock] = set()
         """Those that any program has entered."""
         self.arithmetic = 0
-        self.touched: list[Touched] = []
+        self.touched: list[TouchedRange] = []
         """Once it has run."""
         self.stopped_programs: dict[Site | None, int] = {}
         """For each `breakpoint()`, the program that it stops."""
@@ -52,7 +51,7 @@ class Launch:
         self.log = AccessLog() if self.programs > 1 and not (is_probe or self.runs_corners_only) else None
         self.memory = Memory(self.report, self.describe, self.log)
 
-    def enter(self, block: Block, programs: int) -> None:
+    def enter(self, block: BasicBlock, programs: int) -> None:
         self.blocks.add(block)
         self.arithmetic += programs * block.arithmetic
         monitor = self.monitor

@@ -8,19 +8,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from harness.device.faults import CannotExecute
-from harness.device.triton import hints, ir, leaps, scheduler
-from harness.device.triton.operations import BUILDERS, NEEDS_LAUNCH, Context
-from harness.device.triton.program import (
+from harness.device.triton import hints, ir, loop_skipping, scheduler
+from harness.device.triton.basic_blocks import (
     FIRST_VALUE,
     LAUNCH,
     PROGRAMS,
-    Block,
+    BasicBlock,
     Edge,
     Loop,
-    Program,
+    LoweredFunction,
     Step,
     find_live_registers,
 )
+from harness.device.triton.operations import BUILDERS, NEEDS_LAUNCH, BuildContext
 
 _COMPUTES = re.compile(
     r"arith\.(add|sub|mul|div|rem|neg|max|min)|math\.|tt\.(reduce|scan|extern|precise)|.*fma"
@@ -29,18 +29,18 @@ Continuation = Callable[[ir.Operation, list[int]], None]
 """Ends the current block, given a region's terminator and the registers of its operands."""
 
 
-def lower_kernel(functions: list[ir.Operation], may_leap: bool = False) -> Program:
+def lower_kernel(functions: list[ir.Operation], skips_loops: bool = False) -> LoweredFunction:
     by_name = {function.text("sym_name"): function for function in functions}
     (kernel,) = (function for function in functions if function.text("sym_visibility") == "public")
-    return _Lowering(by_name, kernel.regions[0], may_leap).program(kernel.regions[0], captured=[])
+    return _Lowering(by_name, kernel.regions[0], skips_loops).program(kernel.regions[0], captured=[])
 
 
 class _Lowering:
     def __init__(
-        self, functions: dict[str, ir.Operation], root: list[ir.Block], may_leap: bool = False
+        self, functions: dict[str, ir.Operation], root: list[ir.Block], skips_loops: bool = False
     ) -> None:
         self.functions = functions
-        self.may_leap = may_leap
+        self.skips_loops = skips_loops
         self.operations = [*ir.walk(root)]
         self.operations += [
             op
@@ -53,19 +53,19 @@ class _Lowering:
         self.registers: list[Any] = [None] * FIRST_VALUE
         self.constants: set[int] = set()
         self.register_of: dict[int, int] = {}
-        self.blocks: list[Block] = []
-        self.current = Block()
+        self.blocks: list[BasicBlock] = []
+        self.current = BasicBlock()
         self.largest_tile = 1
         self.has_undefined_lanes = False
 
-    def program(self, region: list[ir.Block], captured: Sequence[int]) -> Program:
+    def program(self, region: list[ir.Block], captured: Sequence[int]) -> LoweredFunction:
         """Its parameters are the region's arguments, then the outer values that it uses."""
         self.start(self.current)
         entry = self.current
         entry.parameters = self.define([*region[0].arguments, *captured])
         results = self.call(region, entry.parameters[: len(region[0].arguments)])
         find_live_registers(self.blocks, results, self.constants)
-        return Program(entry, results, self.registers, self.largest_tile, self.has_undefined_lanes)
+        return LoweredFunction(entry, results, self.registers, self.largest_tile, self.has_undefined_lanes)
 
     def new_registers(self, count: int) -> list[int]:
         self.registers += [None] * count
@@ -76,12 +76,12 @@ class _Lowering:
         self.register_of.update(zip(values, registers, strict=True))
         return registers
 
-    def start(self, block: Block) -> None:
+    def start(self, block: BasicBlock) -> None:
         block.position = len(self.blocks)
         self.blocks.append(block)
         self.current = block
 
-    def jump(self, target: Block, arguments: Sequence[int] = ()) -> None:
+    def jump(self, target: BasicBlock, arguments: Sequence[int] = ()) -> None:
         self.current.edges = [Edge(target, list(arguments))]
 
     def branch(self, condition: int, if_true: Edge, if_false: Edge) -> None:
@@ -96,14 +96,14 @@ class _Lowering:
     def call(self, region: list[ir.Block], arguments: Sequence[int]) -> list[int]:
         """Lowers a function's body, and returns the registers of its results."""
         returns = [block.operations[-1] for block in region if not block.operations[-1].successors]
-        after = Block(self.new_registers(len(returns[0].operands)))
+        after = BasicBlock(self.new_registers(len(returns[0].operands)))
         self.region(region, arguments, lambda _, results: self.jump(after, results))
         self.start(after)
         return after.parameters
 
     def region(self, region: list[ir.Block], arguments: Sequence[int], then: Continuation) -> None:
         self.register_of.update(zip(region[0].arguments, arguments, strict=True))
-        labelled = {block.label: Block(self.define(block.arguments)) for block in region[1:]}
+        labelled = {block.label: BasicBlock(self.define(block.arguments)) for block in region[1:]}
         for block in region:
             if block is not region[0]:
                 self.start(labelled[block.label])
@@ -161,7 +161,7 @@ class _Lowering:
                 combine, captured = self.lower_combine(operation.regions[0])
                 inputs = [*inputs, *(self.register_of[value] for value in captured)]
             is_used = any(value in self.used for value in operation.results)
-            function = BUILDERS[operation.name](operation, Context(combine, is_used))
+            function = BUILDERS[operation.name](operation, BuildContext(combine, is_used))
         except CannotExecute as error:
             # Only a launch that gets this far is refused.
             self.current.steps.append(Step(_refusal(error), [], outputs))
@@ -190,8 +190,8 @@ class _Lowering:
         return lambda count, values: scheduler.run_function(program, count, values), captured
 
     def lower_if(self, operation: ir.Operation, inputs: list[int]) -> None:
-        after = Block(self.new_registers(len(operation.results)))
-        arms = [Block() if region else after for region in operation.regions]
+        after = BasicBlock(self.new_registers(len(operation.results)))
+        arms = [BasicBlock() if region else after for region in operation.regions]
         self.branch(inputs[0], Edge(arms[0]), Edge(arms[1]))
         for region, arm in zip(operation.regions, arms, strict=True):
             if region:
@@ -202,15 +202,15 @@ class _Lowering:
 
     def lower_for(self, operation: ir.Operation, inputs: list[int]) -> None:
         first, end, step, *initial = inputs
-        header = Block(self.new_registers(1 + len(initial)))
+        header = BasicBlock(self.new_registers(1 + len(initial)))
         index, *carried = header.parameters
-        body = Block()
-        after = Block(self.define(operation.results))
+        body = BasicBlock()
+        after = BasicBlock(self.define(operation.results))
         self.jump(header, [first, *initial])
         self.start(header)
         self.branch(self.emit(np.less, [index, end]), Edge(body), Edge(after, carried))
         self.start(body)
-        counters = leaps.counters_of(operation) if self.may_leap else None
+        counters = loop_skipping.counters_of(operation) if self.skips_loops else None
 
         def next_turn(_: ir.Operation, results: list[int]) -> None:
             if counters is None:
@@ -218,16 +218,16 @@ class _Lowering:
                 return
             following = self.new_registers(len(header.parameters))
             known = [index, end, step, *carried, *results]
-            self.current.steps.append(Step(leaps.leap(counters), known, following))
+            self.current.steps.append(Step(loop_skipping.skip_ahead(counters), known, following))
             self.jump(header, following)
 
         self.region(operation.regions[0], header.parameters, next_turn)
         self.start(after)
 
     def lower_while(self, operation: ir.Operation, inputs: list[int]) -> None:
-        header = Block(self.new_registers(len(inputs)))
-        body = Block(self.new_registers(len(operation.results)))
-        after = Block(self.define(operation.results))
+        header = BasicBlock(self.new_registers(len(inputs)))
+        body = BasicBlock(self.new_registers(len(operation.results)))
+        after = BasicBlock(self.define(operation.results))
         self.jump(header, inputs)
         self.start(header)
         self.region(

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 
 from harness.device import numbers
-from harness.device.backend.library import Shape, Touched
-from harness.device.faults import FaultKind
+from harness.device.backend.library import Shape, TouchedRange
+from harness.device.faults import FaultKind, Site
 from harness.device.memory import allocations
 from harness.device.memory.allocations import Allocation
 from harness.device.memory.footprint import Footprint
 from harness.device.memory.places import Lanes, Masked, Tiles
 from harness.device.memory.races import Access, AccessKind, AccessLog, Ordering
 from harness.device.numbers import Array
-from harness.device.triton.ir import Site
 from harness.device.triton.values import Affine, Pointer
 
 _MOST_SAVED_BYTES = 256 * 2**20
@@ -70,14 +69,14 @@ class Memory:
             known = self._by_address[address] = Allocation(name, storage, tensor)
         return known
 
-    def touched(self) -> Iterator[Touched]:
+    def touched(self) -> Iterator[TouchedRange]:
         """Without a footprint, only the allocations are known."""
         if self.footprint:
             yield from self.footprint.touched()
             return
         for each in self._by_address.values():
             if each.nbytes and (each.is_read or each.is_written):
-                yield Touched(each.address, each.nbytes, Shape.SOMEWHERE, each.is_written)
+                yield TouchedRange(each.address, each.nbytes, Shape.SOMEWHERE, each.is_written)
 
     def load(
         self, op: Instruction, programs: Array, pointer: Pointer, mask: Array | None, other: Any

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from harness.device.triton.basic_blocks import LAUNCH, PROGRAMS, BasicBlock, Edge, LoweredFunction
 from harness.device.triton.launch import Launch
-from harness.device.triton.program import LAUNCH, PROGRAMS, Block, Edge, Program
 from harness.device.triton.values import Affine, Pointer, merged, taken
 
 SLICE_ELEMENTS = 2**17
@@ -24,7 +24,7 @@ _MOST_IDLE_TURNS = 20_000
 
 @dataclass
 class _Group:
-    block: Block
+    block: BasicBlock
     registers: list[Any]
 
     @property
@@ -35,12 +35,12 @@ class _Group:
 @dataclass
 class _Waiting:
     group: _Group
-    at: Block
+    at: BasicBlock
     is_stuck: bool
     """Whether its last turn changed nothing, neither in its registers nor in memory."""
 
 
-def run_grid(program: Program, launch: Launch, arguments: Sequence[Any]) -> None:
+def run_grid(program: LoweredFunction, launch: Launch, arguments: Sequence[Any]) -> None:
     slices = _slices(program, launch, arguments)
     waiting: list[_Waiting] = []
     idle_turns = 0
@@ -68,7 +68,7 @@ def run_grid(program: Program, launch: Launch, arguments: Sequence[Any]) -> None
             )
 
 
-def run_function(program: Program, count: int, arguments: Sequence[Any]) -> list[Any]:
+def run_function(program: LoweredFunction, count: int, arguments: Sequence[Any]) -> list[Any]:
     """For a function without side effects, on `count` rows of arguments at once."""
     finished = _run([_start(program, None, np.arange(count), arguments)], None, [])
     (group,) = finished
@@ -79,7 +79,7 @@ def run_function(program: Program, count: int, arguments: Sequence[Any]) -> list
     return results
 
 
-def _slices(program: Program, launch: Launch, arguments: Sequence[Any]) -> Iterator[_Group]:
+def _slices(program: LoweredFunction, launch: Launch, arguments: Sequence[Any]) -> Iterator[_Group]:
     if launch.runs_corners_only:
         x, y, _ = launch.grid
         corners = itertools.product(*({0, size - 1} for size in launch.grid))
@@ -91,7 +91,9 @@ def _slices(program: Program, launch: Launch, arguments: Sequence[Any]) -> Itera
         yield _start(program, launch, np.arange(first, min(first + size, launch.programs)), arguments)
 
 
-def _start(program: Program, launch: Launch | None, programs: Any, arguments: Sequence[Any]) -> _Group:
+def _start(
+    program: LoweredFunction, launch: Launch | None, programs: Any, arguments: Sequence[Any]
+) -> _Group:
     registers = list(program.registers)
     registers[LAUNCH] = launch
     registers[PROGRAMS] = programs
@@ -156,7 +158,7 @@ def _take_earliest(groups: list[_Group]) -> _Group:
     return _Group(block, registers)
 
 
-def _branch(group: _Group, block: Block) -> list[_Group]:
+def _branch(group: _Group, block: BasicBlock) -> list[_Group]:
     assert block.condition is not None
     condition = np.asarray(group.registers[block.condition])
     true = int(np.count_nonzero(condition))

@@ -18,7 +18,7 @@ from triton.compiler.compiler import make_backend
 from triton.runtime.cache import get_cache_manager
 
 from harness.device.triton import frontend, ir
-from harness.device.triton.sources import Sources
+from harness.device.triton.kernel_source import KernelSource
 
 _FILE = "on-chip-memory.json"
 _MARGIN = 1.125
@@ -32,13 +32,13 @@ _UNSPLIT = (0, 2)
 """The input precisions tf32 and ieee."""
 
 
-class Needs(NamedTuple):
+class MemoryNeeds(NamedTuple):
     shared_bytes: int
     tensor_columns: int
     """Tensor memory holds the accumulators of products, on the cards that have it."""
 
 
-class Estimate(NamedTuple):
+class MemoryBound(NamedTuple):
     """What a kernel may need at most, as far as that does not depend on the options of its launch."""
 
     loops: list[tuple[int, int | None]]
@@ -46,12 +46,12 @@ class Estimate(NamedTuple):
     other_bytes: int
     tensor_columns: int
 
-    def at_most(self, launch_stages: int) -> Needs:
+    def at_most(self, launch_stages: int) -> MemoryNeeds:
         staged = sum(size * max(launch_stages if own is None else own, 1) for size, own in self.loops)
-        return Needs(math.ceil((staged + self.other_bytes) * _MARGIN), self.tensor_columns)
+        return MemoryNeeds(math.ceil((staged + self.other_bytes) * _MARGIN), self.tensor_columns)
 
 
-def estimate(operations: list[ir.Operation]) -> Estimate:
+def estimate(operations: list[ir.Operation]) -> MemoryBound:
     """`operations` are all those of a kernel, nested ones included."""
     products = [op for op in operations if op.name in _PRODUCTS]
     loops = [_pipelined_loads(op) for op in operations if op.name == "scf.for"]
@@ -59,7 +59,7 @@ def estimate(operations: list[ir.Operation]) -> Estimate:
     lasting = sum(map(_operand_bytes, products))
     lasting += sum(_bytes(op.operand_types[0]) for op in operations if op.name in _DESCRIPTOR_STORES)
     scratch = max(map(_scratch_bytes, operations), default=0)
-    return Estimate(loops, lasting + scratch, sum(map(_tensor_columns, products)))
+    return MemoryBound(loops, lasting + scratch, sum(map(_tensor_columns, products)))
 
 
 def _pipelined_loads(loop: ir.Operation) -> tuple[int, int | None]:
@@ -119,7 +119,7 @@ def _bytes(kind: ir.Type) -> int:
     return math.prod(kind.shape) * (8 if kind.is_pointer or not bits else max(int(bits[0]) // 8, 1))
 
 
-def needed(source: Any, found: Sources, target: Any, options: Any) -> Needs | None:
+def needed(source: Any, found: KernelSource, target: Any, options: Any) -> MemoryNeeds | None:
     """None if the passes fail, as where this Triton has others, so that only a whole compilation can tell."""
     if not found.is_complete:
         return _allotted(source, target, options)
@@ -130,7 +130,7 @@ def needed(source: Any, found: Sources, target: Any, options: Any) -> Needs | No
         path = get_cache_manager(key).get_file(_FILE)
         if path:
             with open(path, "rb") as file:
-                return msgspec.json.decode(file.read(), type=Needs)
+                return msgspec.json.decode(file.read(), type=MemoryNeeds)
     allotted = _allotted(source, target, options)
     if allotted is not None:
         with contextlib.suppress(OSError):
@@ -138,7 +138,7 @@ def needed(source: Any, found: Sources, target: Any, options: Any) -> Needs | No
     return allotted
 
 
-def _allotted(source: Any, target: Any, options: Any) -> Needs | None:
+def _allotted(source: Any, target: Any, options: Any) -> MemoryNeeds | None:
     backend = make_backend(target)
     try:
         module = frontend.module_of(source, backend, options)
@@ -155,7 +155,7 @@ def _allotted(source: Any, target: Any, options: Any) -> Needs | None:
         manager.run(module, "shared_memory")
     except Exception:  # If the kernel is at fault, the whole compilation says so.
         return None
-    return Needs(module.get_int_attr("ttg.shared"), module.get_int_attr("ttg.tensor_memory_size") or 0)
+    return MemoryNeeds(module.get_int_attr("ttg.shared"), module.get_int_attr("ttg.tensor_memory_size") or 0)
 
 
 def _add_warp_groups(manager: Any) -> None:

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from harness.device.callers import callers
-from harness.device.faults import Line
+from harness.device.faults import Line, Site
 from harness.device.memory.allocations import Allocation
 from harness.device.memory.places import Lanes, Tiles
 from harness.device.numbers import Array
-from harness.device.triton.ir import Site
 from harness.device.triton.memory import Instruction
 
 
@@ -63,7 +62,7 @@ _shadows: "weakref.WeakKeyDictionary[torch.UntypedStorage, _Shadow]" = weakref.W
 _launches = itertools.count(1)
 
 
-class Writer:
+class WriteLog:
     """For one launch."""
 
     def __init__(

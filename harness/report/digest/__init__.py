@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
+from harness.model.finding import TEST, USED, Cause, Finding
+from harness.model.report import Report
+from harness.model.states import Kind, Status
 from harness.report.digest import brief, causes, coverage, results, scripts, speed
 from harness.report.digest.entry import Code, Entry, Most, Tone
 from harness.report.formatting import counted, listed
-from harness.report.model import TEST, USED, Cause, Finding, Kind, Report, Status
 from harness.report.summary import is_alone
 
 _RESULTS = (Kind.NUMERICS, Kind.MEMORY)

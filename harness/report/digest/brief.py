@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from harness.model.finding import Cause, Finding
 from harness.report import metrics
 from harness.report.digest import speed
 from harness.report.digest.entry import Entry, Line, Tone, joined, place_of
 from harness.report.formatting import counted, listed
-from harness.report.model import Cause, Finding
 from harness.report.summary import is_time
 
 _MOST_OPS = 3

@@ -4,10 +4,11 @@ import dataclasses
 import textwrap
 from collections.abc import Mapping, Sequence
 
+from harness.model.finding import Cause, Finding
+from harness.model.states import Kind
 from harness.report.digest import results, speed
 from harness.report.digest.entry import Entry, Line, Most, joined, pieces, place_of
 from harness.report.formatting import listed
-from harness.report.model import Cause, Finding, Kind
 
 _MOST_HUNKS = 3
 _MOST_LINES_OF_A_SIGN = 4

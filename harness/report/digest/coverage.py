@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from harness.model.finding import REMOVED_TEST, TEST, Finding
+from harness.model.report import Report, Unchecked
+from harness.model.states import Kind, State, Status
 from harness.report.digest.entry import Code, Entry, Line, Most, Tone, cut, joined
 from harness.report.formatting import counted, line_ranges, listed, where
-from harness.report.model import REMOVED_TEST, TEST, Finding, Kind, Report, State, Status, Unchecked
 from harness.report.summary import is_alone, is_time
 
 _FEW_OPS = 4
@@ -158,7 +160,7 @@ def short_pass(report: Report, most: Most) -> list[Entry]:
     if not report.unchanged:
         return []
     said = "the change cannot reach this, so it got only a few inputs and no timing"
-    return [Entry("SHORT PASS", "plain", f"{_named_or_counted(report.unchanged, most)}: {said}")]
+    return [Entry("UNAFFECTED", "plain", f"{_named_or_counted(report.unchanged, most)}: {said}")]
 
 
 def unreached_tests(report: Report, most: Most) -> list[Entry]:
@@ -196,7 +198,9 @@ def not_checked(report: Report, most: Most) -> list[Entry]:
     counts = []
     if rest:
         ops = _named_or_counted(list(dict.fromkeys(finding.op for finding in rest)), 2)
-        counts.append(f"{counted(len(rest), 'further kind of input', 'further kinds of input')} to {ops}")
+        counts.append(
+            f"{counted(len(rest), 'other kind of input', 'other kinds of input')} to {ops} (--all says why)"
+        )
     if report.uncovered and not (most and report.program and report.program.is_the_question):
         counts.append(f"{counted(len(report.uncovered), 'public function')} that no op runs")
         if most is None:

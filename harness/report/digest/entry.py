@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.report.model import Cause, Finding
+from harness.model.finding import Cause, Finding
 
 Tone = Literal["bad", "warning", "good", "plain"]
 Most = int | None

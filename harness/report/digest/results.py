@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
+from harness.model.finding import PLAIN_ERROR, Evidence, Finding
+from harness.model.states import Kind, State, Status
 from harness.report.digest.entry import Code, Entry, Line, Most, Tone, cause_lines
 from harness.report.formatting import listed, where
-from harness.report.model import PLAIN_ERROR, Evidence, Finding, Kind, State, Status
 
 _LONGEST_CASE = 130
 

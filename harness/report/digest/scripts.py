@@ -2,9 +2,11 @@
 
 import dataclasses
 
+from harness.model.finding import COMPILING, ENDING, Finding
+from harness.model.report import Report
+from harness.model.states import Status
 from harness.report.digest.causes import hunks_of, shortened
 from harness.report.digest.entry import Code, Entry, Line, Most, Tone, cause_lines, joined, place_of
-from harness.report.model import COMPILING, ENDING, Finding, Report, Status
 
 _LABELS: dict[Status, tuple[str, Tone]] = {
     Status.REGRESSED: ("REGRESSED", "bad"),

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
+from harness.model.finding import Finding
 from harness.report import metrics
 from harness.report.digest.entry import Entry, Line, Most, Tone, cause_lines
-from harness.report.model import Finding
 from harness.report.summary import is_time
 
 

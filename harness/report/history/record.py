@@ -10,8 +10,10 @@ from enum import StrEnum
 from pathlib import Path
 
 from harness.common.errors import UsageError
+from harness.model.finding import MIXED, Evidence, Finding
+from harness.model.report import Report, Run
+from harness.model.states import Kind, State, Status
 from harness.report import store
-from harness.report.model import MIXED, Evidence, Finding, Kind, Report, Run, State, Status
 
 SCHEMA = 1
 TRAFFIC = "bytes moved"
@@ -27,41 +29,41 @@ class Presence(StrEnum):
 
 
 @dataclass(frozen=True)
-class Place:
+class BugPlace:
     """Where in an op a bug shows."""
 
     aspect: str
     input_class: str
 
-    def follows_from(self, other: "Place") -> bool:
+    def follows_from(self, other: "BugPlace") -> bool:
         """Whether it only adds factors to the other's class."""
         ours, theirs = (set(place.input_class.split(", ")) - {"ordinary"} for place in (self, other))
         return self.aspect == other.aspect and (theirs <= ours or MIXED in ours)
 
 
 @dataclass(frozen=True)
-class Change:
+class OpChange:
     """One op, from one release to the next."""
 
     old: Presence
     new: Presence
-    old_bugs: list[Place] = field(default_factory=list)
-    new_bugs: list[Place] = field(default_factory=list)
-    refused: list[Place] = field(default_factory=list)
+    old_bugs: list[BugPlace] = field(default_factory=list)
+    new_bugs: list[BugPlace] = field(default_factory=list)
+    refused: list[BugPlace] = field(default_factory=list)
     """Where both refuse, which is a bug that stays if an earlier release took the input."""
     unchanged: bool = False
     """It ran no changed code, so what holds for one release holds for the other."""
     costs: dict[str, float] = field(default_factory=dict)
     """New over old, by metric. A timing without a verdict counts as 1, so that noise does not add up."""
-    cleared: list[Place] | None = None
+    cleared: list[BugPlace] | None = None
     """Where the old release was not right, and the new one is. The histories of 0.1.0 do not say."""
 
 
 @dataclass(frozen=True)
-class Step:
+class ReleasePair:
     old: str
     new: str
-    ops: dict[str, Change]
+    ops: dict[str, OpChange]
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class History:
     run: Run
     named: bool
     """Whether the user chose the ops. A release that lacks one of them is then not clean."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[ReleasePair] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why a release could not be installed or imported."""
 
@@ -87,12 +89,12 @@ class History:
         ]
 
 
-def step_of(report: Report, old: str, new: str, ops: Sequence[str]) -> Step:
+def step_of(report: Report, old: str, new: str, ops: Sequence[str]) -> ReleasePair:
     by_op = {op: [finding for finding in report.findings if finding.op == op] for op in ops}
-    return Step(old, new, {op: _change(found, op in report.unchanged) for op, found in by_op.items()})
+    return ReleasePair(old, new, {op: _change(found, op in report.unchanged) for op, found in by_op.items()})
 
 
-def _change(findings: list[Finding], unchanged: bool) -> Change:
+def _change(findings: list[Finding], unchanged: bool) -> OpChange:
     results = [finding for finding in findings if finding.kind in (Kind.NUMERICS, Kind.MEMORY)]
     ordinary = next((f for f in results if (f.aspect, f.input_class) == ("forward", "ordinary")), None)
     ordinary = ordinary or next((f for f in results if f.place), None)  # A script's run stands for itself.
@@ -106,8 +108,8 @@ def _change(findings: list[Finding], unchanged: bool) -> Change:
             return Presence.CHECKED
         return Presence.NOT_CHECKED
 
-    def places(chosen: list[Finding]) -> list[Place]:
-        return list(dict.fromkeys(Place(finding.aspect, finding.input_class) for finding in chosen))
+    def places(chosen: list[Finding]) -> list[BugPlace]:
+        return list(dict.fromkeys(BugPlace(finding.aspect, finding.input_class) for finding in chosen))
 
     # At the edge of a tolerance a release is `wrong` and the finding only `changed`, which is no bug.
     telling = [
@@ -122,7 +124,7 @@ def _change(findings: list[Finding], unchanged: bool) -> Change:
         for f in telling
         if f.new and (f.new.state in _WRONG or (f.status, f.new.state) == (Status.REGRESSED, State.REFUSED))
     ]
-    return Change(
+    return OpChange(
         presence(ordinary.old if ordinary else None),
         presence(ordinary.new if ordinary else None),
         places(old),

@@ -10,13 +10,13 @@ from harness.report import metrics
 from harness.report.formatting import printable
 from harness.report.history import tracks
 from harness.report.history.record import History, Presence
-from harness.report.history.tracks import Cell
+from harness.report.history.tracks import OpInRelease
 
 _LEGEND = ". right  X a bug came  x still wrong  o fixed  ? not checked  (blank) no such op"
 _COSTS = "+ costs more than in the release before  - costs less"
 
 
-def _sign(cell: Cell) -> tuple[str, str]:
+def _sign(cell: OpInRelease) -> tuple[str, str]:
     if cell.bugs:
         return ("X", "bold red") if cell.came else ("x", "red")
     if cell.presence is Presence.CHECKED:

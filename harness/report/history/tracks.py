@@ -5,22 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from harness.model.finding import MIXED
 from harness.report.formatting import counted, listed, where
-from harness.report.history.record import History, Place, Presence
-from harness.report.model import MIXED
+from harness.report.history.record import BugPlace, History, Presence
 
 _NOTICEABLE = 1.02
 
 
 @dataclass
-class Cell:
+class OpInRelease:
     """One op in one release."""
 
     presence: Presence = Presence.NOT_CHECKED
-    bugs: set[Place] = field(default_factory=set)
-    undated: set[Place] = field(default_factory=set)
+    bugs: set[BugPlace] = field(default_factory=set)
+    undated: set[BugPlace] = field(default_factory=set)
     """Those of its bugs that no comparison saw come. Some classes are tried only where their code changed."""
-    untried: set[Place] = field(default_factory=set)
+    untried: set[BugPlace] = field(default_factory=set)
     """Those that it inherits, because no comparison has come back to their class."""
     came: bool = False
     went: bool = False
@@ -34,14 +34,14 @@ class Cell:
         return (self.step > _NOTICEABLE) - (self.step < 1 / _NOTICEABLE)
 
     @property
-    def dated(self) -> set[Place]:
+    def dated(self) -> set[BugPlace]:
         return self.bugs - self.undated
 
 
 @dataclass(frozen=True)
 class Track:
     op: str
-    cells: dict[str, Cell]
+    cells: dict[str, OpInRelease]
     metric: str
 
     @property
@@ -74,7 +74,7 @@ class Track:
             for (_, _, aspect, span), classes in sorted(stretches.items())
         ]
 
-    def _span(self, place: Place, names: list[str], first: int, end: int) -> str:
+    def _span(self, place: BugPlace, names: list[str], first: int, end: int) -> str:
         span = f"from {names[first]}" if first else "from the start"
         if place in self.cells[names[first]].undated:
             span += " or earlier"
@@ -93,7 +93,7 @@ def tracks(history: History) -> list[Track]:
 
 
 def _track(history: History, op: str) -> Track:
-    cells = defaultdict[str, Cell](Cell, {name: Cell() for name in history.releases})
+    cells = defaultdict[str, OpInRelease](OpInRelease, {name: OpInRelease() for name in history.releases})
     changes = [(cells[step.old], cells[step.new], step.ops[op]) for step in history.steps if op in step.ops]
     for old, new, change in changes:
         old.presence = old.presence if old.presence is not Presence.NOT_CHECKED else change.old
@@ -127,7 +127,7 @@ def _track(history: History, op: str) -> Track:
     return Track(op, dict(cells), metric)
 
 
-def _beyond(bugs: set[Place], others: Collection[Place]) -> set[Place]:
+def _beyond(bugs: set[BugPlace], others: Collection[BugPlace]) -> set[BugPlace]:
     """The bugs that the others do not account for."""
     return {place for place in bugs if not any(place.follows_from(other) for other in others)}
 

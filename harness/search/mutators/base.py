@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from harness.cases.case import Case, Validity
 from harness.cases.input_class import InputClass
 from harness.judge.judgement import values_of
+from harness.model.states import State
 from harness.recording import sizes
-from harness.report.model import State
-from harness.search.change import Change
+from harness.search.change_hints import ChangeHints
 from harness.search.corpus import Corpus
 from harness.search.operands import Operands
 from harness.search.runner import Runner
@@ -31,7 +31,7 @@ class Hints:
     seeds: Seeds
     corpus: Corpus
     runner: Runner
-    change: Change
+    change: ChangeHints
     form: str = ""
     """The binding's code path that is being searched."""
     modes: Sequence[str] = ()

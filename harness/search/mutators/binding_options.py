@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from harness.cases import options
+from harness.cases import option_values
 from harness.cases.case import CALL, Case, Validity
 from harness.cases.input_class import InputClass
-from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS, Setting, Value
+from harness.cases.option_values import INVALID_OPTION, OTHER_OPTIONS, Setting, Value
 from harness.search.mutators.base import Hints, Mutator
 from harness.search.mutators.options import SHARE, is_wanted
 from harness.search.result_table import size
@@ -53,7 +53,7 @@ def _other(_: InputClass, hints: Hints) -> Iterator[Case]:
         # A number that differs from case to case is the suite's to vary, and its oracle's to judge.
         if not is_wanted(name, hints) or (isinstance(usual, float) and len(option.values) > 1):
             continue
-        for value in options.other_values(name, usual, hints.operands.words):
+        for value in option_values.other_values(name, usual, hints.operands.words):
             if value in option.values:
                 continue
             setting = Setting(function, name, value)
@@ -74,7 +74,7 @@ def _invalid(_: InputClass, hints: Hints) -> Iterator[Case]:
     for (function, name), option in _options(hints).items():
         seed = min(option.seeds, key=lambda case: (len(case.input_class.factors), size(case)))
         for value in (
-            options.invalid_values(name, next(iter(option.values))) if is_wanted(name, hints) else ()
+            option_values.invalid_values(name, next(iter(option.values))) if is_wanted(name, hints) else ()
         ):
             yield _with(seed, Setting(function, name, value), hints)
 

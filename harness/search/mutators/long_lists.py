@@ -6,7 +6,7 @@ from harness.cases.case import Case, Validity
 from harness.cases.input_class import THRESHOLD, InputClass
 from harness.cases.tensors import input_values
 from harness.common.errors import UsageError
-from harness.judge.sources import Oracle, widened
+from harness.judge.reference_source import Oracle, widened
 from harness.search.mutators.base import Hints, Mutator, first_steps
 from harness.suite.op import Args, Op
 from harness.suite.tensors import Floats

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.cases.layouts import GRADIENT_LAYOUTS, INPUT_LAYOUTS
-from harness.report.model import MIXED
+from harness.model.finding import MIXED
 from harness.search.mutators.base import Hints, Mutator
 from harness.search.seeds.base import Seeds
 

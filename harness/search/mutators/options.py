@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from harness.cases.case import Case, Validity
 from harness.cases.input_class import InputClass
-from harness.cases.options import INVALID_OPTION, OTHER_OPTIONS
-from harness.recording import options
+from harness.cases.option_values import INVALID_OPTION, OTHER_OPTIONS
+from harness.recording import option_variants
 from harness.search.affordable import is_affordable
 from harness.search.mutators.base import Hints, Mutator, any_seeds
 
@@ -28,9 +28,10 @@ def _classes(kind: str, hints: Hints) -> list[InputClass]:
 
 def _other(case: Case, hints: Hints) -> Iterator[Case]:
     operands = hints.operands
-    compared = options.with_compared_numbers(case.args, operands.compared_with)
+    compared = option_variants.with_compared_numbers(case.args, operands.compared_with)
     drawn = itertools.chain(
-        compared, (args for name, args in options.varied(case.args, operands.words) if is_wanted(name, hints))
+        compared,
+        (args for name, args in option_variants.varied(case.args, operands.words) if is_wanted(name, hints)),
     )
     cases = (hints.seeds.varied(case, args) for args in drawn)
     return (each for each in cases if not hints.op.oracle or is_affordable(hints.op, each))
@@ -38,7 +39,9 @@ def _other(case: Case, hints: Hints) -> Iterator[Case]:
 
 def _invalid(case: Case, hints: Hints) -> Iterator[Case]:
     return (
-        hints.seeds.varied(case, args) for name, args in options.invalid(case.args) if is_wanted(name, hints)
+        hints.seeds.varied(case, args)
+        for name, args in option_variants.invalid(case.args)
+        if is_wanted(name, hints)
     )
 
 

@@ -14,7 +14,7 @@ from harness.recording import sizes
 from harness.recording.model import Sizes
 from harness.search.affordable import is_affordable
 from harness.search.mutators.base import COST_OF_RESIZING, Hints, Mutator, resizable_seeds
-from harness.search.operands import Site
+from harness.search.operands import ComparisonKey
 
 _MOST_SITES = 8
 _MOST_DIMENSIONS = 4
@@ -45,7 +45,7 @@ def _toward_comparisons(case: Case, hints: Hints) -> Iterator[Case]:
                 hints.corpus.note_closer(resized)
 
 
-def _closing(case: Case, hints: Hints, site: Site, size: int) -> int | None:
+def _closing(case: Case, hints: Hints, site: ComparisonKey, size: int) -> int | None:
     """What this size must become for the two operands to meet. None if they do not follow it."""
 
     def gap_at(target: int) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from hypothesis.strategies import SearchStrategy
 
-from harness.cases import magnitudes, search, values
+from harness.cases import drawing, magnitudes, values
 from harness.cases.case import Case
 from harness.cases.input_class import InputClass
 from harness.recording import sizes
@@ -91,7 +91,7 @@ class DrawnSeeds(Seeds):
             return
         # Straight to the case that is known to fail.
         passed_over = {repr(args) for args in pool[: pool.index(start.args)]} if start.args in pool else set()
-        search.shrink(
+        drawing.shrink(
             self._strategies[kind],
             self._seed(kind),
             self._pool_size(kind),
@@ -112,7 +112,7 @@ class DrawnSeeds(Seeds):
 
     def _draw(self, strategy: SearchStrategy[Args], name: str, count: int) -> list[Args]:
         try:
-            drawn = search.draw(strategy, self._seed(name), count)
+            drawn = drawing.draw(strategy, self._seed(name), count)
             if drawn:
                 self.case(InputClass(), dict(drawn[0])).to_json()  # Raises unless it is plain data.
         except Exception as error:

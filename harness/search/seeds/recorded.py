@@ -9,10 +9,10 @@ from harness.cases.case import Case, Validity
 from harness.cases.input_class import AS_RECORDED, OTHER_SIZES, InputClass
 from harness.cases.tensors import differentiable, input_values
 from harness.judge.admission import AT_ANY_SIZE, flaws_of
+from harness.model.states import State
 from harness.recording import separation, sizes
 from harness.recording.model import Sizes, invocation_of, with_invocation
 from harness.recording.ops import RecordedOp, with_anything_overwritable
-from harness.report.model import State
 from harness.search.seeds.base import Seeds, Suits
 from harness.suite.loading import Suites
 from harness.suite.op import Args
@@ -43,7 +43,7 @@ _MAGNITUDES = {
     values.OFFSET: [(-8, -7), (7, 8)],  # Past where exp() leaves the range of float32.
 }
 _PAST_FLOAT16 = {values.LARGER_SCALE: (17, 18), values.SMALLER_SCALE: (-28, -27)}
-"""bfloat16 is chosen for its range, which a detour through float16 loses."""
+"""bfloat16 is chosen for its range, which a conversion to float16 on the way loses."""
 _WORK_OF_A_CALL = 1e9
 """In the CPU device's measure: about half a second."""
 _ALLOWANCES = (

@@ -17,7 +17,7 @@ from harness.changes.cpp.outline import Outline, outline_of
 from harness.device.faults import Line
 from harness.device.numbers import Array
 from harness.device.ptx.cuda import calls
-from harness.device.ptx.kernel import CudaKernel, Sources, embedded_module
+from harness.device.ptx.kernel import CudaKernel, ProjectFiles, embedded_module
 from harness.device.ptx.launch import CudaLaunch
 from harness.device.ptx.syntax import Unreadable
 from harness.targets.extensions.commands import Machine
@@ -34,7 +34,7 @@ class _HostFlags:
 
 class Activity:
     def __init__(self) -> None:
-        self._sources = Sources()
+        self._sources = ProjectFiles()
         self._host: list[_HostFlags] = []
         self._probes: list[ctypes.CDLL] = []
         self._modules = functools.cache(embedded_module)

@@ -96,7 +96,7 @@ class _Hooks:
             if extension is None:
                 stock(library, name, *args, **kwargs)
                 return
-            library.__class__ = stand_ins.Library
+            library.__class__ = stand_ins.LazyLibrary
             vars(library).update(_name=name, _extension=extension)
 
         ctypes.CDLL.__init__ = open_library  # type: ignore[method-assign, assignment]

@@ -10,7 +10,7 @@ import torch
 
 from harness.recording.operators import claim
 from harness.worker.extensions.extension import Extension
-from harness.worker.extensions.stand_ins import Missing
+from harness.worker.extensions.stand_ins import Unbuilt
 
 _NAMESPACE = re.compile(r'TORCH_LIBRARY\w*\(\s*(\w+)|\.op\(\s*"(\w+)::')
 _REGISTRATIONS = ("register_fake", "impl_abstract", "register_autograd", "register_vmap", "register_autocast")
@@ -52,7 +52,7 @@ def install() -> None:
                 if not each.try_loading()
             ]
             if failed and not _is_defined(namespace.name, name):
-                return Missing(failed[0])
+                return Unbuilt(failed[0])
         return stock(namespace, name)
 
     torch._ops._OpNamespace.__getattr__ = look_up  # type: ignore[method-assign]
@@ -76,7 +76,7 @@ def _deferring(register: Callable[..., Any]) -> Callable[..., Any]:
         )
         namespace, _, name = op.partition(".")[0].partition("::") if isinstance(op, str) else ("", "", "")
         providers = _providers(namespace, name, False) if name and not _is_defined(namespace, name) else []
-        if not providers and not isinstance(op, Missing):
+        if not providers and not isinstance(op, Unbuilt):
             return as_caller(register, op, *args, **kwargs)
 
         def later(*more: Any) -> Any:

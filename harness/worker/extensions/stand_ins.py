@@ -12,7 +12,7 @@ from harness.worker.extensions.extension import Extension
 _FUNCTION = re.compile(r'\w\s*\.\s*def\(\s*"([A-Za-z_]\w*)"')
 
 
-class Missing:
+class Unbuilt:
     """Anything of an extension that could not be built. It can be passed around, but not called."""
 
     def __init__(self, extension: Extension) -> None:
@@ -21,14 +21,14 @@ class Missing:
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
         self._extension.refuse()
 
-    def __getattr__(self, name: str) -> "Missing":
+    def __getattr__(self, name: str) -> "Unbuilt":
         if name.startswith("__"):
             raise AttributeError(name)
         return self
 
     def __mro_entries__(self, _: object) -> tuple[type]:
         """For a class that is derived from it."""
-        return (type("Missing", (), {"__init__": self}),)
+        return (type("Unbuilt", (), {"__init__": self}),)
 
 
 def module_for(extension: Extension) -> ModuleType:
@@ -40,7 +40,7 @@ def module_for(extension: Extension) -> ModuleType:
             return [each for each in vars(extension.module()) if not each.startswith("_")]
         if name.startswith("_") and f'"{name}"' not in extension.text:
             raise AttributeError(f"module {extension.name!r} has no attribute {name!r}")
-        return getattr(extension.module(), name) if extension.try_loading() else Missing(extension)
+        return getattr(extension.module(), name) if extension.try_loading() else Unbuilt(extension)
 
     if "PYBIND11_MODULE" in extension.text:
         vars(module).update({name: _function(extension, name) for name in _FUNCTION.findall(extension.text)})
@@ -57,7 +57,7 @@ def _function(extension: Extension, name: str) -> Callable[..., Any]:
     return call
 
 
-class Library(ctypes.CDLL):
+class LazyLibrary(ctypes.CDLL):
     """For `ctypes`, and so for `torch.ops.load_library`. It is built once a function is looked up."""
 
     _extension: Extension
@@ -67,7 +67,7 @@ class Library(ctypes.CDLL):
 
     def __getitem__(self, name: str) -> Any:
         if not self._extension.try_loading():
-            return Missing(self._extension)
+            return Unbuilt(self._extension)
         library = self._extension.library()
 
         class Function(library._FuncPtr):  # type: ignore[name-defined, misc]

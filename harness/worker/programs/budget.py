@@ -1,7 +1,8 @@
 """Shares out processor time between tests that were written for a GPU, and run on the CPU device.
 
 Each test function has a share. Its parameter sets run from the smallest up: first those that try each of its
-options, which always start, and then the others for as long as their measured cost allows.
+options, and then the others for as long as their measured cost allows. The first kind start even after the
+share is spent, unless the function's tests keep being stopped as too large.
 """
 
 import inspect
@@ -22,6 +23,8 @@ _MOST_IN_OWN_ORDER = 8
 _FOR_PAIRS = 3
 """Further tests of each function, for options that have not been tried together."""
 _MOST_FOR_ONE = 40
+_MOST_WASTED_SECONDS = 20.0
+"""On tests of one function that were stopped as too large. Its later tests are no smaller."""
 
 _Feature = tuple[str, object]
 
@@ -29,8 +32,8 @@ _Feature = tuple[str, object]
 class Budget:
     """It works on pytest's items."""
 
-    def __init__(self, items: Sequence[Any], spared: int = 0) -> None:
-        """`spared` is the number of test functions that were not collected. Their shares are saved."""
+    def __init__(self, items: Sequence[Any], unreached: int = 0) -> None:
+        """`unreached` is the number of test functions that were not collected. Their shares are saved."""
         by_function = defaultdict(list)
         for item in items:
             by_function[_function_of(item)].append(item)
@@ -38,8 +41,9 @@ class Budget:
         self._functions = len(by_function)
         self._shares: dict[str, float] = {}
         self._spent: dict[str, float] = defaultdict(float)
+        self._wasted: dict[str, float] = defaultdict(float)
         self._latest: dict[str, float] = {}
-        part = self._functions / max(self._functions + spared, 1)
+        part = self._functions / max(self._functions + unreached, 1)
         self._left = part * _SECONDS_IN_ALL
         self._reserve = max(part * _SECONDS_FOR_CHEAP_TESTS, _LEAST_RESERVE)
 
@@ -60,10 +64,12 @@ class Budget:
             self._shares[function] = max(self._left / (self._functions - len(self._shares)), _LEAST_SHARE)
         left = self._shares[function] - self._spent[function]
         is_cheap = self._latest.get(function, 0.0) < _CHEAP_SECONDS and self._reserve > 0
-        return max(left, 0.0) if left > 0 or is_cheap or id(item) in self._essential else None
+        is_essential = id(item) in self._essential and self._wasted[function] < _MOST_WASTED_SECONDS
+        return max(left, 0.0) if left > 0 or is_cheap or is_essential else None
 
-    def charge(self, item: Any, seconds: float) -> None:
+    def charge(self, item: Any, seconds: float, was_too_large: bool) -> None:
         function = _function_of(item)
+        self._wasted[function] += seconds * was_too_large
         if self._spent[function] < self._shares[function] or id(item) in self._essential:
             self._left -= seconds
         else:

@@ -9,10 +9,10 @@ import torch
 from harness.recording.interception import intercept
 from harness.recording.journal import Journal
 from harness.recording.recorder import Recorder
-from harness.worker.messages import Record
+from harness.worker.messages import RecordTo
 
 
-def start_recorder(module: str, record: Record | None) -> Recorder:
+def start_recorder(module: str, record: RecordTo | None) -> Recorder:
     """The process cannot be used for anything else afterwards."""
     sys.dont_write_bytecode = True  # A gate leaves the user's checkout as it was.
     # Dynamo would trace the recorder. What is compiled later reads the first, and what is compiled already

@@ -25,22 +25,22 @@ from harness.device.faults import CannotExecute
 from harness.recording.interception import intercept
 from harness.recording.journal import Journal
 from harness.recording.recorder import Recorder
-from harness.recording.scripts import Failure, failure_of, files_imported_since
+from harness.recording.scripts import ScriptFailure, failure_of, files_imported_since
 from harness.worker.call_trace import TRACE
 from harness.worker.failures import HAS_TRITON, sendable
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import Done, RunScript
 from harness.worker.programs.isolation.entering import isolate
 from harness.worker.programs.trace.calls import CallTracer
-from harness.worker.programs.trace.instructions import End, Ending, Instructions, save_ending
 from harness.worker.programs.trace.log import Log
 from harness.worker.programs.trace.noise import InTorch, rounding_of
 from harness.worker.programs.trace.observers import Observers
 from harness.worker.programs.trace.values import memory_of
+from harness.worker.script_messages import End, Ending, Instructions, save_ending
 from harness.worker.session import Session
 
 if TYPE_CHECKING:
-    from harness.worker.programs.trace.launches import Launches
+    from harness.worker.programs.trace.launches import LaunchTracer
 
 _FILL_NEW_MEMORY = -6
 """glibc's `M_PERTURB`."""
@@ -109,7 +109,7 @@ class _Tracing:
         """A perturbed run would fail a script's tighter assertions, and is needed to its end."""
         self._log = Log(instructions, is_main, self._stop)
         self._compiles = self._depends_on_compiling = False
-        self._launches: Launches | None = None
+        self._launches: LaunchTracer | None = None
         calls = CallTracer(self._log, recorder)
         self.observers = Observers(self._log, calls, on_gpu)
         self.observers.install()
@@ -133,9 +133,9 @@ class _Tracing:
         if calls.module:
             intercept(calls.module, calls)
         if HAS_TRITON:
-            from harness.worker.programs.trace.launches import Launches  # Late, as it brings Triton.
+            from harness.worker.programs.trace.launches import LaunchTracer  # Late, as it brings Triton.
 
-            self._launches = Launches(calls)
+            self._launches = LaunchTracer(calls)
             self._launches.install()
         stock = torch.compile
 
@@ -161,7 +161,7 @@ class _Tracing:
         self.end(End.STOPPED, None)
         os.killpg(0, signal.SIGKILL)
 
-    def end(self, end: End, failure: Failure | None) -> None:
+    def end(self, end: End, failure: ScriptFailure | None) -> None:
         if os.getpid() == self.pid:
             self.at_the_end()
         meter = self.observers.meter

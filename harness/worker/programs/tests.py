@@ -28,7 +28,7 @@ from _pytest.outcomes import Skipped
 from harness.common import tracing
 from harness.common.errors import first_line
 from harness.device.faults import CannotExecute
-from harness.report.model import State
+from harness.model.states import State
 from harness.worker.call_trace import TRACE
 from harness.worker.failures import classify, message_of, sendable
 from harness.worker.line_coverage import COVERAGE
@@ -37,8 +37,8 @@ from harness.worker.programs.budget import Budget
 from harness.worker.programs.functions_run import noting_functions
 from harness.worker.programs.project_options import ProjectOptions
 from harness.worker.programs.recording import start_recorder
-from harness.worker.programs.sparing import Sparing
 from harness.worker.programs.tests_in_package import TestsInPackage
+from harness.worker.programs.unreached import UnreachedTests
 from harness.worker.session import Session
 
 _MOST_IN_A_CALL = 2**21
@@ -74,9 +74,9 @@ def run_tests(session: Session, request: RunTests, tell: Callable[[Message], Non
     os.chdir(request.folder)
     sys.path.append(request.folder)  # As under `python -m pytest`, but behind the release.
     options = ProjectOptions(is_emulated=session.emulator is not None)
-    sparing = Sparing(request)
-    plugin = _Plugin(session, request, options, sparing, tell)
-    plugins = [options, sparing, TestsInPackage(session.module), plugin]
+    unreached_tests = UnreachedTests(request)
+    plugin = _Plugin(session, request, options, unreached_tests, tell)
+    plugins = [options, unreached_tests, TestsInPackage(session.module), plugin]
     if request.saves_time:
         recorder.on_size = functools.partial(plugin.check_size, _MOST_IN_A_CALL)
         _limit_factories(functools.partial(plugin.check_size, _MOST_IN_A_TENSOR))
@@ -146,14 +146,14 @@ class _Plugin:
         session: Session,
         request: RunTests,
         options: ProjectOptions,
-        sparing: Sparing,
+        unreached_tests: UnreachedTests,
         tell: Callable[[Message], None],
     ) -> None:
         self.session = session
         self.top = session.module.partition(".")[0]
         self.request = request
         self.options = options
-        self.sparing = sparing
+        self.unreached_tests = unreached_tests
         self.tell = tell
         self.required = set(request.required)
         self.environment = _environment()
@@ -188,18 +188,18 @@ class _Plugin:
         digests = {item.nodeid: _digest(getattr(item, "function", None)) for item in items}
         COVERAGE.take()  # What is left after that is from imports.
         folder = self.request.folder
-        spared = self.sparing.spared
+        unreached = self.unreached_tests.unreached
         root = os.path.relpath(config.rootpath, folder)
         sets_environment = _environment() != self.environment
         self.tell(
-            TestsCollected(digests, self.options.dropped, sets_environment, root, spared, COVERAGE.take())
+            TestsCollected(digests, self.options.dropped, sets_environment, root, unreached, COVERAGE.take())
         )
         wanted = set(digests if self.request.only is None else self.request.only) - set(self.request.skip)
         items[:] = [item for item in items if item.nodeid in wanted]
         first = {Path(os.path.normpath(os.path.join(folder, file))) for file in self.request.first_files}
         items.sort(key=lambda item: item.path not in first)
         if self.request.saves_time and self.request.only is None:
-            self.budget = Budget(items, sum(sum(each.values()) for each in spared.values()))
+            self.budget = Budget(items, sum(sum(each.values()) for each in unreached.values()))
             items[:] = self.budget.ordered(items)
 
     @pytest.hookimpl(tryfirst=True)
@@ -249,7 +249,7 @@ class _Plugin:
         if seconds is not None:
             self.event.marks = COVERAGE.take()
             if self.budget:
-                self.budget.charge(item, time.process_time() - started)
+                self.budget.charge(item, time.process_time() - started, self.event.message == _TOO_LARGE)
         self.tell(self.event)
         return result
 

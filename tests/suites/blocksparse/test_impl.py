@@ -80,7 +80,7 @@ torch.testing.assert_close(*results, equal_nan=True)
 
 @pytest.mark.skipif(not has_triton(), reason="needs Triton")
 def test_kernels_walk_rows_too_long_for_registers():
-    run_python("import tests.with_device\n" + LONG_ROWS)
+    run_python("import tests.support.with_device\n" + LONG_ROWS)
 
 
 def test_a_prepared_layout_builds_its_tables_once():

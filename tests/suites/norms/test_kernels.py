@@ -115,5 +115,5 @@ def test_kernels(name):
     if ON_GPU:
         run(name)
         return
-    code = f"import tests.with_device; from tests.suites.norms.test_kernels import run; run({name!r})"
+    code = f"import tests.support.with_device; from tests.suites.norms.test_kernels import run; run({name!r})"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[3])

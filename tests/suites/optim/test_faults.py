@@ -3,18 +3,18 @@
 import pytest
 import torch
 
-from harness.cases import search
+from harness.cases import drawing
 from harness.cases.case import substitute
 from harness.cases.input_class import InputClass
 from harness.cases.tensors import input_values, named_outputs
 from harness.judge.comparators import compare
 from harness.judge.reference import from_oracle
-from harness.judge.sources import Oracle
+from harness.judge.reference_source import Oracle
 from harness.suite.loading import Suites
 from impl.optim import AdamW
 from suites.optim.ops import adamw
 from suites.optim.running import run_program
-from tests.cases import make_case
+from tests.support.cases import make_case
 
 
 class RestartsItsCount(AdamW):
@@ -68,7 +68,7 @@ class DividesByTheGradient(AdamW):
 
 def is_right(kind, name):
     chosen, verdicts = InputClass(kind=name), []
-    for args in search.draw(adamw.classes.get(chosen.kind, adamw.cases), 0, 3):
+    for args in drawing.draw(adamw.classes.get(chosen.kind, adamw.cases), 0, 3):
         case = make_case(adamw, chosen, args, 0)
         values = input_values(case)
         done = run_program(kind, **substitute(args, lambda path, _, values=values: values[path].clone()))()

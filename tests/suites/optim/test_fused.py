@@ -16,7 +16,7 @@ from impl import dispatch, optim
 triton = pytest.importorskip("triton")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CAN_LAUNCH = DEVICE == "cuda" or "tests.with_device" in sys.modules
+CAN_LAUNCH = DEVICE == "cuda" or "tests.support.with_device" in sys.modules
 
 
 def parameters(*shapes, dtype=torch.float32):
@@ -179,6 +179,15 @@ else:
         assert "ld.global.v4" in compiled.asm["ptx"]
 
     def test_the_kernel_on_the_cpu_device():
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "tests.with_device", __file__]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--tb=short",
+            "-p",
+            "tests.support.with_device",
+            __file__,
+        ]
         done = subprocess.run(command, capture_output=True)
         assert done.returncode == 0, done.stdout.decode() + done.stderr.decode()

@@ -12,23 +12,23 @@ from harness.device.ptx.cuda.cublas import Cublas
 from harness.device.ptx.cuda.runtime import Runtime
 from harness.device.ptx.cuda.signatures import argument_types
 from harness.device.ptx.kernel import demangled
-from harness.device.ptx.launch import Device
+from harness.device.ptx.launch import CudaDevice
 
 _LAUNCH_FAILURE = 719
 _VARIANT = re.compile(r"^_+|(?:_v2|_ptsz|_ptds)+$")
-_device: Device
+_device: CudaDevice
 _libraries: tuple[Runtime, Cublas]
 _thread = threading.local()
 
 
-def connect(device: Device) -> None:
+def connect(device: CudaDevice) -> None:
     """Once in a process, before any extension is loaded."""
     global _device, _libraries
     _device = device
     _libraries = (Runtime(device), Cublas(device))
 
 
-def device() -> Device:
+def device() -> CudaDevice:
     return _device
 
 

@@ -7,7 +7,7 @@ import torch
 
 from harness.device.faults import DeviceFault, FaultKind
 from harness.device.ptx.cuda.signatures import Word, put_word
-from harness.device.ptx.launch import Device, unobserved
+from harness.device.ptx.launch import CudaDevice, unobserved
 
 _INVALID_VALUE = 7
 _F32, _F64, _F16 = 0, 1, 2
@@ -41,7 +41,7 @@ class _Matrix(NamedTuple):
 
 
 class Cublas:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         self._device = device
 
     def current_handle(self) -> int:

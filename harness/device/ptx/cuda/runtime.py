@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from harness.device.backend import graphs
-from harness.device.backend.library import CARD, Shape, Touched
+from harness.device.backend.library import CARD, Shape, TouchedRange
 from harness.device.cards import REGISTERS
 from harness.device.faults import DeviceFault, FaultKind
 from harness.device.ptx.cuda.signatures import Word, put_int, put_word
@@ -20,8 +20,8 @@ from harness.device.ptx.launch import (
     BLOCK_LIMITS,
     GRID_LIMITS,
     USUAL_SHARED_BYTES,
-    Device,
-    Loaded,
+    CudaDevice,
+    LoadedKernel,
     unobserved,
 )
 from harness.device.ptx.syntax import Module
@@ -53,7 +53,7 @@ class _Symbol:
 
     binary: int
     name: str
-    loaded: Loaded | None = None
+    loaded: LoadedKernel | None = None
 
 
 def _sizes(x_and_y: int, z: int) -> Sizes:
@@ -68,7 +68,7 @@ class _Thread(threading.local):
 
 
 class Runtime(StreamFunctions):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         super().__init__()
         self._device = device
         self._thread = _Thread()
@@ -112,7 +112,7 @@ class Runtime(StreamFunctions):
             self._modules[symbol.binary] = embedded_module(symbol.binary)
         return self._modules[symbol.binary]
 
-    def _loaded(self, twin: int) -> Loaded:
+    def _loaded(self, twin: int) -> LoadedKernel:
         if twin not in self._symbols:
             raise self._device.refusal("a kernel that was not compiled with its extension")
         symbol = self._symbols[twin]
@@ -324,9 +324,9 @@ class Runtime(StreamFunctions):
         if is_to_host and graphs.is_capturing(stream):
             raise self._device.refusal("a captured copy to memory that is not pinned")
 
-        def copy() -> list[Touched]:
+        def copy() -> list[TouchedRange]:
             ctypes.memmove(to, content or source, size)
-            return [Touched(source, size, Shape.DENSE, False), Touched(to, size, Shape.DENSE, True)]
+            return [TouchedRange(source, size, Shape.DENSE, False), TouchedRange(to, size, Shape.DENSE, True)]
 
         graphs.submit(stream, "a copy", copy, lambda: [to])
         if is_to_host:
@@ -340,9 +340,9 @@ class Runtime(StreamFunctions):
         if size < 0 or not self._is_inside(to, size, FaultKind.STRAY_WRITE, True):
             return self._failed(_INVALID_VALUE)
 
-        def fill() -> list[Touched]:
+        def fill() -> list[TouchedRange]:
             ctypes.memset(to, value, size)
-            return [Touched(to, size, Shape.DENSE, True)] if size else []
+            return [TouchedRange(to, size, Shape.DENSE, True)] if size else []
 
         graphs.submit(stream, "a fill", fill, lambda: [to])
         return None

@@ -13,9 +13,9 @@ from harness.device.triton.operations import (
     scaled_products,
     shapes,
 )
-from harness.device.triton.operations.registry import BUILDERS, NEEDS_LAUNCH, Context
+from harness.device.triton.operations.registry import BUILDERS, NEEDS_LAUNCH, BuildContext
 
 __all__ = [
-    "BUILDERS", "NEEDS_LAUNCH", "Context", "accesses", "arithmetic", "assembly", "conversions", "descriptors",
-    "external", "grid", "products", "reductions", "scaled_products", "shapes",
+    "BUILDERS", "NEEDS_LAUNCH", "BuildContext", "accesses", "arithmetic", "assembly", "conversions",
+    "descriptors", "external", "grid", "products", "reductions", "scaled_products", "shapes",
 ]  # fmt: skip

@@ -13,14 +13,14 @@ from harness.device.triton import rewrites
 from harness.device.triton.ir import Operation, Type
 from harness.device.triton.operations import floats
 from harness.device.triton.operations.assembly_integers import high_half
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 from harness.device.triton.values import Affine, Pointer, rearranged
 
 _WIDE_INTEGERS = ("i32", "i64")
 
 
 @builds("arith.constant")
-def constant(op: Operation, _: Context) -> Function:
+def constant(op: Operation, _: BuildContext) -> Function:
     kind = op.result_types[0]
     text = op.attributes["value"].partition(" : ")[0].removeprefix("dense<").removesuffix(">")
     if text.startswith('"'):
@@ -52,7 +52,7 @@ def splat(scalars: Array, kind: Type) -> Any:
 
 
 @builds("ub.poison")
-def undefined(op: Operation, _: Context) -> Function:
+def undefined(op: Operation, _: BuildContext) -> Function:
     """The front end uses it for a variable that no path has assigned yet."""
     kind = op.result_types[0]
     shape = (1,) * (1 + len(kind.shape))
@@ -135,7 +135,7 @@ _BITWISE = ("arith.andi", "arith.ori", "arith.xori")
 
 
 @builds(*INTEGER)
-def integer(op: Operation, _: Context) -> Function:
+def integer(op: Operation, _: BuildContext) -> Function:
     function = INTEGER[op.name]
     kind = op.result_types[0]
     if kind.element == "i1" and op.name not in _BITWISE:  # It wraps like any other integer.
@@ -188,7 +188,7 @@ _EXTREMES = ("arith.maxnumf", "arith.maximumf", "arith.minnumf", "arith.minimumf
 
 
 @builds(*_ROUNDED, *EXACT)
-def floating(op: Operation, _: Context) -> Function:
+def floating(op: Operation, _: BuildContext) -> Function:
     if op.name in _EXTREMES:
         return floats.with_ordered_zeros(EXACT[op.name])
     function = EXACT.get(op.name) or _rounded(_ROUNDED[op.name], op)
@@ -208,7 +208,7 @@ def _rounded(function: Function, op: Operation) -> Function:
 
 
 @builds("arith.divf")
-def divide(op: Operation, _: Context) -> Function:
+def divide(op: Operation, _: BuildContext) -> Function:
     if op.result_types[0].element == "f64":
         return np.divide
     if rewrites.HAS_CONSTANT_DIVISOR in op.attributes:
@@ -217,7 +217,7 @@ def divide(op: Operation, _: Context) -> Function:
 
 
 @builds("math.fma")
-def multiply_add(op: Operation, _: Context) -> Function:
+def multiply_add(op: Operation, _: BuildContext) -> Function:
     rounded = numbers.rounder(op.result_types[0].element)
     negates_product = rewrites.NEGATES_PRODUCT in op.attributes
     negates_addend = rewrites.NEGATES_ADDEND in op.attributes
@@ -227,7 +227,7 @@ def multiply_add(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.clampf")
-def clamp(op: Operation, _: Context) -> Function:
+def clamp(op: Operation, _: BuildContext) -> Function:
     at_least, at_most = (np.maximum, np.minimum) if op.integer("propagateNan") else (np.fmax, np.fmin)
     if rewrites.IS_SYMMETRIC in op.attributes:  # So NaN gives the upper limit, and not the lower one.
         limited = floats.of_magnitudes(at_most)
@@ -239,7 +239,7 @@ _ORDERS = (np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 @builds("arith.cmpi")
-def compare_integers(op: Operation, _: Context) -> Function:
+def compare_integers(op: Operation, _: BuildContext) -> Function:
     """MLIR numbers them eq, ne, slt, sle, sgt, sge, ult, ule, ugt, uge."""
     predicate = op.integer("predicate")
     if predicate < 2:
@@ -283,12 +283,12 @@ _FLOAT_PREDICATES: list[Function] = [
 
 
 @builds("arith.cmpf")
-def compare_floats(op: Operation, _: Context) -> Function:
+def compare_floats(op: Operation, _: BuildContext) -> Function:
     return _FLOAT_PREDICATES[op.integer("predicate") - 1]
 
 
 @builds("arith.select")
-def select(op: Operation, _: Context) -> Function:
+def select(op: Operation, _: BuildContext) -> Function:
     rank = len(op.result_types[0].shape)
 
     def choose(condition: Array, if_true: Any, if_false: Any) -> Any:

@@ -15,22 +15,22 @@ from harness.device.numbers import Array, unsigned
 from harness.device.triton import rewrites
 from harness.device.triton.ir import Operation, Type
 from harness.device.triton.launch import Launch
-from harness.device.triton.operations import assembly_program, assembly_text
-from harness.device.triton.operations.assembly_program import Registers
+from harness.device.triton.operations import assembly_steps, assembly_text
+from harness.device.triton.operations.assembly_steps import Registers
 from harness.device.triton.operations.assembly_text import UnknownAssembly
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 
 _REGISTER_BYTES = 4
 
 
 @builds("tt.elementwise_inline_asm")
-def inline_assembly(op: Operation, _: Context) -> Function:
+def inline_assembly(op: Operation, _: BuildContext) -> Function:
     run = _runner(op, ())
     return lambda *operands: run({}, operands)
 
 
 @builds(rewrites.ASSEMBLY_WITH_LAUNCH, needs_launch=True)
-def inline_assembly_with_launch(op: Operation, _: Context) -> Function:
+def inline_assembly_with_launch(op: Operation, _: BuildContext) -> Function:
     run = _runner(op, rewrites.LAUNCH_REGISTERS)
     return lambda launch, programs, *operands: run(_launch_registers(launch, programs), operands)
 
@@ -57,7 +57,7 @@ def _runner(op: Operation, special: tuple[str, ...]) -> Function:
 def _checked_runner(op: Operation, special: tuple[str, ...]) -> Function:
     pack = op.integer("packed_element")
     shape = op.result_types[0].shape
-    statements = list(filter(assembly_program.has_effect, assembly_text.statements(op.text("asm_string"))))
+    statements = list(filter(assembly_steps.has_effect, assembly_text.statements(op.text("asm_string"))))
     outputs = _register_names(op.result_types, pack, first=0)
     output_names = [name for names in outputs for name in names]
     inputs = _register_names(op.operand_types, pack, first=len(output_names))
@@ -69,7 +69,7 @@ def _checked_runner(op: Operation, special: tuple[str, ...]) -> Function:
     tied = {f"${each}": f"${number}" for number, each in enumerate(constraints) if each.isdigit()}
     # Triton requires a result even of assembly that has none.
     required = output_names if statements else []
-    steps = assembly_program.steps_of(statements, [*input_names, *tied, *special], required)
+    steps = assembly_steps.steps_of(statements, [*input_names, *tied, *special], required)
 
     def run(by_program: Registers, operands: tuple[Any, ...]) -> Any:
         rank = len(shape) if pack == 1 else 1

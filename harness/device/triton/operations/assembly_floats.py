@@ -10,7 +10,7 @@ from harness.device import numbers
 from harness.device.numbers import Array
 from harness.device.triton.operations import floats
 from harness.device.triton.operations.assembly_integers import ORDERS
-from harness.device.triton.operations.assembly_text import Meaning, UnknownAssembly
+from harness.device.triton.operations.assembly_text import Semantics, UnknownAssembly
 from harness.device.triton.operations.assembly_types import ELEMENTS, FLOATS, INTEGERS, format_of
 from harness.device.triton.operations.registry import Function
 
@@ -39,7 +39,7 @@ _AROUND = ("ftz", "sat", "relu")
 """These modifiers apply before or after the operation itself."""
 
 
-def meaning(opcode: str, modifiers: list[str], kinds: list[str]) -> Meaning:
+def meaning(opcode: str, modifiers: list[str], kinds: list[str]) -> Semantics:
     opcode = "fma" if opcode == "mad" else opcode
     own = [each for each in modifiers if each not in _AROUND]
     name = ".".join([opcode, *own])
@@ -61,7 +61,7 @@ def meaning(opcode: str, modifiers: list[str], kinds: list[str]) -> Meaning:
     else:
         raise UnknownAssembly(name)
     smallest = float(ml_dtypes.finfo(format_of(kind)).smallest_normal)
-    return Meaning(_modified(function, modifiers, smallest), kind, (kind,) * count)
+    return Semantics(_modified(function, modifiers, smallest), kind, (kind,) * count)
 
 
 def _modified(function: Function, modifiers: list[str], smallest: float = 2.0**-126) -> Function:
@@ -91,28 +91,28 @@ def comparison(name: str) -> Function:
     raise UnknownAssembly(name)
 
 
-def conversion(modifiers: list[str], target: str, source: str) -> Meaning:
+def conversion(modifiers: list[str], target: str, source: str) -> Semantics:
     own = [each for each in modifiers if each not in (*_AROUND, "satfinite")]
     rounding = ".".join(own)
     if target in INTEGERS and source in INTEGERS and not own:
-        return Meaning(_saturated(target) if "sat" in modifiers else np.asarray, target, (source,))
+        return Semantics(_saturated(target) if "sat" in modifiers else np.asarray, target, (source,))
     if target in INTEGERS and source in ("f16", "bf16", "f32", "f64") and rounding in _TO_WHOLE:
         whole = _modified(_TO_WHOLE[rounding], [each for each in modifiers if each == "ftz"])
         dtype = INTEGERS[target]
-        return Meaning(lambda x: numbers.to_integer(whole(x), dtype), target, (source,))
+        return Semantics(lambda x: numbers.to_integer(whole(x), dtype), target, (source,))
     if (target, source) == ("tf32", "f32") and modifiers in (["rn"], ["rna"]):
-        return Meaning(lambda x: floats.to_tf32(x, rounding == "rna").view(np.uint32), "b32", (source,))
+        return Semantics(lambda x: floats.to_tf32(x, rounding == "rna").view(np.uint32), "b32", (source,))
     if target not in FLOATS or source not in (*FLOATS, *INTEGERS):
         raise UnknownAssembly(f"cvt.{target}.{source}")
 
     function = _modified(_rounding(rounding, target, "satfinite" in modifiers), modifiers)
     if source in INTEGERS:
-        return Meaning(lambda x: function(x.astype(np.longdouble)), target, (source,))
+        return Semantics(lambda x: function(x.astype(np.longdouble)), target, (source,))
     if target.endswith("x2") and not source.endswith("x2"):  # The first source goes to the high half.
-        return Meaning(
+        return Semantics(
             lambda high, low: function(np.stack(np.broadcast_arrays(low, high), -1)), target, (source, source)
         )
-    return Meaning(function, target, (source,))
+    return Semantics(function, target, (source,))
 
 
 def _saturated(target: str) -> Function:

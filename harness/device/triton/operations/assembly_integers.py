@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from harness.device.numbers import Array, unsigned
-from harness.device.triton.operations.assembly_text import Meaning, UnknownAssembly
+from harness.device.triton.operations.assembly_text import Semantics, UnknownAssembly
 from harness.device.triton.operations.assembly_types import INTEGERS
 from harness.device.triton.operations.registry import Function
 
@@ -143,9 +143,9 @@ _INSTRUCTIONS: dict[str, tuple[Function, str]] = {
 }
 
 
-def meaning(opcode: str, modifiers: list[str], kinds: list[str]) -> Meaning:
+def meaning(opcode: str, modifiers: list[str], kinds: list[str]) -> Semantics:
     if opcode == "dp4a" and len(kinds) == 2 and not modifiers:
-        return Meaning(_dot_of_bytes, "u32", (*kinds, "u32"))
+        return Semantics(_dot_of_bytes, "u32", (*kinds, "u32"))
     name = ".".join([opcode, *modifiers])
     if name not in _INSTRUCTIONS or len(kinds) != 1:
         raise UnknownAssembly(name)
@@ -155,7 +155,7 @@ def meaning(opcode: str, modifiers: list[str], kinds: list[str]) -> Meaning:
     if kind in INTEGERS:
         names[_WIDE] = f"{kind[0]}{16 * INTEGERS[kind].itemsize}"
     target, *sources = (names.get(each, each) for each in signature.split())
-    return Meaning(function, target, tuple(sources))
+    return Semantics(function, target, tuple(sources))
 
 
 def comparison(name: str) -> Function:

@@ -27,7 +27,7 @@ class Statement:
     """The predicate after `@`, with its `!` if it has one."""
 
 
-class Meaning(NamedTuple):
+class Semantics(NamedTuple):
     """What an instruction does. Types are PTX's, as in `s32` and `f16x2`."""
 
     function: Function

@@ -6,24 +6,24 @@ from harness.device import numbers
 from harness.device.numbers import signed, unsigned
 from harness.device.triton.ir import Operation
 from harness.device.triton.operations.arithmetic import add
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 from harness.device.triton.values import Affine, Pointer
 
 
 @builds("arith.extsi")
-def extend_signed(op: Operation, _: Context) -> Function:
+def extend_signed(op: Operation, _: BuildContext) -> Function:
     dtype = numbers.in_registers(op.result_types[0].element)
     return lambda value: value.widened() if type(value) is Affine else signed(value).astype(dtype)
 
 
 @builds("arith.extui")
-def extend_unsigned(op: Operation, _: Context) -> Function:
+def extend_unsigned(op: Operation, _: BuildContext) -> Function:
     dtype = numbers.in_registers(op.result_types[0].element)
     return lambda value: unsigned(value).astype(dtype)
 
 
 @builds("arith.trunci")
-def truncate(op: Operation, _: Context) -> Function:
+def truncate(op: Operation, _: BuildContext) -> Function:
     dtype = numbers.in_registers(op.result_types[0].element)
     if dtype == np.bool_:
         return lambda value: (np.asarray(value) & 1).astype(bool)
@@ -31,7 +31,7 @@ def truncate(op: Operation, _: Context) -> Function:
 
 
 @builds("arith.extf", "arith.truncf", "tt.fp_to_fp")
-def between_floats(op: Operation, _: Context) -> Function:
+def between_floats(op: Operation, _: BuildContext) -> Function:
     source = op.operand_types[0].element
     target = op.result_types[0].element
     if numbers.in_memory(target).itemsize > numbers.in_memory(source).itemsize:
@@ -43,7 +43,7 @@ def between_floats(op: Operation, _: Context) -> Function:
 
 
 @builds("arith.sitofp", "arith.uitofp")
-def to_float(op: Operation, _: Context) -> Function:
+def to_float(op: Operation, _: BuildContext) -> Function:
     read = signed if op.name == "arith.sitofp" else unsigned
     target = op.result_types[0].element
     if target not in numbers.NARROW:
@@ -53,7 +53,7 @@ def to_float(op: Operation, _: Context) -> Function:
 
 
 @builds("arith.fptosi", "arith.fptoui")
-def from_float(op: Operation, _: Context) -> Function:
+def from_float(op: Operation, _: BuildContext) -> Function:
     dtype = numbers.in_registers(op.result_types[0].element)
     # A GPU has no conversion to fewer than 16 bits. It saturates there, and a store drops the high bits.
     width = max(dtype.itemsize, 2)
@@ -62,7 +62,7 @@ def from_float(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.bitcast", "arith.bitcast")
-def bitcast(op: Operation, _: Context) -> Function:
+def bitcast(op: Operation, _: BuildContext) -> Function:
     source = op.operand_types[0]
     target = op.result_types[0]
     if target.is_pointer:
@@ -85,18 +85,18 @@ def _in_elements_of(pointer: Pointer, itemsize: int) -> Pointer:
 
 
 @builds("tt.ptr_to_int")
-def pointer_to_integer(op: Operation, _: Context) -> Function:
+def pointer_to_integer(op: Operation, _: BuildContext) -> Function:
     return lambda pointer: np.asarray(pointer.without_origin().offsets) * pointer.itemsize
 
 
 @builds("tt.int_to_ptr")
-def integer_to_pointer(op: Operation, _: Context) -> Function:
+def integer_to_pointer(op: Operation, _: BuildContext) -> Function:
     itemsize = numbers.in_memory(op.result_types[0].pointee).itemsize
     return lambda address: _in_elements_of(Pointer(None, address, 1), itemsize)
 
 
 @builds("tt.addptr")
-def add_to_pointer(op: Operation, _: Context) -> Function:
+def add_to_pointer(op: Operation, _: BuildContext) -> Function:
     """The offset has wrapped in its own width by now, as on a GPU. The sum has 64 bits."""
     if op.operand_types[1].element == "i1":
         return lambda pointer, step: Pointer(

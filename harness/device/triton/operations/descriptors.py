@@ -11,7 +11,7 @@ from harness.device.triton.launch import Launch
 from harness.device.triton.memory import Instruction
 from harness.device.triton.operations import atomics, floats
 from harness.device.triton.operations.accesses import instruction_of
-from harness.device.triton.operations.registry import Context, Function, builds, site_of
+from harness.device.triton.operations.registry import BuildContext, Function, builds, site_of
 from harness.device.triton.values import Descriptor, Pointer, expanded
 
 _PAD_WITH_NAN = 2
@@ -23,7 +23,7 @@ _BY_ROWS = ("tt.descriptor_gather", "tt.descriptor_scatter")
 
 
 @builds("tt.make_tensor_descriptor", needs_launch=True)
-def make_descriptor(op: Operation, _: Context) -> Function:
+def make_descriptor(op: Operation, _: BuildContext) -> Function:
     rank = (len(op.operands) - 1) // 2
     pads_with_nan = "padding" in op.attributes and op.integer("padding") == _PAD_WITH_NAN
 
@@ -90,7 +90,7 @@ def _instruction(op: Operation, value: Type) -> Instruction:
 
 
 @builds("tt.descriptor_load", "tt.descriptor_gather", needs_launch=True)
-def load(op: Operation, _: Context) -> Function:
+def load(op: Operation, _: BuildContext) -> Function:
     result = op.result_types[0]
     instruction = _instruction(op, result)
 
@@ -105,7 +105,7 @@ def load(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.descriptor_store", "tt.descriptor_reduce", "tt.descriptor_scatter", needs_launch=True)
-def store(op: Operation, _: Context) -> Function:
+def store(op: Operation, _: BuildContext) -> Function:
     position = 2 if op.name in _BY_ROWS else 0  # Of the value, among the operands after the descriptor.
     value = op.operand_types[1 + position]
     instruction = _instruction(op, value)

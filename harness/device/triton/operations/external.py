@@ -16,7 +16,7 @@ from harness.device.triton.ir import Operation
 from harness.device.triton.operations import assembly_integers as bitwise
 from harness.device.triton.operations import floats
 from harness.device.triton.operations.arithmetic import INTEGER, through_torch
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 
 
 def _round_half_away(x: Array) -> Array:
@@ -157,7 +157,7 @@ _KEEP_SUBNORMALS = {
 
 
 @builds("tt.extern_elementwise")
-def libdevice(op: Operation, _: Context) -> Function:
+def libdevice(op: Operation, _: BuildContext) -> Function:
     name = op.text("symbol").removeprefix("__nv_")
     function = function_named(name, op.result_types[0].element)
     if function is None:

@@ -10,12 +10,12 @@ from harness.device.numbers import Array, unsigned
 from harness.device.triton import breakpoints
 from harness.device.triton.ir import Operation
 from harness.device.triton.launch import Launch
-from harness.device.triton.operations.registry import Context, Function, builds, site_of
+from harness.device.triton.operations.registry import BuildContext, Function, builds, site_of
 from harness.device.triton.values import Pointer
 
 
 @builds("tt.get_program_id", needs_launch=True)
-def program_id(op: Operation, _: Context) -> Function:
+def program_id(op: Operation, _: BuildContext) -> Function:
     axis = op.integer("axis")
 
     def position(launch: Launch, programs: Array) -> Array:
@@ -27,23 +27,23 @@ def program_id(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.get_num_programs", needs_launch=True)
-def num_programs(op: Operation, _: Context) -> Function:
+def num_programs(op: Operation, _: BuildContext) -> Function:
     axis = op.integer("axis")
     return lambda launch, programs: np.array([launch.grid[axis]], np.int32)
 
 
 @builds("gpu.barrier", "ttg.barrier")
-def barrier(op: Operation, _: Context) -> Function:
+def barrier(op: Operation, _: BuildContext) -> Function:
     return lambda: None  # The threads of one program always run in step here.
 
 
 @builds("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
-def grid_dependency(op: Operation, _: Context) -> Function:
+def grid_dependency(op: Operation, _: BuildContext) -> Function:
     return lambda: None  # Launches do not overlap here.
 
 
 @builds("tt.assert", needs_launch=True)
-def device_assert(op: Operation, _: Context) -> Function:
+def device_assert(op: Operation, _: BuildContext) -> Function:
     def check(launch: Launch, programs: Array, condition: Array) -> None:
         if not condition.all():
             raise launch.error(f"device-side assert triggered: {op.text('message')}", site_of(op))
@@ -52,7 +52,7 @@ def device_assert(op: Operation, _: Context) -> Function:
 
 
 @builds("llvm.intr.assume", needs_launch=True)
-def assume(op: Operation, _: Context) -> Function:
+def assume(op: Operation, _: BuildContext) -> Function:
     def check(launch: Launch, programs: Array, condition: Array) -> None:
         if not condition.all():
             launch.report(FaultKind.FALSE_HINT, "`tl.assume`", "the condition is false", (site_of(op),))
@@ -61,7 +61,7 @@ def assume(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.print", needs_launch=True)
-def device_print(op: Operation, _: Context) -> Function:
+def device_print(op: Operation, _: BuildContext) -> Function:
     prefix = op.text("prefix")
     if breakpoints.is_one(prefix):
         return breakpoints.stop_at(op)

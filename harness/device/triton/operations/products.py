@@ -7,7 +7,7 @@ from harness.device.numbers import Array
 from harness.device.triton.ir import Operation
 from harness.device.triton.launch import Launch
 from harness.device.triton.operations import fp8_sums
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 from harness.device.triton.values import expanded
 
 _TF32 = 0
@@ -22,7 +22,7 @@ def is_tf32(op: Operation) -> bool:
 
 
 @builds("tt.dot", needs_launch=True)
-def dot(op: Operation, _: Context) -> Function:
+def dot(op: Operation, _: BuildContext) -> Function:
     left_type, right_type = op.operand_types[:2]
     result = op.result_types[0].element
     asks_for_tf32 = is_tf32(op)

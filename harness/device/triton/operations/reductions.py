@@ -11,7 +11,7 @@ from harness.device.numbers import Array, unsigned
 from harness.device.triton import rewrites
 from harness.device.triton.ir import Operation
 from harness.device.triton.operations import arithmetic
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 from harness.device.triton.values import expanded
 
 _WARP = 32
@@ -46,7 +46,7 @@ def _as_ufunc(op: Operation) -> Any:
     return _UFUNCS.get(step.name)
 
 
-def _apply(context: Context, arrays: Sequence[Array], captured: Sequence[Array]) -> list[Array]:
+def _apply(context: BuildContext, arrays: Sequence[Array], captured: Sequence[Array]) -> list[Array]:
     """The operation's function on each element of these arrays, which have one shape."""
     assert context.combine
     shape = arrays[0].shape
@@ -65,7 +65,7 @@ def _operands(op: Operation, values: Sequence[Any]) -> tuple[list[Array], Sequen
 
 
 @builds("tt.reduce")
-def reduce(op: Operation, context: Context) -> Function:
+def reduce(op: Operation, context: BuildContext) -> Function:
     axis = op.integer("axis") + 1
     shape = op.operand_types[0].shape
     ufunc = _as_ufunc(op)
@@ -89,7 +89,7 @@ def reduce(op: Operation, context: Context) -> Function:
 
 
 @builds("tt.scan")
-def scan(op: Operation, context: Context) -> Function:
+def scan(op: Operation, context: BuildContext) -> Function:
     axis = op.integer("axis") + 1
     direction = -1 if op.attributes["reverse"] == "true" else 1
     ufunc = _as_ufunc(op)
@@ -114,7 +114,7 @@ def scan(op: Operation, context: Context) -> Function:
 
 
 @builds("tt.map_elementwise")
-def map_elementwise(op: Operation, context: Context) -> Function:
+def map_elementwise(op: Operation, context: BuildContext) -> Function:
     """Its function takes `pack` neighbouring elements of each operand at once."""
     pack = op.integer("pack")
 
@@ -133,7 +133,7 @@ def map_elementwise(op: Operation, context: Context) -> Function:
 
 
 @builds("tt.histogram")
-def histogram(op: Operation, _: Context) -> Function:
+def histogram(op: Operation, _: BuildContext) -> Function:
     (bins,) = op.result_types[0].shape
 
     def counted(value: Any, mask: Any = True) -> Array:

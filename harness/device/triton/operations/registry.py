@@ -4,20 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.device.triton.ir import Operation, Site
+from harness.device.faults import Site
+from harness.device.triton.ir import Operation
 
 Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Context:
+class BuildContext:
     combine: Callable[[int, Sequence[Any]], list[Any]] | None
     """Runs the operation's region on this many rows of arguments, followed by the values that it captures."""
     is_used: bool
     """Whether anything reads the operation's result."""
 
 
-Builder = Callable[[Operation, Context], Function]
+Builder = Callable[[Operation, BuildContext], Function]
 BUILDERS: dict[str, Builder] = {}
 NEEDS_LAUNCH: set[str] = set()
 """These operations' functions first get the launch and the group's programs."""

@@ -11,7 +11,7 @@ from harness.device.numbers import Array, unsigned
 from harness.device.triton.ir import Operation, Type
 from harness.device.triton.launch import Launch
 from harness.device.triton.operations.products import matrix_product
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 from harness.device.triton.values import expanded
 
 _E2M1 = 4
@@ -22,7 +22,7 @@ _FIRST_WITH_MX = 100
 
 
 @builds("tt.dot_scaled", needs_launch=True)
-def dot_scaled(op: Operation, _: Context) -> Function:
+def dot_scaled(op: Operation, _: BuildContext) -> Function:
     """Without tensor cores for these formats, Triton scales each operand in 16 bits and multiplies those."""
     *_counts, has_left_scale, has_right_scale = op.integers("operandSegmentSizes")
     left_type, right_type = op.operand_types[:2]

@@ -7,12 +7,12 @@ import numpy as np
 from harness.device.numbers import Array
 from harness.device.triton.ir import Operation
 from harness.device.triton.operations import arithmetic
-from harness.device.triton.operations.registry import Context, Function, builds
+from harness.device.triton.operations.registry import BuildContext, Function, builds
 from harness.device.triton.values import Affine, Pointer, expanded, rearranged
 
 
 @builds("tt.make_range")
-def make_range(op: Operation, _: Context) -> Function:
+def make_range(op: Operation, _: BuildContext) -> Function:
     start = op.integer("start")
     end = op.integer("end")
     stride = 1 if end - start > 1 else 0
@@ -20,7 +20,7 @@ def make_range(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.splat")
-def splat(op: Operation, _: Context) -> Function:
+def splat(op: Operation, _: BuildContext) -> Function:
     kind = op.result_types[0]
     rank = len(kind.shape)
     if kind.is_pointer:
@@ -31,17 +31,17 @@ def splat(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.unsplat")
-def unsplat(op: Operation, _: Context) -> Function:
+def unsplat(op: Operation, _: BuildContext) -> Function:
     return lambda value: rearranged(lambda array: array.reshape(-1), value)
 
 
 @builds("tt.broadcast")
-def broadcast(op: Operation, _: Context) -> Function:
+def broadcast(op: Operation, _: BuildContext) -> Function:
     return lambda value: value  # An axis of size 1 already stands for any size.
 
 
 @builds("tt.expand_dims")
-def expand_dims(op: Operation, _: Context) -> Function:
+def expand_dims(op: Operation, _: BuildContext) -> Function:
     axis = op.integer("axis")
     index = (*[slice(None)] * (axis + 1), None)
 
@@ -54,30 +54,30 @@ def expand_dims(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.reshape")
-def reshape(op: Operation, _: Context) -> Function:
+def reshape(op: Operation, _: BuildContext) -> Function:
     before = op.operand_types[0].shape
     after = op.result_types[0].shape
     return lambda value: rearranged(lambda array: expanded(array, before).reshape(-1, *after), value)
 
 
 @builds("tt.trans")
-def transpose(op: Operation, _: Context) -> Function:
+def transpose(op: Operation, _: BuildContext) -> Function:
     order = (0, *(axis + 1 for axis in op.integers("order")))
     return lambda value: rearranged(lambda array: array.transpose(order), value)
 
 
 @builds("tt.join")
-def join(op: Operation, _: Context) -> Function:
+def join(op: Operation, _: BuildContext) -> Function:
     return lambda *pair: rearranged(lambda a, b: np.stack(np.broadcast_arrays(a, b), axis=-1), *pair)
 
 
 @builds("tt.split")
-def split(op: Operation, _: Context) -> Function:
+def split(op: Operation, _: BuildContext) -> Function:
     return lambda value: (rearranged(lambda a: a[..., 0], value), rearranged(lambda a: a[..., -1], value))
 
 
 @builds("tt.cat")
-def concatenate(op: Operation, _: Context) -> Function:
+def concatenate(op: Operation, _: BuildContext) -> Function:
     def joined(*arrays: Array) -> Array:
         programs = max(map(len, arrays))
         full = [
@@ -90,7 +90,7 @@ def concatenate(op: Operation, _: Context) -> Function:
 
 
 @builds("tt.gather")
-def gather(op: Operation, _: Context) -> Function:
+def gather(op: Operation, _: BuildContext) -> Function:
     axis = op.integer("axis")
     source_shape, index_shape = (kind.shape for kind in op.operand_types)
 

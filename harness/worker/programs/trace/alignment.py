@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator
 
-from harness.worker.programs.trace.events import Event, Key
+from harness.worker.trace_file import Event, Key
 
 _WINDOW = 2000
 """How many events one run may have in a row that the other lacks."""

@@ -14,11 +14,11 @@ import torch
 from harness.recording import names
 from harness.recording.calls import positional_names
 from harness.recording.interception import Callee, Function, Listener
-from harness.worker.programs.trace.events import Event, Role, written_name
 from harness.worker.programs.trace.gradients import GraphBefore, trace_backward
 from harness.worker.programs.trace.log import Log, digests, generator_state, keeping_generators
 from harness.worker.programs.trace.noise import rounding_of
 from harness.worker.programs.trace.values import held_in_subclasses, memory_of, parameters_of, tensors_of
+from harness.worker.trace_file import Event, Role, written_name
 
 _REMEMBERED_RESULTS = 4
 """Of each op, to see whether a later call hands out the same memory."""
@@ -37,7 +37,7 @@ class _Thread(threading.local):
 
 
 @dataclass(frozen=True)
-class Call:
+class TracedCall:
     op: str
     place: names.Place
     arguments: dict[str, Any]
@@ -107,7 +107,7 @@ class CallTracer:
             if isinstance(args[0], torch.optim.Optimizer):
                 arguments["gradient of"] = {name: each.grad for name, each in parameters_of(args[0]).items()}
         op = self._op(callee, type(args[0]) if callee.takes_self else callee.named, place)
-        return self.trace(Call(op, place, arguments, self.role_at(place), is_container), make)
+        return self.trace(TracedCall(op, place, arguments, self.role_at(place), is_container), make)
 
     def construct(self, init: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         def make() -> None:
@@ -134,7 +134,7 @@ class CallTracer:
         is_inner = self.module and not self.is_outermost and names.is_in_package(self.module, place.file)
         return Role.INNER_CALL if is_inner else Role.CALL
 
-    def trace(self, call: Call, make: Callable[[], Any]) -> Any:
+    def trace(self, call: TracedCall, make: Callable[[], Any]) -> Any:
         log = self.log
         with log.looking():
             event = self._event(call.op, "forward", call.role, call.place)
@@ -181,7 +181,7 @@ class CallTracer:
         return result
 
     def _note_results(
-        self, event: Event, call: Call, outputs: dict[str, torch.Tensor]
+        self, event: Event, call: TracedCall, outputs: dict[str, torch.Tensor]
     ) -> dict[str, torch.Tensor]:
         """Returns the arguments that the call wrote to. Kernels do that without telling autograd."""
         now = _inputs(call.arguments, with_numbers=False)
@@ -247,7 +247,7 @@ class CallTracer:
         return self._ops[key]
 
 
-def _held(call: Call) -> dict[str, torch.Tensor]:
+def _held(call: TracedCall) -> dict[str, torch.Tensor]:
     return held_in_subclasses(call.arguments, "")
 
 

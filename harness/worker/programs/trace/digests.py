@@ -13,7 +13,7 @@ import re
 import numpy
 import torch
 
-from harness.worker.programs.trace.events import Digest
+from harness.worker.trace_file import Digest
 
 PROJECTIONS = 32
 _PERIOD = PROJECTIONS * 8191

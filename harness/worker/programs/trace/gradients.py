@@ -13,10 +13,10 @@ import torch
 from torch.autograd.graph import Node
 
 from harness.worker.programs.trace.digests import digest_of
-from harness.worker.programs.trace.events import Digest, Event
 from harness.worker.programs.trace.log import Log
 from harness.worker.programs.trace.noise import rounding_of
 from harness.worker.programs.trace.values import has_values
+from harness.worker.trace_file import Digest, Event
 
 Edge = tuple[Any, int]
 """A node and one of its inputs, or a leaf tensor's identity."""

@@ -20,17 +20,17 @@ from harness.device.faults import CannotExecute
 from harness.device.triton.inspection import rounds_to, uses_tf32
 from harness.device.triton.kernel import Kernel
 from harness.recording import names
-from harness.worker.programs.trace.calls import Call, CallTracer
-from harness.worker.programs.trace.instructions import BrokenKernel, kept_file, load_tensors, save_tensors
+from harness.worker.programs.trace.calls import CallTracer, TracedCall
 from harness.worker.programs.trace.noise import TF32
 from harness.worker.programs.trace.values import tensors_of
+from harness.worker.script_messages import BrokenKernel, kept_file, load_tensors, save_tensors
 
 _MOST_SAVED_BYTES = 2**28
 _COMPILING = ("compile", "_do_compile", "cache_key", "_init_handles")
 """An error that passed through a function of one of these names is the compiler's, not the launch's."""
 
 
-class Launches:
+class LaunchTracer:
     def __init__(self, calls: CallTracer) -> None:
         self.count = 0
         self.broken: dict[tuple[str, str, int], BrokenKernel] = {}
@@ -73,7 +73,7 @@ class Launches:
                     self._calls.note_rounding(self._rounding(each))
 
         if self._calls.can_trace:
-            self._calls.trace(Call(name, place, arguments, self._calls.role_at(place)), make)
+            self._calls.trace(TracedCall(name, place, arguments, self._calls.role_at(place)), make)
         else:
             make()
         return returned

@@ -20,12 +20,12 @@ import torch
 from harness.common import tracing
 from harness.recording import names
 from harness.recording.overrides import inspecting
-from harness.worker.programs.trace import events
+from harness.worker import trace_file
 from harness.worker.programs.trace.alignment import Counterparts
 from harness.worker.programs.trace.digests import digest_of, real_values
-from harness.worker.programs.trace.events import MAIN, Digest, Event, Role, TraceWriter
-from harness.worker.programs.trace.instructions import Instructions, kept_file, save_tensors
 from harness.worker.programs.trace.noise import Perturber
+from harness.worker.script_messages import Instructions, kept_file, save_tensors
+from harness.worker.trace_file import MAIN, Digest, Event, Role, TraceWriter
 
 _MOST_KEPT_EVENTS = 16
 _MOST_KEPT_ELEMENTS = 2**25
@@ -70,7 +70,7 @@ class Log:
                     self._perturber = Perturber(self.instructions.noise, name)
                 if self.instructions.keep_where_unlike:
                     self._other_run = Counterparts(
-                        events.read(Path(self.instructions.keep_where_unlike), name)
+                        trace_file.read(Path(self.instructions.keep_where_unlike), name)
                     )
             return self._writer
 

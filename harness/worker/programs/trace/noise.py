@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.worker.programs.trace.instructions import Noise
 from harness.worker.programs.trace.values import has_values, tensors_of
+from harness.worker.script_messages import Noise
 
 LEAST_ROUNDING = 2.0**-18
 """32 roundings of float32, which leaves room for long sums and for approximate instructions."""

@@ -16,11 +16,11 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from harness.recording import names
-from harness.worker.programs.trace.calls import Call, CallTracer
-from harness.worker.programs.trace.events import THE_END, VARIABLES, Event, Role
+from harness.worker.programs.trace.calls import CallTracer, TracedCall
 from harness.worker.programs.trace.log import Log, digests, shown
 from harness.worker.programs.trace.noise import rounding_of
 from harness.worker.programs.trace.values import parameters_of, tensors_of
+from harness.worker.trace_file import THE_END, VARIABLES, Event, Role
 
 _READS = ("item", "tolist", "numpy", "__repr__", "__format__", "__float__", "__int__", "__array__")
 
@@ -156,7 +156,8 @@ class Observers:
                 if not calls.module:
                     arguments = {"": module, "input": args, **kwargs}
                     return calls.trace(
-                        Call(op, place, arguments, is_container=True), lambda: stock(module, *args, **kwargs)
+                        TracedCall(op, place, arguments, is_container=True),
+                        lambda: stock(module, *args, **kwargs),
                     )
                 result = stock(module, *args, **kwargs)
             finally:
