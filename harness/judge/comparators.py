@@ -29,7 +29,7 @@ def compare(name: str, actual: torch.Tensor | None, expected: Expected) -> Judge
         wanted = as_text(torch.from_numpy(expected.truth))
         if as_text(actual) != wanted:
             return Judgement(
-                State.WRONG, f"{as_text(actual)[:100]!r} instead of {wanted[:100]!r}", name, math.inf
+                State.WRONG, f"gives {as_text(actual)[:100]!r}, expected {wanted[:100]!r}", name, math.inf
             )
     values = as_array(actual)
     if actual.shape != expected.shape or values.shape != expected.truth.shape:
@@ -91,11 +91,11 @@ def _judged(name: str, values: Array, errors: Array, allowed: Array, expected: E
             "finite where it must not be" if np.isfinite(values[wrong]).all() else "NaN or infinite values"
         )
     elif not (expected.dtype.is_floating_point or expected.dtype.is_complex) and values.size <= 8:
-        message = f"{_as_list(values, expected)} instead of {_as_list(expected.truth, expected)}"
+        message = f"gives {_as_list(values, expected)}, expected {_as_list(expected.truth, expected)}"
     elif errors[wrong].max() > allowed[expected.specified].max():
         message = f"relative error {error:.2g}"
     else:  # Beside the largest values, the error would look like rounding.
-        message = f"{_instead_of(shown[0], shown[1])}, and wrong in {wrong.sum()} of {wrong.size} elements"
+        message = f"{_beside_expected(shown[0], shown[1])}; {wrong.sum()} of {wrong.size} elements are wrong"
     return dataclasses.replace(
         judgement, state=State.WRONG, message=message, element=element, wrong_where=wrong
     )
@@ -109,12 +109,12 @@ def _index_in_tensor(index: Sequence[SupportsInt], expected: Expected) -> list[i
     return [*rows, column][: len(expected.shape)]
 
 
-def _instead_of(actual: float, wanted: float) -> str:
+def _beside_expected(actual: float, wanted: float) -> str:
     """With three digits, or as many more as it takes to tell them apart."""
     digits = 3
     while digits < 17 and f"{actual:.{digits}g}" == f"{wanted:.{digits}g}":
         digits += 1
-    return f"{actual:.{digits}g} instead of {wanted:.{digits}g}"
+    return f"gives {actual:.{digits}g}, expected {wanted:.{digits}g}"
 
 
 def _relative(error: float, expected: Expected) -> float:

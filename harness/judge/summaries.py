@@ -39,7 +39,8 @@ def summary(status: Status, old: Judgement | None, new: Judgement) -> str:
         return f"other bits, {_accuracy(old, new)}: {describe(new)} (before: {describe(old)})"
     if new.state is State.RIGHT:
         return f"{new.message or 'right'} (before: {describe(old)})"
-    return f"{describe(new)} (before: {describe(old)})"
+    was_exact = old.state is State.RIGHT and not (old.error or old.message)
+    return f"{describe(new)} (before: {'correct' if was_exact else describe(old)})"
 
 
 def _old_bug(old: Judgement, new: Judgement) -> str:

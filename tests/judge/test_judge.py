@@ -142,7 +142,7 @@ def test_a_message_has_the_digits_in_which_two_values_differ():
     scales = torch.tensor([[1e6], [1.0]])
     errors = torch.tensor([[1.0], [1.00002]])
     message = judged(lambda x: x * scales, lambda x: x * scales * errors, shape=(2, 8)).new.message
-    actual, wanted = message.partition(",")[0].split(" instead of ")
+    actual, wanted = message.removeprefix("gives ").partition(";")[0].split(", expected ")
     assert actual != wanted
     assert float(actual) == pytest.approx(float(wanted), rel=1e-3)
 

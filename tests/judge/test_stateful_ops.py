@@ -110,7 +110,7 @@ def test_a_default_that_no_caller_can_choose_back_is_a_regression(cli, folder, w
 
 def test_text_is_compared_and_shown_as_text(compared):
     (finding,) = compared.found(id="numerics.choice.forward.ordinary")
-    assert finding["summary"].startswith("'plain' instead of 'fused'")
+    assert finding["summary"].startswith("gives 'plain', expected 'fused'")
 
 
 def test_gradients_among_the_arguments_have_classes_of_their_own(cli, folder):

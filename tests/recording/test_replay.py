@@ -128,7 +128,7 @@ def test_a_module_s_initial_parameters_are_part_of_its_result(cli, write, tmp_pa
     assert {finding["op"] for finding in done.found(status="regressed")} == {"toy.Dropped", "toy.Moved"}
     dropped, moved = (done.found(id=f"numerics.toy.{op}.forward.ordinary")[0] for op in ("Dropped", "Moved"))
     assert "`initial value of self.weight` is missing" in dropped["summary"]
-    assert "'all 0' instead of 'all 1'" in moved["summary"]
+    assert "gives 'all 0', expected 'all 1'" in moved["summary"]
     assert done.found(status="pre-existing") == []
 
 

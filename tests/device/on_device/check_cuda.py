@@ -37,8 +37,11 @@ def test_a_training_step_under_autocast():
     before = model.weight.detach().clone()
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
-    with torch.cuda.stream(torch.cuda.Stream()), torch.autocast("cuda", torch.bfloat16):
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side), torch.autocast("cuda", torch.bfloat16):
         out = model(torch.randn(4, 8, device="cuda"))
+    torch.cuda.current_stream().wait_stream(side)
     out.sum().backward()
     optimizer.step()
     end.record()
