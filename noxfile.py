@@ -82,16 +82,14 @@ def mutants(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests. For the slowest, which this leaves out: nox -s tests -- -m extended"""
+    """Run the tests: nox -s tests -- [quick | PYTEST_ARGUMENT ...]
+
+    `quick` runs those that install and compare nothing. The slowest run only with `-m extended`.
+    """
     install(session, "[test]")
-    python(
-        session,
-        "pytest",
-        *(
-            session.posargs
-            or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup", "-m", "not extended"]
-        ),
-    )
+    quick_or_all = "not extended and not slow" if session.posargs == ["quick"] else "not extended"
+    usual = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup", "-m", quick_or_all]
+    python(session, "pytest", *(usual if session.posargs in ([], ["quick"]) else session.posargs))
 
 
 @nox.session(venv_backend="none")

@@ -136,12 +136,10 @@ def _watcher(context: Context, ops: int, verb: str) -> Callable[[SearchProgress]
 
     def watch(progress: SearchProgress) -> None:
         if progress.ops:
-            cases, visited, planned = map(sum, zip(*progress.ops.values(), strict=True))
+            cases, visited, planned, _ = map(sum, zip(*progress.ops.values(), strict=True))
             planned = planned * ops // len(progress.ops)  # Those still in the queue are taken to be alike.
-            in_hand = [
-                context.plan.labels[op] for op, each in progress.ops.items() if each.visited < each.planned
-            ]
-            names = f"{listed(in_hand[-2:])}, " if in_hand else ""
+            running = [context.plan.labels[op] for op, each in progress.ops.items() if each.is_running]
+            names = f"{listed(running, 2)}, " if running else ""
             context.progress(f"numerics: {names}{cases} cases{time_left(started, visited, planned)}")
         for result in progress.regressed:
             first = next(finding for finding in result.findings if finding.status is Status.REGRESSED)
@@ -190,6 +188,12 @@ def _with_searches(plan: Plan, results: Results, searched: Searched) -> Results:
             "their use of memory are checked."
         )
     unfinished = [*results.unfinished, *_suite_mistakes(plan, summaries)]
+    unfinished += [
+        f"The search of {plan.labels[each.op]} ended early, on a bug in kernel-harness "
+        f"({each.engine_error}). Please report it."
+        for each in summaries
+        if each.engine_error
+    ]
     unvisited = sum(each.unvisited for each in summaries)
     if unvisited and not must_stop(plan, replace(results, searches=summaries)):
         advice = " Raise --budget, or choose ops with --op." if plan.request.budget else ""

@@ -118,9 +118,10 @@ def make_plan(request: Request) -> Plan:
     unbound = next(
         name for name in reversed(packages) if name not in suites.declared_targets or len(set(packages)) == 1
     )
+    or_init = "" if request.config.package else ", or run `harness init`"
     notice = (
-        f"Numerics and speed were not checked: no suite binds {unbound}. Give a program that uses it with "
-        "--script or --pytest, or run `harness init`."
+        f"Numerics and speed were not checked: nothing calls {unbound}. Give a program that uses it with "
+        f"--script or --pytest{or_init}."
     )
     return replace(plan, notices=(*plan.notices, notice))
 

@@ -7,13 +7,14 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.common.errors import BrokenRelease, HarnessError, first_line
 from harness.programs.pytest_run import TestRun
 from harness.report.formatting import counted, listed
 from harness.scaffold.requirements import MISSING, amended
+from harness.targets.extensions import building
 from harness.targets.install import Installer
 from harness.targets.release import Release
 from harness.targets.spec import Spec
@@ -44,7 +45,9 @@ def try_tests(
     release = installer.install(spec)
     for attempt in range(_MOST_INSTALLS):
         request = RunTests(paths, os.getcwd(), saves_time=pool.device == "cpu" and release.wants_cuda)
-        run = TestRun(pool.worker(release, WorkerOptions(runs_programs=True)), request, lambda _: None)
+        # A large extension takes many minutes to build, and is left to the first gate.
+        worker = pool.worker(replace(release, build_limit=_SECONDS), WorkerOptions(runs_programs=True))
+        run = TestRun(worker, request, lambda _: None)
         progress("collecting the tests")
         began = time.monotonic()
         broken = _collect(run)
@@ -126,11 +129,13 @@ def _sample_notes(collected: TestRun, collecting: float, progress: Callable[[str
         None,
     )
     if failed:
-        yield f"{failed.test} {failed.state}: {failed.message}"
+        message = failed.message.replace(building.WAY_OUT, "The first gate builds it")
+        yield f"{failed.test} {failed.state}: {message}"
     start = starts[0] - began
     durations = [end - begin for begin, end in itertools.pairwise([*starts, time.monotonic()])]
-    # The slowest has often waited for an extension to be built, which is then cached.
-    each = statistics.fmean(sorted(durations)[:-1] or durations) * _TESTS_OF_A_FUNCTION
+    if collected.worker.release.builds_cuda():  # The slowest has waited for the build, which is then cached.
+        durations = sorted(durations)[:-1] or durations
+    each = statistics.fmean(durations) * _TESTS_OF_A_FUNCTION
     yield (
         f"a gate runs those that a change reaches, and then varies their calls. Its tests take about "
         f"{_duration(start + each)} for one function, and {_duration(start + each * len(firsts))} for all"

@@ -48,6 +48,7 @@ class OpResult:
     changed_script_calls: bool
     """Whether any call that a script made of it gave other results."""
     excuse_of_script_calls: str
+    engine_error: str
 
 
 def summarise(search: OpSearch) -> OpResult:
@@ -82,6 +83,7 @@ def summarise(search: OpSearch) -> OpResult:
         marks=frozenset(corpus.marks),
         differing=Packed(corpus.differing) if corpus.differing else None,
         excuse_of_script_calls=script_calls.excuse if script_calls else "",
+        engine_error=search.engine_error,
         changed_script_calls=bool(script_calls and script_calls.changed),
     )
 

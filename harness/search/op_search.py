@@ -55,6 +55,8 @@ class OpSearch:
         """What the change can reach, for as long as a short pass may do."""
         self.finished_required_cases = False
         """True once the fixed set of cases has run. Anything later only uses spare budget."""
+        self.engine_error = ""
+        """What ended the search early, if that was a bug in the harness."""
         self._is_guided = change is not None and len(runner.executor.sides) == 2
         self._hints = {
             form: Hints(self.seeds, runner.corpus, runner, change or ChangeHints(), form, extra_modes)

@@ -8,14 +8,17 @@ Threads in other processes take from the same queue, through `comparison/search_
 import collections
 import contextlib
 import math
+import os
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from harness.common.errors import HarnessError, first_line
 from harness.model.finding import Finding
 from harness.model.states import Status
 from harness.search.op_result import OpResult, summarise
@@ -47,6 +50,7 @@ class OpProgress(NamedTuple):
     visited: int
     planned: int
     """Input classes. An op that leaves its short pass adds to them."""
+    is_running: bool
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ class Scheduler:
         self._interleaves = interleaves
         self._stops_at = stops_at
         self._regressed: SimpleQueue[OpResult] = SimpleQueue()
+        self._running: dict[WorkerGroup, OpSearch] = {}
         self._reported: set[OpSearch] = set()
 
     def run(self, groups: Sequence[WorkerGroup], watch: Callable[[SearchProgress], None]) -> None:
@@ -120,7 +125,8 @@ class Scheduler:
                 for search in turn:
                     if time.monotonic() > self._deadline:
                         return
-                    if next(held[search], "finished") == "finished":
+                    self._running[group] = search
+                    if not _advance(search, held[search]):
                         del held[search]
                     self._note_regressions(search)
 
@@ -148,11 +154,30 @@ class Scheduler:
             search.runner.deadline = self._deadline
 
     def _progress(self) -> SearchProgress:
+        running = set(self._running.copy().values())
         ops = {
-            each.op.name: OpProgress(each.runner.cases_run, each.planned - len(each.unvisited), each.planned)
+            each.op.name: OpProgress(
+                each.runner.cases_run, each.planned - len(each.unvisited), each.planned, each in running
+            )
             for each in self.searches
         }
         return SearchProgress(ops, tuple(self._regressed.get() for _ in range(self._regressed.qsize())))
+
+
+def _advance(search: OpSearch, steps: Iterator[None]) -> bool:
+    """Runs one step. False if the search has ended."""
+    try:
+        next(steps)
+    except StopIteration:
+        return False
+    except (HarnessError, OSError, OutOfTime, CancelledError):
+        raise
+    except Exception as error:  # A bug of ours in one op must not lose what the others find.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{os.path.basename(place.filename)}:{place.lineno}"
+        search.engine_error = f"{type(error).__name__}: {first_line(str(error))[:200]}, at {where}"
+        return False
+    return True
 
 
 def _most_urgent(searches: list[OpSearch]) -> list[OpSearch]:

@@ -17,7 +17,7 @@ from harness.judge.outcomes import accuracy_gaps, judge_outputs
 from harness.judge.reference import OutputKey, Reference, from_results
 from harness.judge.reference_source import Evaluation, evaluation_of
 from harness.model.states import State
-from harness.suite.tensors import TensorSpec
+from harness.suite.tensors import Recorded, TensorSpec
 from harness.trial import differences, gradients, ties
 from harness.trial.execute import Executor, ReleaseSource
 from harness.trial.memory_law import MemoryLaw
@@ -81,7 +81,10 @@ class Laws:
             return None
 
         def contiguous(_: str, spec: TensorSpec) -> TensorSpec:
-            return dataclasses.replace(spec, strides=None, offset=0)  # type: ignore[call-arg]
+            """A suite's tensors have no strides of their own."""
+            if isinstance(spec, Recorded):
+                return dataclasses.replace(spec, strides=None, offset=0)
+            return spec
 
         input_class = self.case.input_class.without("inputs")
         if input_class.gradient_layout:

@@ -12,7 +12,7 @@ if sys.argv[1] == "unpatched":
     drawing._make_repeatable = lambda: None
 for name in ("nothing", "constants"):
     __import__(name)
-    print(drawing.draw(st.integers(0, 10**9), 0, 300))
+    print(drawing.draw.__wrapped__(st.integers(0, 10**9), 0, 300))
 """
 
 

@@ -86,7 +86,7 @@ def test_the_manual_goes_from_a_wrong_kernel_to_its_fix(tmp_path):
         "COLUMNS": "200",
     }
     blocks = re.findall(r"```(\w+)\n(.*?)```", PAGE.partition("## Reference")[0], re.DOTALL)
-    for kind, text in blocks:
+    for kind, text in sorted(blocks, key=lambda block: block[0] != "python"):  # The page opens with a run.
         if kind == "python":
             file.write_text(text)
         elif kind == "diff":

@@ -15,6 +15,7 @@ import torch
 from harness.cli import progress
 from harness.common.progress import time_left
 from harness.report import store
+from harness.search.runner import Runner
 from harness.trial import execute
 
 SUITE = """
@@ -209,3 +210,19 @@ def test_the_same_launches_are_not_sampled_further(cli, pair, write, tmp_path, e
 )
 def test_the_time_left_is_said_once_the_pace_is_known(taken, done, words):
     assert time_left(time.monotonic() - taken, done, 100).removeprefix(", ") == words
+
+
+@pytest.mark.slow
+def test_a_bug_of_ours_in_one_op_loses_no_other_finding_and_is_no_pass(cli, pair, monkeypatch):
+    run = Runner.run
+
+    def broken_for_a(self, case, *rest, **options):
+        return {}["oops"] if case.op == "a" else run(self, case, *rest, **options)
+
+    monkeypatch.setattr(Runner, "run", broken_for_a)
+    for new, status in (({"b": STRIDED}, 1), ({}, 3)):
+        done = cli("gate", *pair("ab", **new), "--only", "numerics", "--no-causes", "--jobs", 1)
+        assert (done.status, "a ended early, on a bug in kernel-harness (KeyError" in done.words) == (
+            status,
+            True,
+        )

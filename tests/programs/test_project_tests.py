@@ -3,13 +3,9 @@
 The package's function takes a callback, so no recorded call can show the fault in place of the tests.
 """
 
-import functools
-from types import SimpleNamespace
-
 import pytest
 
 from harness.project.programs import parse_programs
-from harness.worker.programs.budget import Budget
 
 INIT, TESTS = "toy/__init__.py", "tests/test_toy.py"
 PACKAGE = "def apply(f, x):\n    return f(x) * 2\n"
@@ -207,53 +203,6 @@ def test_no_cheap_test_is_left_out(pull_request):
     )
     found = statuses(done)
     assert (len(found), [name for name in found if found[name] != "same"]) == (300, ["n[211]"])
-
-
-class Item:
-    def __init__(self, function, **parameters):
-        self.nodeid = f"{function}[{parameters}]"
-        self.name = self.nodeid
-        self.callspec = self
-        self.params = parameters
-
-
-def test_costly_tests_are_left_out_once_the_smallest_have_tried_every_option():
-    shapes = [(4096, 4096), (64,), (8, 32), (512, 32)]
-    items = [Item("costly", shape=shape, activation=name, bias=bias) for shape in shapes for name in ("relu", "gelu", "silu") for bias in (False, True)]  # fmt: skip
-    cheap = [Item("cheap", size=size) for size in range(2000)]
-    budget = Budget(items + cheap)
-    ran = []
-    for item in budget.ordered(items + cheap):
-        if budget.seconds_for(item) is not None:
-            ran.append(item)
-            budget.charge(item, 30 if item in items else 0.01)
-    chosen = [item.params for item in ran if item in items]
-    assert {each["activation"] for each in chosen} == {"relu", "gelu", "silu"}
-    assert {each["bias"] for each in chosen} == {False, True}
-    assert {each["shape"] for each in chosen} == {(64,), (8, 32)}
-    assert len(ran) - len(chosen) == len(cheap)
-
-
-def test_generated_tests_are_parameter_sets_of_one_function():
-    def test_product(size): ...
-
-    def generated(number, parameters):
-        @functools.wraps(test_product)
-        def wrapper():
-            test_product(*parameters)
-
-        name = f"test_product{number}"
-        parent = SimpleNamespace(nodeid="Tests")
-        return SimpleNamespace(name=name, nodeid=f"Tests::{name}", parent=parent, function=wrapper)
-
-    items = [generated(number, (4096 - number,)) for number in range(50)]
-    budget = Budget(items)
-    ran = []
-    for item in budget.ordered(items):
-        if budget.seconds_for(item) is not None:
-            ran.append(item.name)
-            budget.charge(item, 200)
-    assert ran == ["test_product49", "test_product48"]
 
 
 @pytest.mark.parametrize("text", ["tests --mode quick", "--level 3 tests -W error", "--slow tests -n 4"])

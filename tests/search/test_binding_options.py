@@ -37,6 +37,11 @@ def unchecked(x, reduce="sum"):
         raise ValueError(reduce)
     return x.cumsum(-1)
 
+def strided(x, packed=False):
+    if packed:
+        return x.contiguous().cumsum(-1)
+    return x.cumsum(-1)
+
 def extended(x, kind="sum"):
     if kind not in ("sum",):
         raise ValueError(kind)
@@ -56,6 +61,7 @@ EDITS = {
     "cumsum(dim)": "cumsum(-1)",
     "y = -y": "y = -y.abs()",
     "scale * x.cumsum(-1)": "x.cumsum(-1) * scale**2",
+    "x.contiguous().cumsum": "(x if x.stride(-1) < 2 else -x).cumsum",
     "x.floor()": "x.trunc()",
     'if reduce != "sum"': "if reduce is None",
     '("sum",)': '("sum", "max")',
@@ -81,7 +87,7 @@ binding = Binding("toy")
 {op} = Op("{op}", alike(["x"], shapes()), lambda x: x.cumsum(-1), dtypes=["float32"], tf32={op == "coarser"})
 binding.op("{op}")(lambda x: lookup("toy.{op}")(x))
 """
-    for op in [*FAULTS, *HARMLESS]
+    for op in [*FAULTS, *HARMLESS, "strided"]
 )
 
 
@@ -134,3 +140,8 @@ def test_one_target_cannot_replay_what_the_oracle_does_not_know(cli, compared, p
     )
     assert replayed.status == 2
     assert "needs two targets" in replayed.err
+
+
+def test_a_branch_that_only_an_option_takes_gets_other_strides_too(compared):
+    found = compared.classes(op="strided", status="regressed")
+    assert any("transposed" in each and "packed=True" in each for each in found), found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from harness.checks.performance.sampling import SIDES, Benchmark
 from harness.checks.performance.statistics import CONFIDENCE, Estimate
 from harness.checks.performance.workloads import input_bytes
-from harness.model.finding import Finding, Measurement, finding_id
+from harness.model.finding import Evidence, Finding, Measurement, finding_id
 from harness.model.states import Kind, State, Status
 from harness.report import metrics
 
@@ -141,7 +141,8 @@ def _unmeasured(benchmark: Benchmark) -> Finding:
         message = f"the workload no longer runs: {failure.message}"
     else:
         message = f"the old release cannot run the workload: {failure.message}"
-    return Finding(name, Kind.PERFORMANCE, *where, status, message, expected_gap=True)
+    lacking = Evidence(failure.state, failure.message) if failure.state is State.UNSUPPORTED else None
+    return Finding(name, Kind.PERFORMANCE, *where, status, message, new=lacking, expected_gap=True)
 
 
 def in_light_of_results(found: list[Finding]) -> list[Finding]:

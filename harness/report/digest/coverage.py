@@ -173,7 +173,15 @@ def unreached_tests(report: Report, most: Most) -> list[Entry]:
 def not_checked(report: Report, most: Most) -> list[Entry]:
     by_reason: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
     for finding in report.findings:
-        if finding.status is Status.NOT_CHECKED and finding.aspect != TEST:
+        # Such as the backward pass of an op that has none.
+        has_nothing_to_time = (
+            finding.kind is Kind.PERFORMANCE and finding.new and finding.new.state is State.UNSUPPORTED
+        )
+        if (
+            finding.status is Status.NOT_CHECKED
+            and finding.aspect != TEST
+            and not (most and has_nothing_to_time)
+        ):
             by_reason[finding.expected_gap, finding.summary].append(finding)
     # Surprises first, then whole ops, then the reasons that cover the most.
     ranked = sorted(by_reason.items(), key=lambda item: (item[0][0], not _whole_ops(item[1]), -len(item[1])))

@@ -22,6 +22,8 @@ from harness.targets.extensions.commands import Machine
 from harness.targets.extensions.recipe import Recipe
 from harness.targets.extensions.units import Source, Unit
 
+WAY_OUT = "Raise --build-limit"
+
 _LIBRARY = "extension.so"
 _BYTES_FOR_A_COMPILER = 3 * 2**30
 _POLL_SECONDS = 0.05
@@ -104,7 +106,7 @@ def _compile(
                 # After two rounds the pace is known well enough not to wait for the limit.
                 expected = taken * len(tasks) / (done + at_once) if done >= 2 * at_once else 0
                 if max(taken, expected) > limit:
-                    raise NotBuilt(f"compiling it takes longer than {limit:.0f} s. Raise --build-limit")
+                    raise NotBuilt(f"compiling it takes longer than {limit:.0f} s. {WAY_OUT}")
                 finished, pending = futures.wait(pending, 0.5, futures.FIRST_COMPLETED)
                 for task in finished:
                     units[tasks[task]] = task.result()
