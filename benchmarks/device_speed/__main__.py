@@ -1,4 +1,4 @@
-"""Times the CPU device, with every check on, beside Triton's interpreter, the released harness and ttsem.
+"""Times the CPU device, with every check on, beside Triton's interpreter and ttsem.
 
     python -m benchmarks.device_speed
 
@@ -7,19 +7,22 @@ It needs the repository's history and a package index. Exits with 1 if a goal is
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness_speed.running import LAST_RELEASE, RELEASED, ROOT, released_in
+from benchmarks.harness_speed.running import ROOT
 from harness.suite.loading import load_suites
 from harness.targets.index import Index
 from harness.targets.install import install_target
 from harness.targets.spec import parse_target
 
 LAYERS = {"cross_entropy": "liger-kernel==0.8.0", "gated_delta_rule": "fla-core==0.4.1"}
-GOALS = {"Triton's interpreter": 10, RELEASED: 10, "ttsem": 5, LAST_RELEASE: 1 / 0.6}
+GOALS = {"Triton's interpreter": 10, "ttsem": 5}
+_WITH_THE_INTERPRETER = "e0cb665"
+"""This commit can run the same cases on Triton's interpreter, which takes shims that are now gone."""
 _WAIT = 300
 
 
@@ -53,53 +56,43 @@ def row(work: str, own: float, peer: str, theirs: float | str) -> bool:
     return theirs / own >= GOALS[peer]
 
 
-def seconds_for_a_case(checkout: Path) -> float:
-    found = figures(r"measured (\S+)", ["-m", "benchmarks.device_speed.cases"], [checkout])
+def seconds_for_a_case() -> float:
+    found = figures(r"measured (\S+)", ["-m", "benchmarks.device_speed.cases"], [ROOT])
     if isinstance(found, str):
         raise SystemExit(found)
     return 1 / found[0]
 
 
-def time_cases(released: Path, last_release: Path) -> bool:
-    rounds = [(seconds_for_a_case(ROOT), seconds_for_a_case(last_release)) for _ in range(3)]
-    own, earlier = map(min, zip(*rounds, strict=True))
-    stock = figures(r"Triton's: (\S+)", ["-m", "benchmarks.interpreter_speed"], [released])
-    peers = {LAST_RELEASE: earlier, "Triton's interpreter": stock if isinstance(stock, str) else 1 / stock[0]}
-    met = [row("a case of blksprs", own, peer, theirs) for peer, theirs in peers.items()]
-    return all(met)
+def time_cases(folder: Path) -> bool:
+    archive = folder / "interpreter.tar"
+    subprocess.run(["git", "archive", "--output", archive, _WITH_THE_INTERPRETER], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, folder / "interpreter")
+    own = min(seconds_for_a_case() for _ in range(3))
+    stock = figures(r"Triton's: (\S+)", ["-m", "benchmarks.interpreter_speed"], [folder / "interpreter"])
+    theirs = stock if isinstance(stock, str) else 1 / stock[0]
+    return row("a case of blksprs", own, "Triton's interpreter", theirs)
 
 
-def time_layer(layer: str, released: Path, ttsem: Path) -> bool:
+def time_layer(layer: str, ttsem: Path) -> bool:
     release = install_target(parse_target(LAYERS[layer]), load_suites(), Index())
     package = [release.root, *release.dependencies]
     script = Path(__file__).with_name("layers.py")
     pattern = r"measured (\S+) (\S+)"
-    own = figures(pattern, ["-m", "harness", "run", script, layer, "device"], [ROOT, *package])
+    own = figures(pattern, ["-m", "harness", "run", script, layer], [ROOT, *package])
     if isinstance(own, str):
         raise SystemExit(own)
-    peers = {
-        RELEASED: figures(pattern, [script, layer, "interpreter"], [released, *package]),
-        "ttsem": figures(pattern, ["-m", "ttsem.sanitize", script, "--", layer, "ttsem"], [ttsem, *package]),
-    }
+    theirs = figures(pattern, ["-m", "ttsem.sanitize", script, "--", layer], [ttsem, *package])
     work = f"{layer} (+{own[1]:.0f} MB)"
-    met = [
-        row(work, own[0], peer, found if isinstance(found, str) else found[0])
-        for peer, found in peers.items()
-    ]
-    return all(met)
+    return row(work, own[0], "ttsem", theirs if isinstance(theirs, str) else theirs[0])
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        released = released_in(Path(folder))
         ttsem = Path(folder, "ttsem")
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-requires-python"]
         subprocess.run([*pip, "--target", str(ttsem), "ttsem==0.1.0"], check=True)
         print("| work | device | peer | its time | ratio | goal |", "| --- " * 6 + "|", sep="\n")
-        met = [
-            time_cases(released, released_in(Path(folder), LAST_RELEASE)),
-            *(time_layer(layer, released, ttsem) for layer in LAYERS),
-        ]
+        met = [time_cases(Path(folder)), *(time_layer(layer, ttsem) for layer in LAYERS)]
     return int(not all(met))
 
 

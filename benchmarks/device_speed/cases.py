@@ -1,7 +1,4 @@
-"""Runs blksprs's cases with every guard on, and prints how many a second of processor time takes.
-
-These are the cases of the released harness's interpreter benchmark.
-"""
+"""Runs blksprs's cases with every guard on, and prints how many a second of processor time takes."""
 
 import time
 

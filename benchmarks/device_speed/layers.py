@@ -1,8 +1,8 @@
 """Runs one layer forward and backward, twice, and prints the second run's processor time.
 
-    python layers.py LAYER ENGINE
+    python layers.py LAYER
 
-It imports nothing of this checkout, since the released harness is one of the engines.
+It imports nothing of this checkout, since a peer runs it too.
 """
 
 import importlib
@@ -44,19 +44,11 @@ def one_configuration() -> None:
     Autotuner.__init__ = first_only
 
 
-def prepare_interpreter() -> None:
-    importlib.import_module("harness.worker.interpreter.launch").install()
-    # fla enters the device's context around each op, and takes the CPU's from `torch.cpu`.
-    vars(torch.cpu)["device"] = lambda _: torch.device("cpu")
-
-
 if __name__ == "__main__":
-    layer, engine = sys.argv[1:]
+    (layer,) = sys.argv[1:]
     torch.set_num_threads(1)
-    if engine == "interpreter":
-        prepare_interpreter()
     one_configuration()
-    run = globals()[layer]("cpu" if engine == "interpreter" else "cuda")
+    run = globals()[layer]("cuda")
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     run()
     started = time.process_time()

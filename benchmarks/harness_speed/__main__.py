@@ -2,8 +2,7 @@
 
     python -m benchmarks.harness_speed [PART ...] [--find-links DIR --offline]
 
-It runs the real command line, and for some rows the released commit's beside it, which needs the
-repository's history. With a GPU the default part is `gpu`, and without one all the others.
+It runs the real command line. With a GPU the default part is `gpu`, and without one all the others.
 Exits with 1 if a goal is missed.
 """
 
@@ -22,8 +21,9 @@ PARTS = {
     "hang": toys.hang,
     "scale": toys.scale,
     "selection": selection.rows,
-    "warm": real.warm,
-    "blksprs": real.blksprs,
+    "main": real.main_job,
+    "one-line": real.one_line,
+    "liger": real.liger,
     "bisection": real.bisection,
     "optimizers": real.optimizers,
     "gpu": real.gpu,

@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.harness_speed.row import Row
-from benchmarks.harness_speed.running import LAST_RELEASE, RELEASED, Cost, harness, python, released_in
+from benchmarks.harness_speed.running import Cost, harness, python
 from benchmarks.mutants import edits
 from benchmarks.mutants.planting import copy_of
 from harness.model.states import Status
@@ -22,32 +22,17 @@ BISECTION = ("1.9.3", "2.1.5", "--op", "repeat", "--finding", "*.backward.gradie
 EDITED = "blksprs/ops/distribution.py"
 
 
-def _beside(work: str, own: Cost, released: Cost, goal: float, commit: str = RELEASED) -> Row:
-    details = f"{own.seconds:.0f} s against {released.seconds:.0f} s; {own.stages}".removesuffix("; ")
-    return Row(
-        f"{work}: times as fast as {commit}", released.seconds / own.seconds, least=goal, details=details
-    )
+def _seconds(work: str, cost: Cost) -> Row:
+    return Row(f"{work}, seconds", cost.seconds, details=cost.stages)
 
 
-def warm(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
-    """The second run of each harness, whose first has filled its caches."""
-    earlier = released_in(folder, LAST_RELEASE)
-    *_, own = (harness("compare", *PAIR, *sources) for _ in range(2))
-    *_, theirs = (harness("compare", *PAIR, *sources, checkout=earlier) for _ in range(2))
-    yield _beside(f"compare {' '.join(PAIR)}, warm", own, theirs, 3, LAST_RELEASE)
+def main_job(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
+    for when in ("the first time", "again"):
+        yield _seconds(f"compare {' '.join(PAIR)}, {when}", harness("compare", *PAIR, *sources))
 
 
-def blksprs(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
-    released = released_in(folder)
-    # The first run of each harness fills its caches.
-    first = harness("compare", *PAIR, *sources)
-    yield Row(f"compare {' '.join(PAIR)}, the first time, seconds", first.seconds, details=first.stages)
-    whole = harness("compare", *PAIR, "--full", *sources)
-    before = harness("compare", *PAIR, *sources, checkout=released)
-    yield _beside(
-        "the same with --full", whole, harness("compare", *PAIR, "--full", *sources, checkout=released), 3
-    )
-
+def one_line(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
+    *_, whole = (harness("compare", *PAIR, "--full", *sources) for _ in range(2))
     release = install_target(parse_target(f"blksprs=={PAIR[1]}"), load_suites(), Index(offline=True))
     kernel = next(function for function in edits.functions(release.root, EDITED) if function.is_kernel)
     one, other, *_ = kernel.edits(edits.SAME_BITS)
@@ -61,29 +46,20 @@ def blksprs(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
         details=edited.stages,
     )
 
-    liger = harness("compare", *LIGER, *sources)
-    details = f"{liger.seconds:.0f} s against {before.seconds:.0f} s; {liger.stages}"
-    yield Row(
-        f"liger-kernel's default comparison, over blksprs's with {RELEASED}",
-        liger.seconds / before.seconds,
-        1,
-        details=details,
-    )
+
+def liger(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
+    yield _seconds(f"compare {' '.join(LIGER)}", harness("compare", *LIGER, *sources))
 
 
 def optimizers(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
-    released = released_in(folder)
-    harness("compare", *OPTIMIZERS, "--only", "source", *sources)
-    own = harness("compare", *OPTIMIZERS, *sources)
-    yield _beside(
-        "the optimizer comparison", own, harness("compare", *OPTIMIZERS, *sources, checkout=released), 3
-    )
+    harness("compare", *OPTIMIZERS, "--only", "source", *sources)  # It installs them.
+    yield _seconds(f"compare {' '.join(OPTIMIZERS)}", harness("compare", *OPTIMIZERS, *sources))
 
 
 def bisection(folder: Path, sources: Sequence[str]) -> Iterator[Row]:
     command = ["-m", "harness", "bisect", *BISECTION, *sources]
-    python(*command)  # It installs the releases that both will try.
-    yield _beside("the bisection", python(*command), python(*command, checkout=released_in(folder)), 3)
+    python(*command)  # It installs the releases.
+    yield _seconds("the bisection", python(*command))
 
 
 def gpu(folder: Path, sources: Sequence[str]) -> Iterator[Row]:

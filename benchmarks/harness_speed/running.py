@@ -1,7 +1,6 @@
-"""Runs the real command line, of this checkout or of the released commit, and says what it cost."""
+"""Runs the real command line, and says what it cost."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,6 @@ from harness.model.report import Report
 from harness.report import store
 
 ROOT = Path(__file__).parents[2]
-RELEASED = "e0cb665"
-LAST_RELEASE = "a1dc799"
 
 
 @dataclass(frozen=True)
@@ -44,17 +41,10 @@ def commit(folder: Path) -> None:
         subprocess.run(["git", *step], cwd=folder, check=True, capture_output=True)
 
 
-def released_in(folder: Path, commit: str = RELEASED) -> Path:
-    archive = folder / f"{commit}.tar"
-    subprocess.run(["git", "archive", "--output", archive, commit], cwd=ROOT, check=True)
-    shutil.unpack_archive(archive, folder / commit)
-    return folder / commit
-
-
-def python(*arguments: object, checkout: Path = ROOT, cwd: Path | None = None, status: int = 0) -> Cost:
+def python(*arguments: object, cwd: Path | None = None, status: int = 0) -> Cost:
     command = [sys.executable, "-P", *map(str, arguments)]
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     }
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile the harness.
     with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "said"), "w+") as said:
@@ -69,8 +59,8 @@ def python(*arguments: object, checkout: Path = ROOT, cwd: Path | None = None, s
     return Cost(seconds, usage.ru_maxrss, out)
 
 
-def harness(*arguments: object, checkout: Path = ROOT, cwd: Path | None = None, status: int = 0) -> Cost:
+def harness(*arguments: object, cwd: Path | None = None, status: int = 0) -> Cost:
     """For a command that writes a report."""
     with tempfile.TemporaryDirectory() as out:
-        cost = python("-m", "harness", *arguments, "--out", out, checkout=checkout, cwd=cwd, status=status)
+        cost = python("-m", "harness", *arguments, "--out", out, cwd=cwd, status=status)
         return Cost(cost.seconds, cost.memory, cost.out, store.load(Path(out, store.FILE)))

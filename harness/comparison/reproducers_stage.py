@@ -11,7 +11,7 @@ from harness.explain.reproducer import SCRIPTED_MODES, reproducer
 from harness.explain.verifying import fresh_workers, reproduces
 from harness.model.finding import Finding
 from harness.model.states import State, Status
-from harness.report.formatting import listed
+from harness.report.formatting import counted, listed
 from harness.search.result_table import BUGS
 from harness.worker.messages import DescribeCall, DirectCall, Ran, RunRequest
 from harness.worker.process import Worker, WorkerFailed
@@ -58,8 +58,8 @@ def write_reproducers(context: Context, results: Results) -> Results:
     if withheld:
         ops = listed(withheld, 3)
         notices.append(
-            f"Reproducers were withheld for {len(withheld)} of the findings, in {ops}: run by itself, the "
-            "script did not show the bug."
+            f"There is no reproducer for {counted(len(withheld), 'finding')} in {ops}: a script with only "
+            "that call did not show the bug."
         )
     return replace(results, scripts=scripts, notices=tuple(notices))
 

@@ -10,6 +10,7 @@ from harness.model.report import Report
 from harness.model.states import Kind, Status, Verdict
 from harness.report import metrics, safety
 from harness.report.formatting import counted, listed
+from harness.report.short_names import shortener
 
 _LABELS = {Verdict.REGRESSED: "FAILED", Verdict.INCOMPLETE: safety.INCOMPLETE, Verdict.CLEAN: "PASSED"}
 _NOTHING_REACHED = "the change can reach no test and no op, so none was run"
@@ -41,7 +42,7 @@ def headline(report: Report) -> str:
     """One verdict: a label, two spaces, and its weightiest reason."""
     on_scripts = _answer_on_scripts(report)
     if on_scripts:
-        return f"{on_scripts.label}  {_releases(report)} {on_scripts.words}"
+        return f"{on_scripts.label}  {_releases(report)} {shortener(report)(on_scripts.words)}"
     return f"{_LABELS[report.verdict]}  {_releases(report)}: {_news(report)[0]}"
 
 

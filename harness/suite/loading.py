@@ -156,8 +156,10 @@ class Suites:
 
 
 def _matches_path(path: str, pattern: str) -> bool:
-    """Whole, or by its last part."""
-    return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for name in (path, path.rpartition(".")[2]))
+    """Whole, by its last part, or as a report shortens it."""
+    return path.lower().endswith(f".{pattern.lower()}") or any(
+        fnmatch.fnmatchcase(name.lower(), pattern.lower()) for name in (path, path.rpartition(".")[2])
+    )
 
 
 def load_suites(extra: Sequence[Path] = ()) -> Suites:

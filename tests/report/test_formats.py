@@ -16,6 +16,7 @@ from harness.model.finding import Cause, Evidence, Finding
 from harness.model.report import Report, Target
 from harness.model.states import State, Status
 from harness.report import annotations, digest, html, markdown, store
+from harness.report.short_names import shortener
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "reports/example"
@@ -205,3 +206,11 @@ def test_the_page_s_matrix_opens_with_the_ops_that_regressed(cli):
     matrix = cli("report", EXAMPLE, "--format", "html").out.partition("Ops by kind of input")[2]
     places = [matrix.index(f">{op}") for op in ("repeat", "stride", "matmul")]
     assert places == sorted(places)
+
+
+def test_a_long_path_is_shortened_only_while_it_names_one_op():
+    module = "kernels.transformers.layers"
+    ops = [f"{module}.fused.Norm", f"{module}.fused.Norm.reset", f"{module}.fused.gelu", f"{module}.plain.gelu", "toy.add"]  # fmt: skip
+    report = store.load(EXAMPLE / "report.json")
+    shorten = shortener(dataclasses.replace(report, run=dataclasses.replace(report.run, ops=ops)))
+    assert shorten(", ".join(ops)) == ", ".join(["Norm", "Norm.reset", *ops[2:]])

@@ -113,5 +113,5 @@ def test_a_reproducer_that_does_not_fail_by_itself_is_withheld(compared):
     """The fault needs an earlier call, which the script does not make."""
     found = compared.found(op="toy.cached", status="regressed")
     assert found and not any(each["reproducer"] for each in found)
-    (notice,) = (each for each in compared.report["notices"] if "withheld" in each)
+    (notice,) = (each for each in compared.report["notices"] if "no reproducer" in each)
     assert "in toy.cached:" in notice

@@ -1,14 +1,15 @@
 """Findings folded into the entries that a reader sees, whatever the format."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.model.finding import TEST, USED, Cause, Finding
 from harness.model.report import Report
 from harness.model.states import Kind, Status
 from harness.report.digest import brief, causes, coverage, results, scripts, speed
-from harness.report.digest.entry import Code, Entry, Most, Tone
+from harness.report.digest.entry import Code, Entry, Line, Most, Tone, pieces
 from harness.report.formatting import counted, listed
+from harness.report.short_names import shortener
 from harness.report.summary import is_alone
 
 _RESULTS = (Kind.NUMERICS, Kind.MEMORY)
@@ -20,6 +21,7 @@ _MOST_REGRESSIONS = 8
 def entries(report: Report, everything: bool = False) -> list[Entry]:
     """Most urgent first. Without `everything`, long lists are cut and harmless changes are counted."""
     most = None if everything else 4
+    shorten = shortener(report)
     found = []
     if report.new.broken:
         found.append(Entry("BROKEN", "bad", report.new.broken))
@@ -54,7 +56,19 @@ def entries(report: Report, everything: bool = False) -> list[Entry]:
         coverage.stages,
     ):
         found += section(report, most)
-    return found
+    return found if everything else [_with_short_names(entry, shorten) for entry in found]
+
+
+def _with_short_names(entry: Entry, shorten: Callable[[str], str]) -> Entry:
+    """An API finding is about the path itself."""
+
+    def shortened(line: Line) -> Line:
+        made = [type(piece)(shorten(piece)) for piece in pieces(line)]
+        return made[0] if isinstance(line, str) else made
+
+    if any(finding.kind is Kind.API for finding in entry.findings):
+        return entry
+    return dataclasses.replace(entry, title=shortened(entry.title), lines=list(map(shortened, entry.lines)))
 
 
 def _pick(report: Report, kinds: Sequence[Kind], status: Status, waived: bool = False) -> list[Finding]:

@@ -11,6 +11,7 @@ from harness.report.digest.entry import Entry, Line, Most, joined, pieces, place
 from harness.report.formatting import listed
 
 _MOST_HUNKS = 3
+_MOST_LINES = 12
 _MOST_LINES_OF_A_SIGN = 4
 
 
@@ -60,6 +61,8 @@ def entries(group: list[Finding], most: Most, places_of_calls: Mapping[str, str]
         lines.append(f"and more in {listed(rest)}")
     lines += parts[0].lines[1:]
     shown = [dataclasses.replace(hunk, diff=shortened(hunk.diff)) for hunk in hunks[:_MOST_HUNKS]]
+    while len(shown) > 1 and sum(len(hunk.diff.splitlines()) for hunk in shown) > _MOST_LINES:
+        shown.pop()
     script = next((part.script for part in parts if part.script), "")
     return [Entry(parts[0].label, "bad", title, lines, group, script, shown)]
 
