@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -83,6 +84,7 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
             if exact:
                 index.show(f"fetching {listed(exact, 4)}")
                 index.install(draft, *exact)
+                _remove_backports(draft)
         except PipFailed as failure:
             absent = re.search(r"No matching distribution found for ([\w.-]+)", str(failure))
             if absent:
@@ -101,6 +103,15 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
     name = "+".join(need.name for need in needs if not is_met(need)) or "extras"
     place = cache.location("dependencies", name, wanted, kept, present, sys.prefix)
     return (lease.held(place, fill),)
+
+
+def _remove_backports(folder: Path) -> None:
+    """Such as `argparse`. In site-packages the standard library would hide them, and here they hide it."""
+    for path in list(folder.iterdir()):
+        if path.name in sys.stdlib_module_names and path.is_dir():
+            shutil.rmtree(path)
+        elif path.suffix == ".py" and path.stem in sys.stdlib_module_names:
+            path.unlink()
 
 
 def _pin(text: str) -> Requirement:

@@ -60,3 +60,11 @@ def test_a_failed_import_names_the_dependency_to_pin(code, advice):
         exec(code)
     said = advice_on(caught.value, "toy")
     assert advice in said if advice else said == ""
+
+
+@pytest.mark.slow
+def test_a_backport_does_not_hide_the_standard_library(index):
+    wheel(index.folder, "1.0", metadata="Requires-Dist: helper\n")
+    wheel(index.folder, "1", name="helper", files={"argparse.py": "", "enum/__init__.py": ""})
+    names = {path.stem for folder in install("1.0").dependencies for path in folder.iterdir()}
+    assert names & {"helper", "argparse", "enum"} == {"helper"}

@@ -25,7 +25,7 @@ def test_costly_tests_are_left_out_once_the_smallest_have_tried_every_option():
     for item in budget.ordered(items + cheap):
         if budget.seconds_for(item) is not None:
             ran.append(item)
-            budget.charge(item, 30 if item in items else 0.01, False)
+            budget.charge(item, 30 if item in items else 0.01)
     chosen = [item.params for item in ran if item in items]
     assert {each["activation"] for each in chosen} == {"relu", "gelu", "silu"}
     assert {each["bias"] for each in chosen} == {False, True}
@@ -51,7 +51,7 @@ def test_generated_tests_are_parameter_sets_of_one_function():
     for item in budget.ordered(items):
         if budget.seconds_for(item) is not None:
             ran.append(item.name)
-            budget.charge(item, 200, False)
+            budget.charge(item, 200)
     assert ran == ["test_product49", "test_product48"]
 
 
@@ -63,5 +63,17 @@ def test_each_option_is_tried_past_the_share_unless_the_tests_keep_being_stopped
     for item in items:
         if budget.seconds_for(item) is not None:
             ran.append(item)
-            budget.charge(item, 30.0, is_too_large)
+            budget.charge(item, 30.0, not is_too_large, is_too_large)
     assert len(ran) == started
+
+
+@pytest.mark.parametrize(("runs_every", "started"), [(40, 1000), (10**6, 50)])
+def test_a_function_that_never_runs_here_is_given_up(runs_every, started):
+    items = [Item("sizes", size=size) for size in range(1000)]
+    budget = Budget(items)
+    ran = 0
+    for item in budget.ordered(items):
+        if budget.seconds_for(item) is not None:
+            ran += 1
+            budget.charge(item, 0.001, could_run=ran % runs_every == 0)
+    assert ran == started

@@ -23,6 +23,8 @@ _MOST_IN_OWN_ORDER = 8
 _FOR_PAIRS = 3
 """Further tests of each function, for options that have not been tried together."""
 _MOST_FOR_ONE = 40
+_MOST_IN_VAIN = 50
+"""Tests of one function in a row that cannot run here, as when an extension did not build."""
 _MOST_WASTED_SECONDS = 20.0
 """On tests of one function that were stopped as too large. Its later tests are no smaller."""
 
@@ -42,6 +44,7 @@ class Budget:
         self._shares: dict[str, float] = {}
         self._spent: dict[str, float] = defaultdict(float)
         self._wasted: dict[str, float] = defaultdict(float)
+        self._in_vain: dict[str, int] = defaultdict(int)
         self._latest: dict[str, float] = {}
         part = self._functions / max(self._functions + unreached, 1)
         self._left = part * _SECONDS_IN_ALL
@@ -62,13 +65,16 @@ class Budget:
         function = _function_of(item)
         if function not in self._shares:  # What the earlier functions did not use goes to the later ones.
             self._shares[function] = max(self._left / (self._functions - len(self._shares)), _LEAST_SHARE)
+        if self._in_vain[function] >= _MOST_IN_VAIN and id(item) not in self._essential:
+            return None
         left = self._shares[function] - self._spent[function]
         is_cheap = self._latest.get(function, 0.0) < _CHEAP_SECONDS and self._reserve > 0
         is_essential = id(item) in self._essential and self._wasted[function] < _MOST_WASTED_SECONDS
         return max(left, 0.0) if left > 0 or is_cheap or is_essential else None
 
-    def charge(self, item: Any, seconds: float, was_too_large: bool) -> None:
+    def charge(self, item: Any, seconds: float, could_run: bool = True, was_too_large: bool = False) -> None:
         function = _function_of(item)
+        self._in_vain[function] = 0 if could_run else self._in_vain[function] + 1
         self._wasted[function] += seconds * was_too_large
         if self._spent[function] < self._shares[function] or id(item) in self._essential:
             self._left -= seconds

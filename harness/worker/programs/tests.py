@@ -249,7 +249,10 @@ class _Plugin:
         if seconds is not None:
             self.event.marks = COVERAGE.take()
             if self.budget:
-                self.budget.charge(item, time.process_time() - started, self.event.message == _TOO_LARGE)
+                could_run = self.event.state is not TestState.CANNOT_RUN
+                self.budget.charge(
+                    item, time.process_time() - started, could_run, self.event.message == _TOO_LARGE
+                )
         self.tell(self.event)
         return result
 
