@@ -17,7 +17,7 @@ from harness.targets import cache, lease
 from harness.targets.index import Index
 from harness.targets.pip import PipFailed, last_words
 from harness.targets.repair import DamagedCache
-from harness.targets.resolving import applicable, installed_version, is_met, resolve
+from harness.targets.resolving import NEEDED_BY_WORKERS, applicable, installed_version, is_met, resolve
 from harness.targets.toolchain import TRITON
 
 SHARED = ("torch", "triton")
@@ -101,7 +101,7 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
 
     present = [installed_version(need.name) for need in needs]
     name = "+".join(need.name for need in needs if not is_met(need)) or "extras"
-    place = cache.location("dependencies", name, wanted, kept, present, sys.prefix)
+    place = cache.location("dependencies", name, wanted, kept, present, NEEDED_BY_WORKERS, sys.prefix)
     return (lease.held(place, fill),)
 
 

@@ -20,6 +20,8 @@ from packaging.version import InvalidVersion, Version
 from harness.targets.index import Index
 from harness.targets.pip import PipFailed
 
+NEEDED_BY_WORKERS = ("ml-dtypes>=0.5",)
+"""Libraries that a worker imports beside the release, and that need others which a release may pin."""
 _MOST_ROUNDS = 30
 _MOST_STEPS_BACK = 6
 
@@ -57,14 +59,33 @@ def is_met(requirement: Requirement) -> bool:
 
 def resolve(needs: Sequence[Requirement], shared: Mapping[str, str], index: Index) -> list[str]:
     """The pins of what this environment lacks. The `shared` versions stay, whoever asks for others."""
+    chosen = _choose(needs, shared, index)
+    for need in map(Requirement, NEEDED_BY_WORKERS):
+        if canonicalize_name(need.name) not in chosen and (older := _to_go_with(chosen, need, index)):
+            chosen[need.name] = older
+    return [each.pin for each in chosen.values()]
+
+
+def _choose(needs: Sequence[Requirement], shared: Mapping[str, str], index: Index) -> dict[str, Choice]:
     with suppress(PipFailed):
         chosen = _level_by_level(needs, shared, index)
         if chosen is not None:
-            return [each.pin for each in chosen.values()]
+            return chosen
     # The newest versions conflict. pip can search for older ones that do not, or say why there are none.
     index.show("searching for versions that go together")
     kept = [f"{name}=={version}" for name, version in shared.items() if version]
-    return [each.pin for name, each in _ask_pip(needs, kept, index).items() if name not in shared]
+    return {name: each for name, each in _ask_pip(needs, kept, index).items() if name not in shared}
+
+
+def _to_go_with(chosen: Mapping[str, Choice], need: Requirement, index: Index) -> Choice | None:
+    """Another version of an installed library, if that one does not work with the chosen versions."""
+    requires = applicable(importlib.metadata.requires(need.name) or ())
+    replaced = [(chosen[name], each) for each in requires if (name := canonicalize_name(each.name)) in chosen]
+    if all(_suits(choice, each) for choice, each in replaced):
+        return None
+    index.show(f"choosing {need.name}, to go with {', '.join(choice.pin for choice, _ in replaced)}")
+    found = _ask_pip([need], [f"{each.name}=={choice.version}" for choice, each in replaced], index)
+    return found.get(canonicalize_name(need.name))
 
 
 def _level_by_level(

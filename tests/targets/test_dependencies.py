@@ -68,3 +68,15 @@ def test_a_backport_does_not_hide_the_standard_library(index):
     wheel(index.folder, "1", name="helper", files={"argparse.py": "", "enum/__init__.py": ""})
     names = {path.stem for folder in install("1.0").dependencies for path in folder.iterdir()}
     assert names & {"helper", "argparse", "enum"} == {"helper"}
+
+
+@pytest.mark.slow
+def test_a_pinned_numpy_gets_the_libraries_of_ours_that_work_with_it(index):
+    wheel(index.folder, "1.0", metadata="Requires-Dist: numpy==1.0\n")
+    wheel(index.folder, "1.0", name="numpy")
+    wheel(index.folder, "0.5.0.1", name="ml_dtypes", metadata="Requires-Dist: numpy\n")
+    wheel(index.folder, "99", name="ml_dtypes", metadata="Requires-Dist: numpy>=2\n")
+    assert [each for each in beside(install("1.0")) if "triton" not in each] == [
+        "ml_dtypes-0.5.0.1",
+        "numpy-1.0",
+    ]
