@@ -17,6 +17,11 @@ from harness.targets.resolving import applicable
 MISSING = re.compile(r"(?:needs the module|No module named|pip install) '?(\w[\w-]*)")
 _MOVED_ON = re.compile(r"written for another (\S+) than (\S+)\. ")
 """As `worker/moved_dependency.py` words it."""
+_WELL_KNOWN = (
+    "absl-py", "einops", "expecttest", "hypothesis", "matplotlib", "pandas", "parameterized", "psutil",
+    "PyYAML", "scipy", "tabulate", "tqdm", "transformers",
+)  # fmt: skip
+"""Tests often import these without declaring them, and there is no doubt which package each module is."""
 
 
 def amended(requires: Sequence[str], problems: Sequence[str], release: Release, index: Index) -> list[str]:
@@ -43,7 +48,7 @@ def _step_back(current: Version, published: Sequence[Version]) -> str:
 
 
 def _declared(release: Release) -> Iterator[Requirement]:
-    """In any extra, dependency group or requirements file. A guessed name could be anyone's package."""
+    """In any extra, dependency group or requirements file, or well known. Others could be anyone's."""
     texts = [re.sub(r";.*\bextra\b.*", "", each) for each in release.requires]
     if Path("pyproject.toml").is_file():
         groups = read_toml(Path("pyproject.toml")).get("dependency-groups", {})
@@ -55,7 +60,7 @@ def _declared(release: Release) -> Iterator[Requirement]:
             for line in file.read_text("utf-8-sig", "replace").splitlines()
         ]
     first: dict[str, Requirement] = {}
-    for need in applicable(texts):
+    for need in applicable([*texts, *_WELL_KNOWN]):
         first.setdefault(canonicalize_name(need.name), need)
     return (need for name, need in first.items() if name not in SHARED)
 

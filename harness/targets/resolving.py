@@ -79,7 +79,7 @@ def _choose(needs: Sequence[Requirement], shared: Mapping[str, str], index: Inde
 
 def _to_go_with(chosen: Mapping[str, Choice], need: Requirement, index: Index) -> Choice | None:
     """Another version of an installed library, if that one does not work with the chosen versions."""
-    requires = applicable(importlib.metadata.requires(need.name) or ())
+    requires = applicable(importlib.metadata.requires(need.name) or ()) if is_met(need) else []
     replaced = [(chosen[name], each) for each in requires if (name := canonicalize_name(each.name)) in chosen]
     if all(_suits(choice, each) for choice, each in replaced):
         return None

@@ -17,6 +17,7 @@ KERNEL = "# @triton.jit\nWIDTH = 1\n"
 def test_the_project_in_a_subfolder_is_gated_on_the_tests_that_can_run(cli, git, write, tmp_path):
     wheel(tmp_path / "wheels", "1", name="checker")
     wheel(tmp_path / "wheels", "1", name="plugin")
+    wheel(tmp_path / "wheels", "1", name="expecttest")  # Well known, so it need not be declared.
     top = write(
         tmp_path / "repository",
         {
@@ -26,7 +27,7 @@ def test_the_project_in_a_subfolder_is_gated_on_the_tests_that_can_run(cli, git,
             + '[project.optional-dependencies]\ntest = ["checker", "plugin", "unused"]\n'
             + '[tool.setuptools]\npackages = ["toy"]\n[tool.pytest.ini_options]\naddopts = "-p plugin"\n',
             "python/toy/__init__.py": KERNEL,
-            "python/unit/tests/test_a.py": "import checker, toy\ndef test_a(): assert toy.WIDTH == 1\ndef test_b(): assert toy.WIDTH == 2",
+            "python/unit/tests/test_a.py": "import checker, expecttest, toy\ndef test_a(): assert toy.WIDTH == 1\ndef test_b(): assert toy.WIDTH == 2",
             "python/serving/tests/test_b.py": "import a_library_that_is_not_installed\ndef test_c(): ...",
         },
     )
@@ -38,7 +39,7 @@ def test_the_project_in_a_subfolder_is_gated_on_the_tests_that_can_run(cli, git,
         "package": "toy",
         "unchecked": "fail",
         "pytest": ["unit/tests"],
-        "requires": ["checker", "plugin"],
+        "requires": ["checker", "expecttest", "plugin"],
     }
     for words in (
         "2 test functions can be collected",
