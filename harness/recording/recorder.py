@@ -150,7 +150,11 @@ class Recorder:
             )
             if kwargs:
                 signature += (*kwargs, *signatures.exact(kwargs.values()))
-        tally = self._by_signature.get(signature) or self._tally_of(signature)
+        try:
+            known = self._by_signature.get(signature)
+        except TypeError:  # A size is symbolic, so torch is only tracing the call, as `opcheck` does.
+            return self._run(callee.function, args, kwargs, is_inside=True)
+        tally = known or self._tally_of(signature)
         tally.count += 1
         if callee.method == "step" and isinstance(args[0], torch.optim.Optimizer):
             return self._step(callee, signature, args, kwargs)

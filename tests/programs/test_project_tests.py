@@ -269,3 +269,24 @@ def test_a_test_that_the_old_release_passed_is_not_too_large_for_the_new_one(pul
     scratch = "import torch; torch.empty(2**26 + 1, dtype=torch.int8)\n    return"
     done = pull_request(files, {INIT: ("return", scratch)})
     assert statuses(done) == {"one": "same"}
+
+
+@pytest.mark.slow
+def test_a_test_that_traces_an_operator_with_symbolic_sizes_catches_its_wrong_fake(pull_request):
+    package = """
+        import torch
+
+        @torch.library.custom_op("toy::rows", mutates_args=())
+        def rows(x: torch.Tensor) -> torch.Tensor:
+            return x.sum(1)
+
+        rows.register_fake(lambda x: x.new_empty(x.shape[0]))
+    """
+    test = """
+        import torch, toy
+
+        def test_rows():
+            torch.library.opcheck(torch.ops.toy.rows.default, (torch.ones(3, 4),))
+    """
+    done = pull_request({INIT: package, TESTS: test}, {INIT: ("shape[0]", "shape[1]")})
+    assert statuses(done) == {"rows": "regressed"}
