@@ -145,8 +145,11 @@ def test_a_release_and_its_dependencies_from_an_index(index):
     (release.root / "toy/log").touch()
     assert (list(install("1.0").files()), helper.read_text()) == (names, "X = 1")
 
-    for entry in cache.entries():  # As an earlier version left them.
+    for entry in cache.entries():
         cache.manifest_path(entry).unlink()
+    with pytest.raises(HarnessError, match=r"its list of files is missing.*could not be installed again"):
+        install("1.0", offline=True)
+    assert install("1.0") == release
     assert install("1.0", offline=True) == release
 
     (release.root / "toy/__init__.py").unlink()
