@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import importlib.util
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -86,9 +85,8 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
                 index.install(draft, *exact)
                 _remove_backports(draft)
         except PipFailed as failure:
-            absent = re.search(r"No matching distribution found for ([\w.-]+)", str(failure))
-            if absent:
-                index.listing(absent[1]).require_whole()
+            if failure.unmet:
+                index.listing(failure.unmet).require_whole()
             is_conflict = "ResolutionImpossible" in str(failure)
             advice = (
                 _PIN_ONE
@@ -96,7 +94,7 @@ def overlay(requires: Iterable[str], index: Index, pins: Sequence[str] = ()) -> 
                 else "Without a network, pass --find-links with a folder that holds their wheels."
             )
             raise HarnessError(
-                f"Could not install {', '.join(wanted)}:\n{last_words(str(failure))}\n{advice}"
+                f"Could not install {listed(wanted, 4)}:\n{last_words(str(failure))}\n{advice}"
             ) from None
 
     present = [installed_version(need.name) for need in needs]

@@ -31,6 +31,12 @@ _NEUTRAL = {f"PIP_{name}": "0" for name in _SWITCHES} | {f"PIP_{name}": "" for n
 class PipFailed(HarnessError):
     """Its text is all that pip, or a build back end, said."""
 
+    @property
+    def unmet(self) -> str | None:
+        """The package of which pip found no version that suits."""
+        found = re.search(r"No matching distribution found for ([\w.-]+)", str(self))
+        return found[1] if found else None
+
 
 def run(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
     program = (

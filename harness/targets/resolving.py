@@ -8,22 +8,26 @@ requirements on the shared packages are left out in between.
 import importlib.metadata
 import json
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from harness.report.formatting import listed
 from harness.targets.index import Index
 from harness.targets.pip import PipFailed
 
 NEEDED_BY_WORKERS = ("ml-dtypes>=0.5",)
 """Libraries that a worker imports beside the release, and that need others which a release may pin."""
 _MOST_ROUNDS = 30
-_MOST_STEPS_BACK = 6
+_MOST_STEPS_FOR_TORCH = 6
+_MOST_STEPS_FOR_A_CONFLICT = 30
+_NO_FLOOR = Version("0")
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def _choose(needs: Sequence[Requirement], shared: Mapping[str, str], index: Inde
         chosen = _level_by_level(needs, shared, index)
         if chosen is not None:
             return chosen
-    # The newest versions conflict. pip can search for older ones that do not, or say why there are none.
+    # pip can search further, as long as nothing asks for another torch, or say why no versions go together.
     index.show("searching for versions that go together")
     kept = [f"{name}=={version}" for name, version in shared.items() if version]
     return {name: each for name, each in _ask_pip(needs, kept, index).items() if name not in shared}
@@ -101,8 +105,14 @@ def _level_by_level(
         ]
         if not lacking:
             return {name: each for name, each in chosen.items() if name in wanted}
-        index.show(f"choosing {', '.join(each.name for each in lacking)}")
-        found = _ask_pip(lacking, [], index, "--no-deps", "--ignore-installed")
+        index.show(f"choosing {listed((each.name for each in lacking), 4)}")
+        try:
+            found = _ask_pip(lacking, [], index, "--no-deps", "--ignore-installed")
+        except PipFailed as failure:
+            if not failure.unmet:
+                raise
+            chosen |= _asking_less_of(canonicalize_name(failure.unmet), wanted, chosen, index)
+            continue
         chosen |= {
             name: _for_the_shared(wanted[name], each, shared, index)
             for name, each in found.items()
@@ -138,32 +148,52 @@ def _wanted(
     return wanted
 
 
+def _asking_less_of(
+    unmet: str, wanted: Mapping[str, Requirement], chosen: Mapping[str, Choice], index: Index
+) -> dict[str, Choice]:
+    """No version of `unmet` suits all. This is an older version of the package that needs the latest."""
+    floors = {name: _floor(each.requires, unmet) for name, each in chosen.items() if name in wanted}
+    name = max(floors, key=floors.__getitem__, default=None)
+    if name and floors[name] > _NO_FLOOR:
+        for older in islice(_older(wanted[name], chosen[name], index), _MOST_STEPS_FOR_A_CONFLICT):
+            if _floor(older.requires, unmet) < floors[name]:
+                return {name: older}
+    raise PipFailed(f"No version of {unmet} suits all that need it.")
+
+
 def _for_the_shared(need: Requirement, newest: Choice, shared: Mapping[str, str], index: Index) -> Choice:
     """A package that is built for each torch, like torchvision, has a version for the installed one."""
-    choice = newest
-    for _ in range(0 if need.url else _MOST_STEPS_BACK):
-        if not _is_ahead(choice, shared):
-            break
+    versions = chain([newest], islice(_older(need, newest, index), _MOST_STEPS_FOR_TORCH))
+    return next((each for each in versions if not _is_ahead(each, shared)), newest)
+
+
+def _older(need: Requirement, choice: Choice, index: Index) -> Iterator[Choice]:
+    """The versions before this one that meet the requirement, latest first."""
+    while not need.url:
         older = Requirement(need.name)
         older.specifier = need.specifier & f"<{choice.version.partition('+')[0]}"
-        index.show(f"choosing {older}, for the installed torch")
+        index.show(f"choosing {need.name} before {choice.version}")
         try:
             (choice,) = _ask_pip([older], [], index, "--no-deps", "--ignore-installed").values()
         except PipFailed:
-            break
-    return newest if _is_ahead(choice, shared) else choice
+            return
+        yield choice
 
 
 def _is_ahead(choice: Choice, shared: Mapping[str, str]) -> bool:
     """Whether it needs a later torch or Triton than the one that it would get."""
-    for need in applicable(choice.requires):
-        version = shared.get(canonicalize_name(need.name))
-        for clause in need.specifier if version and not is_met(need) else ():
-            with suppress(InvalidVersion):
-                least = Version(clause.version.removesuffix(".*"))
-                if clause.operator in ("==", ">=", ">", "~=") and least > Version(str(version)):
-                    return True
-    return False
+    unmet = [str(need) for need in applicable(choice.requires) if not is_met(need)]
+    return any(_floor(unmet, name) > Version(version) for name, version in shared.items() if version)
+
+
+def _floor(requires: Iterable[str], name: str) -> Version:
+    """The earliest version of a package that these requirements allow."""
+    floor = _NO_FLOOR
+    for need in applicable(requires):
+        for clause in need.specifier if canonicalize_name(need.name) == name else ():
+            if clause.operator in ("==", ">=", ">", "~="):
+                floor = max(floor, Version(clause.version.removesuffix(".*")))
+    return floor
 
 
 def _ask_pip(

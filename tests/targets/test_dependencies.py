@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.common.errors import HarnessError
 from harness.targets.resolving import installed_version
 from harness.worker.moved_dependency import advice_on
 from tests.support.local_index import install, wheel
@@ -26,6 +27,28 @@ def test_a_dependency_that_is_built_for_each_torch_gets_the_version_for_this_one
     wheel(index.folder, "1", name="vision", metadata=f"Requires-Dist: torch=={installed_version('torch')}\n")
     wheel(index.folder, "2", name="vision", metadata="Requires-Dist: torch==99.0\n")
     assert "vision-1" in beside(install("1.0"))
+
+
+@pytest.mark.slow
+def test_a_conflict_is_settled_although_another_dependency_pins_torch(index):
+    needs = ["pinned==1", "helper", "vision"]
+    wheel(index.folder, "1.0", metadata="".join(f"Requires-Dist: {need}\n" for need in needs))
+    wheel(index.folder, "1", name="vision", metadata="Requires-Dist: torch==1.0\n")
+    for version in "123":
+        wheel(index.folder, version, name="pinned")
+        wheel(index.folder, version, name="helper", metadata=f"Requires-Dist: pinned>={version}\n")
+    chosen = [each for each in beside(install("1.0")) if "triton" not in each]
+    assert chosen == ["helper-1", "pinned-1", "vision-1"]
+
+
+@pytest.mark.slow
+def test_a_conflict_that_no_older_version_settles_is_named(index):
+    wheel(index.folder, "1.0", metadata="Requires-Dist: pinned==1\nRequires-Dist: helper\n")
+    for version in "12":
+        wheel(index.folder, version, name="pinned")
+        wheel(index.folder, version, name="helper", metadata="Requires-Dist: pinned>=2\n")
+    with pytest.raises(HarnessError, match="They do not go together"):
+        install("1.0")
 
 
 @pytest.mark.slow
