@@ -21,7 +21,7 @@ from harness.explain.inlining import Inliner
 from harness.explain.script_parts import REFUSAL, element_check, function
 from harness.model.finding import Evidence
 from harness.model.states import Fault, State
-from harness.recording import model, operators
+from harness.recording import model, operators, results
 from harness.recording.call_source import SourceWriter, inside
 from harness.recording.model import ATTRIBUTES, DETAILS, KIND, Node
 from harness.suite.op import Op
@@ -173,6 +173,8 @@ def _output(name: str, case: Case, inliner: Inliner) -> str:
     first, *parts = name.split(".")
     if first == "self":
         return f"{inliner.add(standalone.part)}(made, {parts})"
+    if first == results.ARGUMENT:
+        return f"inputs[{'.'.join(parts)!r}]"
     if first != "output":
         return f"inputs[{name!r}]"
     if model.invocation_of(case.args).is_optimizer:

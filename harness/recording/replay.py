@@ -60,7 +60,7 @@ class _Replay:
             with self._autocast(), torch.set_grad_enabled(not self.invocation.no_grad):
                 result = results.plain(function(*positional, **values))
             outputs = {"output": result} | {
-                path: self.tensors[path].detach() for path in self.invocation.results
+                results.name_of_written(path): self.tensors[path].detach() for path in self.invocation.results
             }
             if isinstance(result, tuple):
                 outputs["structure"] = results.structure(result)

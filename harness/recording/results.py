@@ -9,6 +9,7 @@ import torch
 
 from harness.cases.case import leaves
 
+ARGUMENT = "argument"
 _MOST_DEPTH = 8
 _MOST_ITEMS = 256
 
@@ -40,6 +41,12 @@ def plain(result: Any, depth: int = 0) -> Any:
 def tensors_in(result: Any) -> dict[str, torch.Tensor]:
     """By the names that the engine gives them."""
     return {name: each for name, each in leaves({"output": plain(result)}) if isinstance(each, torch.Tensor)}
+
+
+def name_of_written(path: str) -> str:
+    """What an argument that a call wrote to is called among its results. Many are named `output`."""
+    is_taken = path.partition(".")[0] in ("output", "structure", ARGUMENT)
+    return f"{ARGUMENT}.{path}" if is_taken else path
 
 
 def structure(result: Any) -> str:

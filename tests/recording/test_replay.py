@@ -172,3 +172,19 @@ def test_a_dataclass_with_a_constructor_of_its_own_is_made_again(cli, write, tmp
     flags = ["--script", "train.py", "--cases", 1, "--only", "numerics", "--no-causes"]
     done = cli("gate", "old", "new", *flags, cwd=write(tmp_path, files))
     assert "input transposed" in done.classes(status="regressed"), done.out
+
+
+def test_an_argument_named_output_and_the_returned_value_are_both_compared(cli, write, tmp_path):
+    package = "def {}(x, output):\n    output.copy_(x * {})\n    return x * {}\n"
+    files = {
+        "old/toy/__init__.py": package.format("written", 2, 3) + package.format("returned", 2, 3),
+        "new/toy/__init__.py": package.format("written", 4, 3) + package.format("returned", 2, 4),
+        "use.py": "import torch, toy\nfor f in (toy.written, toy.returned): f(torch.randn(4, 8), torch.zeros(4, 8))\n",
+    }
+    compared = cli(
+        "gate", "old", "new", "--script", "use.py", "--cases", 1, "--only", "numerics", "--no-causes",
+        cwd=write(tmp_path, files),
+    )  # fmt: skip
+    for op in ("written", "returned"):
+        (finding,) = compared.found(id=f"numerics.toy.{op}.forward.ordinary")
+        assert (finding["status"], bool(finding["reproducer"])) == ("regressed", True)

@@ -213,7 +213,7 @@ class RecordedSeeds(Seeds):
     def _learnt(self, args: Args, outcome: Outcome) -> Args:
         written = outcome.forward.overwritten
         results = [path for path in written if not path.startswith(("self.", "steps."))]
-        if any(name.startswith("output") for name in outcome.forward.tensors):
+        if any(name.partition(".")[0] == "output" for name in outcome.forward.tensors):
             # Beside a result of its own, an activation that it writes to is scratch space.
             scratch = {invocation_of(args).leading, *self._differentiable}
             results = [path for path in results if path not in scratch]
