@@ -40,6 +40,8 @@ def other_files(
         for name in sorted(sources[0] | sources[1])
         if sources[0].get(name) != sources[1].get(name) and name not in moved
     ]
+    if "setup.py" not in changed and _defines_other_macros(old, new):
+        changed.append("setup.py")
     found = [OtherFile(name, FileKind.NATIVE) for name in changed if _counts(new, name)]
     # Two builds of the same source seldom give the same bytes, so where the source is known it decides.
     knows_sources = all(native_sources.was_built_here(release.root) for release in (old, new))
@@ -61,6 +63,23 @@ def other_files(
         elif top_of(name) in package.tops or new.version:  # All that a wheel holds is shipped.
             found.append(OtherFile(name, FileKind.DATA))
     return found
+
+
+def _defines_other_macros(old: Release, new: Release) -> bool:
+    """For an extension that both build. A macro that holds the package's version does not count."""
+    before, after = (
+        {
+            each.name: {
+                flag
+                for flag in (*each.host_flags, *each.cuda_flags)
+                if flag.startswith(("-D", "-U"))
+                and flag.partition("=")[2].strip('\\"') not in {old.version, new.version} - {""}
+            }
+            for each in release.recipes()
+        }
+        for release in (old, new)
+    )
+    return any(before[name] != after[name] for name in before.keys() & after.keys())
 
 
 def _moved_sources(old: dict[str, str], new: dict[str, str]) -> set[str]:

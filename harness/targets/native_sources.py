@@ -96,15 +96,16 @@ def _digests(files: Mapping[str, Path]) -> dict[str, str]:
     return {name: _digest(own[name]) for name in _with_included(own)}
 
 
+def included_names(source: bytes) -> set[str]:
+    """Without their folders, and without the standard library's, such as `<vector>`."""
+    found = (each.decode(errors="replace") for each in _INCLUDE.findall(source))
+    return {PurePosixPath(each).name for each in found if "." in each}
+
+
 def _with_included(files: Mapping[str, Path]) -> list[str]:
     """The sources, and any other file that one of them includes, such as a table."""
-    included = {
-        PurePosixPath(each.decode(errors="replace")).name
-        for name, path in files.items()
-        if is_source(name)
-        for each in _INCLUDE.findall(path.read_bytes())
-        if b"." in each  # Not `<vector>`.
-    }
+    sources = (path for name, path in files.items() if is_source(name))
+    included = {each for path in sources for each in included_names(path.read_bytes())}
     return [name for name, path in files.items() if is_source(name) or path.name in included]
 
 

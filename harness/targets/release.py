@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.common.choices import BUILD_LIMIT
 from harness.targets import manifest, native_sources
+from harness.targets.extensions import recipe
 from harness.targets.extensions.recipe import SOURCES
 from harness.targets.native_sources import LISTING
 
@@ -72,6 +73,11 @@ class Release:
     def native_files(self) -> dict[str, Path]:
         """The C++ whose lines can be counted, and whose hunks can be undone."""
         return native_sources.compiled_on_demand(self.root, self.files())
+
+    def recipes(self) -> list[recipe.Recipe]:
+        """Of the extensions that are built on demand."""
+        found = (recipe.read(path) for name, path in self.files().items() if name.endswith(".so"))
+        return list(filter(None, found))
 
     def files(self) -> dict[str, Path]:
         """Its own files, by their path under `root`, without those that it wrote there as it ran."""

@@ -10,6 +10,7 @@ from harness.changes.impact import analyse_impact
 from harness.changes.marks import Mark
 from harness.explain.hunks import HunkDiff
 from harness.targets import native_sources
+from harness.targets.extensions.recipe import Recipe
 from harness.targets.release import Release
 
 PROJECT = {
@@ -180,3 +181,55 @@ def test_declarations_are_found_by_their_brackets(tmp_path):
         (NodeKind.DECLARATION, ("Floats",)),
         (NodeKind.DECLARATION, ("table",)),
     ]
+
+
+TWINS = {
+    "csrc/one.cu": '#include "narrow.h"\nvoid scale(float* x) {\n  x[0] *= WIDTH;\n}\n',
+    "csrc/two.cu": '#include "narrow.h"\nvoid scale(float* x) {\n  x[0] /= WIDTH;\n}\n',
+    "csrc/narrow.h": "constexpr int WIDTH = 32;\n",
+    "csrc/wide.h": "constexpr int WIDTH = 64;\n",
+}
+
+
+@pytest.fixture
+def built(write, tmp_path):
+    def install(side, sources=("csrc/one.cu",), flags=(), files=TWINS, version="1.0"):
+        site = write(tmp_path / side, {"toy/__init__.py": PACKAGE})
+        project = write(tmp_path / f"{side}-project", files)
+        native_sources.save(native_sources.listing_of(project), site)
+        native_sources.keep(project, site)
+        Recipe("toy._C", sources, (), flags, (), ()).save(site / "toy/_C.so")
+        return Release("toy", side, version, site, "toy")
+
+    return install
+
+
+def left_unchecked(old, new, *ran):
+    return [each.file for each in Coverage(old, new).unchecked({Mark(*each) for each in ran}, False, ())]
+
+
+def test_a_switch_to_another_source_is_a_change_of_what_differs_in_it(built):
+    old, new = built("old"), built("new", sources=("csrc/two.cu",))
+    assert left_unchecked(old, new) == ["csrc/two.cu"]
+    assert left_unchecked(old, new, ("csrc/two.cu", 3)) == []
+    impact = analyse_impact(old, new)
+    assert impact is None or not impact.misses(["csrc/two.cu::scale"])
+
+
+def test_so_is_a_switch_to_another_header(built):
+    edited = TWINS | {"csrc/one.cu": TWINS["csrc/one.cu"].replace("narrow", "wide")}
+    old, new = built("old"), built("new", files=edited)
+    assert left_unchecked(old, new) == ["csrc/wide.h"]
+    assert left_unchecked(old, new, ("csrc/one.cu", 3)) == []
+
+
+def test_one_more_include_is_no_change(built):
+    edited = TWINS | {"csrc/one.cu": '#include "wide.h"\n' + TWINS["csrc/one.cu"]}
+    assert left_unchecked(built("old"), built("new", files=edited)) == []
+
+
+def test_a_macro_that_the_build_defines_is_a_change_unless_it_is_the_version(built):
+    old = built("old", flags=("-DTILE=32", "-DVERSION=1.0"))
+    assert left_unchecked(old, built("same", flags=("-DTILE=32", "-DVERSION=1.1"), version="1.1")) == []
+    other = built("other", flags=("-DTILE=64", "-DVERSION=1.0"))
+    assert (left_unchecked(old, other), analyse_impact(old, other)) == (["setup.py"], None)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from harness.changes.cpp.outline import Node, NodeKind, Outline, outline_of
+from harness.targets import native_sources
 from harness.targets.release import Release
 
 REGISTRATIONS = ("PYBIND11_MODULE", "TORCH_LIBRARY")
@@ -36,6 +37,11 @@ class CppSources:
 
     def files_with(self, text: str) -> list[str]:
         return [name for name, content in self._contents.items() if text.encode() in content]
+
+    def included_by(self, name: str) -> set[str]:
+        """Every file that one of its includes could mean."""
+        included = native_sources.included_names(self._contents.get(name, b""))
+        return {each for each in self.paths if each.rpartition("/")[2] in included}
 
     def _mentions(self, word: str) -> list[NodeInFile]:
         return [
@@ -78,6 +84,7 @@ class CppDiff:
             name for name in differing if self.old.outline(name).is_whole and self.new.outline(name).is_whole
         ]
         """Those that differ, and could be taken apart."""
+        self._built = [{name for each in side.recipes() for name in each.sources} for side in (old, new)]
 
     def covers(self, name: str) -> bool:
         """A project may have a file under a longer path than its package does."""
@@ -86,12 +93,26 @@ class CppDiff:
     @functools.cached_property
     def edits(self) -> list[CppEdit]:
         sides: list[dict[str, list[NodeInFile]]] = [defaultdict(list), defaultdict(list)]
-        for sources, by_symbol in zip((self.old, self.new), sides, strict=True):
-            for name in self.files:
+        dropped, taken = self._switched()
+        files = ((set(self.files) - taken) | dropped, set(self.files) | taken)
+        for sources, names, by_symbol in zip((self.old, self.new), files, sides, strict=True):
+            for name in sorted(names):
                 for node in sources.outline(name).nodes:
                     by_symbol[node.symbol].append(NodeInFile(name, node))
         edits = (self._compare(sides[0][symbol], sides[1][symbol]) for symbol in list(sides[1] | sides[0]))
         return [each for each in edits if each.added or each.removed]
+
+    def _switched(self) -> tuple[set[str], set[str]]:
+        """Files that both releases hold: those that the build stops using, and those that it uses instead."""
+        in_both = self.old.paths.keys() & self.new.paths.keys()
+        before, after = self._built
+        dropped, taken = (before - after) & in_both, (after - before) & in_both
+        for name in self.files:
+            before, after = (side.included_by(name) & in_both for side in (self.old, self.new))
+            if before - after and after - before:
+                dropped |= before - after
+                taken |= after - before
+        return dropped, taken
 
     def _compare(self, before: list[NodeInFile], after: list[NodeInFile]) -> CppEdit:
         edit = CppEdit()
