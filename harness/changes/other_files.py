@@ -11,6 +11,7 @@ from harness.changes.files import differing_files, is_packaging, is_test
 from harness.changes.package import PackageSource
 from harness.changes.source_index import top_of
 from harness.targets import native_sources
+from harness.targets.extensions.recipe import Recipe
 from harness.targets.release import Release
 
 _BINARIES = {".so", ".pyd", ".dll", ".dylib"}
@@ -67,19 +68,14 @@ def other_files(
 
 def _defines_other_macros(old: Release, new: Release) -> bool:
     """For an extension that both build. A macro that holds the package's version does not count."""
-    before, after = (
-        {
-            each.name: {
-                flag
-                for flag in (*each.host_flags, *each.cuda_flags)
-                if flag.startswith(("-D", "-U"))
-                and flag.partition("=")[2].strip('\\"') not in {old.version, new.version} - {""}
-            }
-            for each in release.recipes()
-        }
-        for release in (old, new)
-    )
+    versions = {old.version, new.version} - {""}
+    before, after = ({each.name: _macros(each, versions) for each in side.recipes()} for side in (old, new))
     return any(before[name] != after[name] for name in before.keys() & after.keys())
+
+
+def _macros(recipe: Recipe, ignored_values: Collection[str]) -> set[str]:
+    flags = (each for each in (*recipe.host_flags, *recipe.cuda_flags) if each.startswith(("-D", "-U")))
+    return {each for each in flags if each.partition("=")[2].strip('\\"') not in ignored_values}
 
 
 def _moved_sources(old: dict[str, str], new: dict[str, str]) -> set[str]:

@@ -31,11 +31,10 @@ def prebuilding(diff: HunkDiff, experiments: Sequence[Collection[Hunk]], pool: P
         else (0, CARDS[pool.architecture].capability)
     )
     machine = Machine(found, 10 * major + minor, pool.device == "cpu")
-    recipes = (recipe.read(path) for name, path in release.files().items() if name.endswith(".so"))
     needed = [
         each
-        for each in recipes
-        if each and building.is_compiled(each, release.root / recipe.SOURCES, machine)
+        for each in release.recipes()
+        if building.is_compiled(each, release.root / recipe.SOURCES, machine)
     ]
     is_over = threading.Event()
 

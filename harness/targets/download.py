@@ -36,7 +36,7 @@ def download(name: str, version: Version, index: Index, folder: Path, source_onl
             mismatch = other_python(str(failure), str(version))
             if mismatch:
                 raise HarnessError(f"{name} {version} {mismatch}") from None
-            if "No matching distribution found" in str(failure):
+            if failure.unmet:
                 return None
             raise _not_fetched(name, version, last_words(str(failure))) from None
         return Download(next(folder.iterdir()), _yanked(said))

@@ -24,6 +24,7 @@ class CppSources:
     """A file is taken apart only if it differs, or has a word that is looked for."""
 
     def __init__(self, release: Release) -> None:
+        self._release = release
         self.paths = release.native_files()
         self.outline = functools.cache(self._outline)
         self.mentions = functools.cache(self._mentions)
@@ -37,6 +38,10 @@ class CppSources:
 
     def files_with(self, text: str) -> list[str]:
         return [name for name, content in self._contents.items() if text.encode() in content]
+
+    def built(self) -> set[str]:
+        """The files that its extensions name as their sources."""
+        return {name for each in self._release.recipes() for name in each.sources}
 
     def included_by(self, name: str) -> set[str]:
         """Every file that one of its includes could mean."""
@@ -84,7 +89,6 @@ class CppDiff:
             name for name in differing if self.old.outline(name).is_whole and self.new.outline(name).is_whole
         ]
         """Those that differ, and could be taken apart."""
-        self._built = [{name for each in side.recipes() for name in each.sources} for side in (old, new)]
 
     def covers(self, name: str) -> bool:
         """A project may have a file under a longer path than its package does."""
@@ -105,7 +109,9 @@ class CppDiff:
     def _switched(self) -> tuple[set[str], set[str]]:
         """Files that both releases hold: those that the build stops using, and those that it uses instead."""
         in_both = self.old.paths.keys() & self.new.paths.keys()
-        before, after = self._built
+        if not in_both:
+            return set(), set()
+        before, after = self.old.built(), self.new.built()
         dropped, taken = (before - after) & in_both, (after - before) & in_both
         for name in self.files:
             before, after = (side.included_by(name) & in_both for side in (self.old, self.new))
