@@ -86,7 +86,12 @@ def _undone_once(suites: Suites, group: WorkerGroup, subject: Subject) -> bool:
     assert subject.finding.case and subject.topic
     topic = subject.topic
     trial = run_trial(
-        suites, group, Case.from_json(subject.finding.case), repeat=bool(topic.detail), finds_old_bugs=False
+        suites,
+        group,
+        Case.from_json(subject.finding.case),
+        repeat=bool(topic.detail),
+        finds_old_bugs=False,
+        known_steady=group.sides,
     )
     if not trial.results:  # A variant that both now get wrong has none.
         return trial.is_alike

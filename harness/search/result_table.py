@@ -8,8 +8,9 @@ from harness.cases.case import CALL, Case, specs
 from harness.cases.input_class import InputClass
 from harness.judge import summaries
 from harness.judge.judgement import Result, Topic, values_of
+from harness.judge.observations import NEW, OLD
 from harness.model.finding import PLAIN_ERROR, Finding, finding_id
-from harness.model.states import Kind, State, Status
+from harness.model.states import Fault, Kind, State, Status
 from harness.recording.call_source import describe
 from harness.recording.model import invocation_of
 from harness.recording.ops import RecordedOp
@@ -111,7 +112,7 @@ class ResultTable:
             cell.cases += 1
         cell.statuses[result.status] += 1
         cell.offer(Example(trial, topic))
-        self.flaky |= trial.flaky
+        self.flaky |= bool(trial.flaky_sides)
         self._is_random |= trial.is_random
         if result.status in BUGS and CALL in trial.case.args and not result.is_local:
             self._bugs[invocation_of(trial.case.args).number, topic, result.status].append(
@@ -153,6 +154,12 @@ class ResultTable:
         if CALL not in case.args or self._is_random:
             return set()
         return {aspect for aspect in ASPECTS if self._has_shown(case, values_of(aspect), Status.REGRESSED)}
+
+    def known_steady(self) -> set[int]:
+        """The sides that stayed steady in a case where the other one varied by itself."""
+        varied = [cell for (_, topic), cell in self.cells.items() if topic.detail == Fault.FLAKY]
+        sides = {Status.REGRESSED: OLD, Status.FIXED: NEW}
+        return {side for status, side in sides.items() if any(cell.statuses[status] for cell in varied)}
 
     def _has_shown(self, case: Case, topic: Topic, status: Status) -> bool:
         classes = self._bugs[invocation_of(case.args).number, topic, status]

@@ -111,6 +111,7 @@ class Runner:
                 repeat=repeat,
                 finds_old_bugs=gets_reference,
                 known_wrong=self.table.known_wrong(case),
+                known_steady=self.table.known_steady(),
                 cost=cost,
             )
             trial = self._confirmation.confirmed(trial)

@@ -70,10 +70,13 @@ def judge(prepared: Prepared, executor: Executor) -> Results:
         expected = results(side, usual)
         if not expected:
             return None
-        found = [batch for batch in others if _differ(expected, results(side, batch), batch.shared_rows)]
-        # Atomics give other bits from one run to the next, whatever the batch is.
-        again = (results(side, usual) for _ in range(3 if found else 0))
-        return found if all(same_values(expected, each) for each in again) else None
+        got = [(batch, results(side, batch)) for batch in others]
+        found = [(batch, rows) for batch, rows in got if _differ(expected, rows, batch.shared_rows)]
+        # Atomics and races give other bits from one run to the next, whatever the batch is.
+        for batch, rows in [(usual, expected), found[0]] * 3 if found else ():
+            if not same_values(rows, results(side, batch)):
+                return None
+        return [batch for batch, _ in found]
 
     broken = differing(new)
     if broken is None:

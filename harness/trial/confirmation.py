@@ -1,15 +1,18 @@
-"""Confirms a regression or a fix with both releases in the same fresh state.
+"""Confirms that a regression or a fix is due neither to the order of the calls nor to chance.
 
 The two workers do not make the same calls: one release serves as the reference, and outcomes are reused. A
-package that keeps state between calls can therefore differ from an identical copy of itself.
+package that keeps state between calls can therefore differ from an identical copy of itself. So can one
+whose results vary by themselves.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from harness.cases import modes
-from harness.judge.judgement import Result, Topic
-from harness.model.states import Fault, Status
+from harness.judge.judgement import Topic
+from harness.judge.observations import NEW, OLD
+from harness.model.states import Fault, State, Status
 from harness.suite.loading import Suites
 from harness.trial.execute import Executor
 from harness.trial.record import Trial
@@ -17,9 +20,22 @@ from harness.trial.run import run_trial
 from harness.worker.messages import RunRequest
 from harness.worker.outcome import Outcome
 
-_DIFFERENCES = (Status.REGRESSED, Status.FIXED)
+_RIGHT_SIDE = {Status.REGRESSED: OLD, Status.FIXED: NEW}
 _RECENT_CALLS = 4
 _BY_CHANCE = (Fault.FLAKY, Fault.RACE)
+_TRIALS_IN_A_ROW = 5
+"""Chance spoils both runs of one release and neither of the other's in at most one trial of 16."""
+_MOST_TRIALS = 12
+"""A release may fail in every trial, but seldom twice in the same way."""
+
+
+class _Claim(NamedTuple):
+    """One way in which the releases differ, whatever the case."""
+
+    topic: Topic
+    status: Status
+    endings: tuple[tuple[State, str], ...]
+    """Each side's state and exception."""
 
 
 @dataclass
@@ -28,14 +44,52 @@ class Confirmation:
 
     suites: Suites
     executor: Executor
-    _confirmed: set[tuple[object, ...]] = field(default_factory=set)
+    _confirmed: set[_Claim] = field(default_factory=set)
+    _recurred: set[_Claim] = field(default_factory=set)
     _depends_on_order: bool = False
+    _flaky_sides: set[int] = field(default_factory=set)
 
     def confirmed(self, trial: Trial) -> Trial:
+        """The trial itself, or else a later one of the same case, whose differences hold."""
+        if len(self.executor.sides) == 1 or trial.hung or trial.case.input_class.mode == modes.DEEP:
+            return trial
+        trial = self._in_fresh_processes(trial)
+        self._flaky_sides |= trial.flaky_sides
+        return self._recurring(trial)
+
+    def _recurring(self, trial: Trial) -> Trial:
+        """A difference must show in several trials in a row, if the right side may be right by luck."""
+        in_a_row = 1
+        for _ in range(_MOST_TRIALS):
+            claims = self._maybe_by_luck(trial) - self._recurred
+            if not claims or trial.hung:
+                break
+            again = run_trial(self.suites, self.executor, trial.case, repeat=trial.repeated)
+            if claims <= _claims(again):
+                in_a_row += 1
+            else:
+                trial, in_a_row = replace(again, ran=again.ran | trial.ran), 1
+            if in_a_row == _TRIALS_IN_A_ROW:
+                self._recurred |= claims
+        return trial
+
+    def _maybe_by_luck(self, trial: Trial) -> set[_Claim]:
+        # What varied in one release alone has had the runs of `chance`, and may be too rare to recur.
+        tested = {
+            topic.aspect
+            for topic, result in trial.results.items()
+            if result.status in _RIGHT_SIDE and result.culprit.fault in _BY_CHANCE
+        }
+        return {
+            claim
+            for claim in _claims(trial)
+            if _RIGHT_SIDE[claim.status] in self._flaky_sides and claim.topic.aspect not in tested
+        }
+
+    def _in_fresh_processes(self, trial: Trial) -> Trial:
         """The trial itself, or else one in which both releases had made the same earlier calls."""
-        claims = {_claim(topic, result) for topic, result in trial.results.items() if _needs_it(result)}
-        is_repeatable = not (trial.hung or trial.flaky or trial.case.input_class.mode == modes.DEEP)
-        if claims <= self._confirmed or len(self.executor.sides) == 1 or not is_repeatable:
+        claims = _claims(trial)
+        if claims <= self._confirmed or trial.flaky_sides:
             return trial
         is_fix = not any(result.status is Status.REGRESSED for result in trial.results.values())
         again = trial
@@ -43,7 +97,7 @@ class Confirmation:
             again = run_trial(
                 self.suites, _AfterRestart(self.executor, earlier), trial.case, repeat=trial.repeated
             )
-            shown = {_claim(topic, result) for topic, result in again.results.items() if _needs_it(result)}
+            shown = _claims(again)
             self._confirmed |= shown
             if shown:
                 return trial if claims <= shown else again
@@ -66,12 +120,12 @@ class Confirmation:
             yield history
 
 
-def _needs_it(result: Result) -> bool:
-    return result.status in _DIFFERENCES and result.culprit.fault not in _BY_CHANCE
-
-
-def _claim(topic: Topic, result: Result) -> tuple[object, ...]:
-    return topic, result.status, *((side.state, side.exception) for side in result.sides)
+def _claims(trial: Trial) -> set[_Claim]:
+    return {
+        _Claim(topic, result.status, tuple((side.state, side.exception) for side in result.sides))
+        for topic, result in trial.results.items()
+        if result.status in _RIGHT_SIDE and result.culprit.fault not in _BY_CHANCE
+    }
 
 
 class _AfterRestart:

@@ -23,7 +23,7 @@ from harness.judge.reference_source import Evaluation, ReferenceSource
 from harness.judge.tolerance import Strictness
 from harness.model.finding import PLAIN_ERROR
 from harness.model.states import Fault, State
-from harness.trial import seeds
+from harness.trial import chance, seeds
 from harness.trial.execute import Executor, ReleaseSource
 from harness.trial.prepare import Prepared
 from harness.worker.messages import Poison
@@ -39,6 +39,8 @@ _ENOUGH_RELEASE_SAMPLES = 8
 """For an error that large in any number of elements. A release is far slower than an oracle."""
 _CLEARLY_WRONG = 16.0
 """Times the tolerance, where another case has already shown the fault with all of its samples."""
+_POISON_REPEATS = 3
+"""Before a difference is blamed on a read that no guard saw."""
 
 Observe = Callable[[Case], Observations | None]
 """The first two steps of a trial, for another case."""
@@ -52,6 +54,8 @@ class Diagnosis:
     observe: Observe
     known_wrong: Collection[str] = ()
     """The aspects in which a like case is wrong, and not at random. Fewer runs then confirm the fault."""
+    known_steady: Collection[int] = ()
+    """The sides that have already stayed steady over many runs, in a case where the other one varied."""
 
     def diagnose(self, observed: Observations, results: Results, repeat: bool) -> Observations:
         """With `repeat`, or if a result is wrong, the case runs again to see what it depends on."""
@@ -160,6 +164,9 @@ class Diagnosis:
     def _run_with(self, sides: Sequence[int], poison: Poison, reuse: bool = False) -> list[Outcome]:
         return self.executor.run(sides, msgspec.structs.replace(self.prepared.request, poison=poison), reuse)
 
+    def _run_again(self, index: int) -> Outcome:
+        return self.executor.run([self.sides[index]], self.prepared.request)[0]
+
     def _rerun_with_other_poison(self, observed: Observations, reuse: bool) -> Observations:
         for index, rerun in enumerate(self._run_with(self.sides, Poison(1, 1), reuse)):
             observed = observed.with_side(index, rerun=rerun)
@@ -188,6 +195,8 @@ class Diagnosis:
         for index, side in enumerate(observed.sides):
             dependence = {aspect: self._dependence(index, side, aspect) for aspect in differing(side)}
             observed = observed.with_side(index, dependence=dependence)
+        for aspect in self.prepared.aspects:
+            observed = chance.with_shared_variation(observed, aspect, self._run_again, self.known_steady)
         return observed
 
     def _dependence(self, index: int, side: Side, aspect: str) -> Fault:
@@ -204,11 +213,15 @@ class Diagnosis:
             return Fault.FLAKY
         if side.reference.is_random and side.outcome.drew_random and _seldom_repeats(first, run_with):
             return Fault.FLAKY
-        if beyond_rounding(first, run_with(1, 0), expected):
-            return Fault.READS_UNINITIALISED
-        # A rare race spoils one run only, and must not be blamed on the poison that is left.
-        if beyond_rounding(first, run_with(1, 1), expected):
-            return Fault.READS_OUTSIDE
+        # A race spoils some runs only, whatever their poison. So the difference must come and go with it.
+        for fault, poison in ((Fault.READS_UNINITIALISED, (1, 0)), (Fault.READS_OUTSIDE, (1, 1))):
+            if beyond_rounding(first, run_with(*poison), expected):
+                is_due_to_poison = all(
+                    not beyond_rounding(first, run_with(0, 0), expected)
+                    and beyond_rounding(first, run_with(*poison), expected)
+                    for _ in range(0 if fault in first.faults else _POISON_REPEATS)
+                )
+                return fault if is_due_to_poison else Fault.FLAKY
         return Fault.FLAKY
 
     def _rule_out_precision_loss(self, observed: Observations) -> Observations:

@@ -23,8 +23,8 @@ class Trial:
     emulated: bool = False
     ran: frozenset[str] = frozenset()
     kept_eager: bool = False
-    flaky: bool = False
-    """Whether a result's error changed when the case ran again, and neither rounding nor poison did it."""
+    flaky_sides: frozenset[int] = frozenset()
+    """Those whose error changed when the case ran again, and neither rounding nor poison did it."""
     is_random: bool = False
     upstream: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the outputs that took a gradient."""

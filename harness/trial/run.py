@@ -15,7 +15,7 @@ from harness.judge import addresses, stacks
 from harness.judge.admission import admitted
 from harness.judge.arrays import as_array
 from harness.judge.observations import Observations, Side
-from harness.judge.outcomes import Results, judge, judge_agreement, judge_outputs, judge_refusal
+from harness.judge.outcomes import Results, faults_of, judge, judge_agreement, judge_outputs, judge_refusal
 from harness.judge.reference import Reference, from_oracle, from_results
 from harness.judge.reference_source import evaluation_of
 from harness.judge.rulings import with_rulings
@@ -46,6 +46,7 @@ def run_trial(
     repeat: bool = False,
     finds_old_bugs: bool = True,
     known_wrong: Collection[str] = (),
+    known_steady: Collection[int] = (),
     cost: Cost = UNLIMITED,
 ) -> Trial:
     """With `repeat` the case also runs with the other poison, as a wrong one always does.
@@ -85,7 +86,7 @@ def run_trial(
         prepared = with_reference(prepared)
         if not _had_these_gradients(prepared, outcomes):
             outcomes = _execute(prepared, executor)
-    return _trial_with_reference(suites, executor, prepared, outcomes, repeat, known_wrong)
+    return _trial_with_reference(suites, executor, prepared, outcomes, repeat, known_wrong, known_steady)
 
 
 def _trial_of_refusal(prepared: Prepared, executor: Executor) -> Trial:
@@ -115,6 +116,7 @@ def _trial_with_reference(
     outcomes: Sequence[Outcome],
     repeat: bool,
     known_wrong: Collection[str],
+    known_steady: Collection[int],
 ) -> Trial:
     case = prepared.case
 
@@ -133,7 +135,7 @@ def _trial_with_reference(
     results = judge(prepared.op, prepared.aspects, observed)
     diagnosed = observed
     if not any(outcome.hung for outcome in outcomes):  # Each further run would wait as long again.
-        diagnosis = Diagnosis(prepared, executor, executor.sides, observe, known_wrong)
+        diagnosis = Diagnosis(prepared, executor, executor.sides, observe, known_wrong, known_steady)
         diagnosed = diagnosis.diagnose(observed, results, repeat)
         if _is_held_to_laws(prepared):
             diagnosed = Laws(prepared, executor, executor.sides).rule(diagnosed)
@@ -144,10 +146,15 @@ def _trial_with_reference(
     results = admitted(case, diagnosed, results)
     if case.input_class.option:
         results = _due_to_the_option(suites, executor, case, outcomes, results)
-    flaky = any(_is_flaky(side, aspect) for side in diagnosed.sides for aspect in prepared.aspects)
+    flaky = frozenset(
+        index
+        for index, side in enumerate(diagnosed.sides)
+        for aspect in prepared.aspects
+        if _is_flaky(side, aspect)
+    )
     is_random = any(side.reference.is_random for side in diagnosed.sides)
     return dataclasses.replace(
-        trial_of(case, outcomes, results), flaky=flaky, is_random=is_random, repeated=repeat
+        trial_of(case, outcomes, results), flaky_sides=flaky, is_random=is_random, repeated=repeat
     )
 
 
@@ -275,10 +282,10 @@ def _references(prepared: Prepared, outcomes: Sequence[Outcome]) -> list[Referen
 
 
 def _is_flaky(side: Side, aspect: str) -> bool:
+    if aspect in side.dependence:
+        return Fault.FLAKY in faults_of(side, aspect)
     if side.rerun is None or side.reference.is_random:
         return False
-    if aspect in side.dependence:
-        return side.dependence[aspect] is Fault.FLAKY
     once = worst(judge_outputs(side, aspect))
     if once.state is not State.WRONG:
         return False
