@@ -290,3 +290,10 @@ def test_a_test_that_traces_an_operator_with_symbolic_sizes_catches_its_wrong_fa
     """
     done = pull_request({INIT: package, TESTS: test}, {INIT: ("shape[0]", "shape[1]")})
     assert statuses(done) == {"rows": "regressed"}
+
+
+@pytest.mark.slow
+def test_a_plugin_that_stops_pytest_is_quoted(pull_request):
+    conftest = "def pytest_sessionstart():\n    raise KeyError('no licence server')\n"
+    done = pull_request(FILES | {"tests/conftest.py": conftest}, {INIT: BREAK})
+    assert (done.status, "KeyError: 'no licence server'" in done.words) == (3, True), done.out

@@ -220,6 +220,9 @@ class _Plugin:
         seconds = self.budget.seconds_for(item) if self.budget else math.inf
         return math.inf if item.nodeid in self.required else seconds
 
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        print(f"Internal error: {excinfo.exconly()}", file=sys.stderr)
+
     def pytest_collectreport(self, report: Any) -> None:
         if report.skipped:
             self.tell(TestEvent(report.nodeid, TestState.SKIPPED))
