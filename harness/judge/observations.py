@@ -61,6 +61,8 @@ class Observations:
     """Whether a default changed, and the new release was seen not to take the old value as an option."""
     rulings: dict[OutputKey, Ruling] = field(default_factory=dict)
     """For a recorded op."""
+    seldom_varied: frozenset[str] = frozenset()
+    """The aspects in which one side varied by itself, and hardly ever did so again."""
 
     def with_side(self, index: int, **changes: Any) -> "Observations":
         sides = list(self.sides)

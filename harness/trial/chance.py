@@ -3,6 +3,7 @@
 A race that both releases have spoils few runs, so two runs of each often show it in one release alone.
 """
 
+import dataclasses
 import time
 from collections.abc import Callable, Collection
 
@@ -16,6 +17,8 @@ from harness.worker.outcome import Outcome
 
 _RECURRENCES = 10
 """A fault that both have shows this often in one release before the other once in a thousand times."""
+_LEAST_RECURRENCES = 3
+"""With fewer, it is no surprise that the other release never varied."""
 _MOST_ROUNDS = 256
 _MOST_SECONDS = 10.0
 
@@ -47,4 +50,6 @@ def with_shared_variation(
         recurrences += beyond_rounding(one.of(aspect), other.of(aspect), expected)
         if recurrences == _RECURRENCES or time.monotonic() > deadline:
             break
+    if recurrences < _LEAST_RECURRENCES:
+        return dataclasses.replace(observed, seldom_varied=observed.seldom_varied | {aspect})
     return observed

@@ -27,6 +27,8 @@ _TRIALS_IN_A_ROW = 5
 """Chance spoils both runs of one release and neither of the other's in at most one trial of 16."""
 _MOST_TRIALS = 12
 """A release may fail in every trial, but seldom twice in the same way."""
+_FRESH_TRIALS = 3
+_SELDOM = "this came back too seldom to tell whether the old release does it too"
 
 
 class _Claim(NamedTuple):
@@ -55,7 +57,7 @@ class Confirmation:
             return trial
         trial = self._in_fresh_processes(trial)
         self._flaky_sides |= trial.flaky_sides
-        return self._recurring(trial)
+        return self._if_due_to_state(self._recurring(trial))
 
     def _recurring(self, trial: Trial) -> Trial:
         """A difference must show in several trials in a row, if the right side may be right by luck."""
@@ -86,17 +88,49 @@ class Confirmation:
             if _RIGHT_SIDE[claim.status] in self._flaky_sides and claim.topic.aspect not in tested
         }
 
+    def _if_due_to_state(self, trial: Trial) -> Trial:
+        """A variation that did not come back counts only if fresh processes show it every time.
+
+        A fault in a first call, such as autotuning, does that. A race that showed once does not, and
+        the other release may have it just as well.
+        """
+        doubtful = {
+            topic: result
+            for topic, result in trial.results.items()
+            if topic.aspect in trial.seldom_varied and result.status in _RIGHT_SIDE
+        }
+        if not doubtful:
+            return trial
+        for earlier in self._histories(trial):
+            repeats = (self._after_restart(trial, earlier) for _ in range(_FRESH_TRIALS))
+            if all(
+                any(again.status(topic) is result.status for topic, result in doubtful.items())
+                for again in repeats
+            ):
+                return trial
+        warned = {
+            topic: replace(
+                result, status=Status.CHANGED, summary=f"{result.summary}; {_SELDOM}", warning=_SELDOM
+            )
+            for topic, result in doubtful.items()
+            if result.status is Status.REGRESSED
+        }
+        others = {topic: result for topic, result in trial.results.items() if topic not in doubtful}
+        return replace(trial, results=others | warned)
+
+    def _after_restart(self, trial: Trial, earlier: Sequence[RunRequest]) -> Trial:
+        executor = _AfterRestart(self.executor, earlier)
+        known_steady = executor.sides if trial.seldom_varied else ()
+        return run_trial(self.suites, executor, trial.case, repeat=trial.repeated, known_steady=known_steady)
+
     def _in_fresh_processes(self, trial: Trial) -> Trial:
         """The trial itself, or else one in which both releases had made the same earlier calls."""
         claims = _claims(trial)
         if claims <= self._confirmed or trial.flaky_sides:
             return trial
-        is_fix = not any(result.status is Status.REGRESSED for result in trial.results.values())
         again = trial
-        for earlier in self._histories(self.executor.history(0 if is_fix else 1), trial):
-            again = run_trial(
-                self.suites, _AfterRestart(self.executor, earlier), trial.case, repeat=trial.repeated
-            )
+        for earlier in self._histories(trial):
+            again = self._after_restart(trial, earlier)
             shown = _claims(again)
             self._confirmed |= shown
             if shown:
@@ -104,8 +138,10 @@ class Confirmation:
         self._depends_on_order = True
         return replace(again, ran=again.ran | trial.ran)
 
-    def _histories(self, history: Sequence[RunRequest], trial: Trial) -> Iterator[Sequence[RunRequest]]:
+    def _histories(self, trial: Trial) -> Iterator[Sequence[RunRequest]]:
         """None at all, then ever more of what the faulty side had run: a stale cache takes earlier calls."""
+        is_fix = not any(result.status is Status.REGRESSED for result in trial.results.values())
+        history = self.executor.history(OLD if is_fix else NEW)
         yield []
         cases = [request.case.case() for request in history]
         # Diagnosing a case runs it many more times, after it has shown its fault.

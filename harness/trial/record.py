@@ -25,6 +25,8 @@ class Trial:
     kept_eager: bool = False
     flaky_sides: frozenset[int] = frozenset()
     """Those whose error changed when the case ran again, and neither rounding nor poison did it."""
+    seldom_varied: frozenset[str] = frozenset()
+    """As in `Observations`."""
     is_random: bool = False
     upstream: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the outputs that took a gradient."""

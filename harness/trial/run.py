@@ -154,7 +154,11 @@ def _trial_with_reference(
     )
     is_random = any(side.reference.is_random for side in diagnosed.sides)
     return dataclasses.replace(
-        trial_of(case, outcomes, results), flaky_sides=flaky, is_random=is_random, repeated=repeat
+        trial_of(case, outcomes, results),
+        flaky_sides=flaky,
+        seldom_varied=diagnosed.seldom_varied,
+        is_random=is_random,
+        repeated=repeat,
     )
 
 

@@ -42,7 +42,7 @@ def statuses(compare):
     return run
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.3])
+@pytest.mark.parametrize("rate", [pytest.param(0.05, marks=pytest.mark.extended), 0.3])
 def test_a_race_that_both_releases_have_is_an_old_bug(statuses, rate):
     assert statuses(rate, rate) == {"pre-existing"}
 
@@ -70,6 +70,40 @@ def test_spoilt_runs_are_not_blamed_on_the_other_rows(compare, tmp_path):
                 return x * 3
             return x * 2
     """
-    done = compare("def double(x):\n    return x * 2\n", spoilt)
+    done = compare(RIGHT, spoilt)
     assert (tmp_path / "spoilt").exists()
     assert done.found(input_class="other rows in the batch", status="regressed") == []
+
+
+ONCE = """
+import pathlib
+MARK = pathlib.Path({mark!r})
+
+def double(x):
+    if MARK.exists():
+        return x * 2
+    MARK.touch()
+    return x * 3
+"""
+FIRST_CALL = """
+TUNED = set()
+
+def double(x):
+    is_first = x.shape not in TUNED
+    TUNED.add(x.shape)
+    return x * (3 if is_first else 2)
+"""
+RIGHT = "def double(x):\n    return x * 2\n"
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+def test_a_race_that_shows_once_is_neither_a_regression_nor_a_fix(compare, tmp_path, side):
+    once = ONCE.format(mark=str(tmp_path / "mark"))
+    done = compare(once, RIGHT) if side == "old" else compare(RIGHT, once)
+    assert (tmp_path / "mark").exists()
+    assert done.found(status="regressed") + done.found(status="fixed") == []
+    assert ("too seldom to tell" in done.words) == (side == "new")
+
+
+def test_a_fault_in_each_first_call_is_a_regression(compare):
+    assert compare(RIGHT, FIRST_CALL).found(id="numerics.double.forward.ordinary", status="regressed")
