@@ -1,7 +1,8 @@
 # blksprs 1.10.2
-# stride, forward, rank 0: refuses: NotImplementedError (before: exact)
+# stride, forward, rank 0: refuses: NotImplementedError (before: correct)
+from typing import Any
+import blksprs
 import importlib
-import sys
 import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -11,15 +12,16 @@ def test():
     run(call)
 
 
-def run(function, wide=None, fill=torch.nan):
-    t = {}
-    t['x'] = padded(normal([], seed=4247475999).to(torch.float32).to(DEVICE, wide), fill)
-    args = {'x': t['x']}
-    before = {name: tensor.detach().clone() for name, tensor in t.items()}
+def run(function, wide=None, fill=None):
+    inputs = {
+        'x': padded(normal([], seed=4247475999).to(torch.float32).to(DEVICE, wide), fill),
+    }
+    args = {'x': inputs['x']}
+    before = {name: each.detach().clone() for name, each in inputs.items() if name not in []}
     result = made(function(**args))
     result = addressing(result, **args)
     found = dict(leaves(result if isinstance(result, dict) else {'output': result}))
-    found['overwritten'] = any(not torch.equal(t[name], value) for name, value in before.items())
+    found['overwritten'] = any(not torch.equal(inputs[name], value) for name, value in before.items())
     return {name: plain(value) for name, value in found.items()}
 
 
@@ -31,18 +33,26 @@ class Unsupported(Exception):
     """Raised by a binding when this release lacks the op, or cannot express these arguments."""
 
 
+_ABSENT = set()
+
+
 def lookup(*paths):
     """The first of these dotted paths that the release has; `Unsupported` if it has none."""
     for path in paths:
         parts = path.split('.')
+        package: Any = None
         for split in range(1, len(parts) + 1):
             module = '.'.join(parts[:split])
+            if package and (package, module) in _ABSENT:
+                break
             try:
-                found = importlib.import_module(module)
+                package = importlib.import_module(module)
             except ModuleNotFoundError as error:
                 if error.name != module:
                     raise
+                _ABSENT.add((package, module))
                 break
+            found = package
             for name in parts[split:]:
                 found = getattr(found, name, None)
             if callable(found):
@@ -61,8 +71,11 @@ def normal(shape, seed):
 
 def padded(t, fill):
     """The same strides, with `fill` all around, so that a stray read finds it and a stray write spoils it."""
-    size, margin = (t.untyped_storage().nbytes() // t.element_size(), max(t.numel(), 1024) // 128 * 128 + 128)
-    whole = t.new_full((size + 2 * margin,), fill if t.is_floating_point() else 0)
+    if fill is None:
+        return t
+    size = t.untyped_storage().nbytes() // t.element_size()
+    margin = max(t.numel(), 1024) // 128 * 128 + 128
+    whole = t.new_full((size + 2 * margin,), fill)
     whole[margin:-margin] = t.as_strided([size], [1], 0)
     return whole.as_strided(t.shape, t.stride(), margin + t.storage_offset())
 
@@ -91,61 +104,11 @@ def leaves(value, path=''):
 def plain(value):
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, torch.Tensor) and value.is_complex():
+        value = torch.view_as_real(value.resolve_conj())
     return torch.as_tensor(value, dtype=torch.float64).detach().cpu()
 
 
-def interpret_triton():
-    """Without a GPU: Triton's own interpreter, repaired where it departs from the compiler."""
-    import ast
-    import functools
-    import os
-    os.environ['TRITON_INTERPRET'] = '1'
-    import triton.language as tl
-    from triton.language.extra import libdevice
-    from triton.runtime import autotuner, interpreter
-
-    def launch(kernel, *args, grid, **kwargs):
-        named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
-        return stock_launch(kernel, *args, grid=tuple(grid(named) if callable(grid) else grid), **kwargs)
-
-    def patch_tensor(tensor, scope):
-        stock_patch(tensor, scope)
-        scope.set_attr(tensor, '__index__', lambda scalar: int(scalar.handle.data.item()))
-
-    def elementwise(rewriter, node):
-        operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
-        return functools.reduce(lambda a, b: ast.BinOp(a, operator, b), map(rewriter.visit, node.values))
-
-    def assignment(rewriter, node):
-        return stock_assignment(rewriter, rewriter.generic_visit(node))
-    stock_launch, interpreter.InterpretedFunction.run = (interpreter.InterpretedFunction.run, launch)
-    stock_patch, interpreter._patch_lang_tensor = (interpreter._patch_lang_tensor, patch_tensor)
-    stock_assignment, interpreter.ASTTransformer.visit_Assign = (interpreter.ASTTransformer.visit_Assign, assignment)
-    interpreter.ASTTransformer.visit_BoolOp = elementwise
-    autotuner.Autotuner.do_bench = staticmethod(lambda call, **_: call() or [0.0])
-    libdevice.rsqrt = lambda x: tl.rsqrt(x)
-    torch.cuda.device.__init__ = lambda self, _: vars(self).update(idx=-1)
-
-
-def accept_cpu_tensors():
-    original = importlib.import_module('blksprs.utils.validation').validate_device
-
-    def validate_device(*tensors):
-        try:
-            original(*tensors)
-        except ValueError as error:
-            if 'must be on GPU' not in str(error):
-                raise
-    for name, module in list(sys.modules.items()):
-        if name.partition('.')[0] == 'blksprs' and vars(module).get('validate_device') is original:
-            vars(module)['validate_device'] = validate_device
-
-
-if DEVICE == "cpu":
-    interpret_triton()
-__import__('blksprs')
-if DEVICE == "cpu":
-    accept_cpu_tensors()
 if __name__ == "__main__":
     test()
     print("passed")
