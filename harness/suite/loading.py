@@ -239,7 +239,10 @@ def _modules(path: Path) -> Iterator[ModuleType]:
     if path.is_dir():
         files = [f for f in sorted(path.rglob("*.py")) if not f.name.startswith(("test_", "conftest"))]
     if not files or files[0].suffix != ".py":
-        raise UsageError(f"The suite {path} holds no Python code. Give a .py file or a folder of them.")
+        raise UsageError(
+            f"The suite {path} holds no Python code that can be imported. "
+            "Give a file whose name ends in .py, in lower case, or a folder of them."
+        )
     # A private name, so that a project's own `suites` package and ours never shadow each other.
     alias = "_suite_" + hashlib.sha256(bytes(folder)).hexdigest()[:12]
     if alias not in sys.modules:
