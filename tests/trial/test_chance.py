@@ -47,10 +47,8 @@ def test_a_race_that_both_releases_have_is_an_old_bug(statuses, rate):
     assert statuses(rate, rate) == {"pre-existing"}
 
 
-@pytest.mark.parametrize(
-    ("old_rate", "new_rate", "status"),
-    [(0, 0.3, "regressed"), pytest.param(0.3, 0, "fixed", marks=pytest.mark.extended)],
-)
+@pytest.mark.extended
+@pytest.mark.parametrize(("old_rate", "new_rate", "status"), [(0, 0.3, "regressed"), (0.3, 0, "fixed")])
 def test_a_race_in_one_release_is_a_difference(statuses, old_rate, new_rate, status):
     assert statuses(old_rate, new_rate) == {status}
 
@@ -96,7 +94,7 @@ def double(x):
 RIGHT = "def double(x):\n    return x * 2\n"
 
 
-@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize("side", [pytest.param("old", marks=pytest.mark.extended), "new"])
 def test_a_race_that_shows_once_is_neither_a_regression_nor_a_fix(compare, tmp_path, side):
     once = ONCE.format(mark=str(tmp_path / "mark"))
     done = compare(once, RIGHT) if side == "old" else compare(RIGHT, once)
