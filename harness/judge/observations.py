@@ -7,12 +7,14 @@ from typing import Any
 
 from harness.judge.reference import OutputKey, Reference
 from harness.judge.reference_source import Evaluation
-from harness.model.states import Fault
+from harness.model.states import Fault, Status
 from harness.worker.outcome import Outcome
 
 OLD = 0
 NEW = 1
 """The index of each side."""
+RIGHT_SIDE = {Status.REGRESSED: OLD, Status.FIXED: NEW}
+"""The statuses in which the releases differ, each with the side that is right."""
 
 
 @dataclass(frozen=True)

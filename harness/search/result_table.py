@@ -8,7 +8,7 @@ from harness.cases.case import CALL, Case, specs
 from harness.cases.input_class import InputClass
 from harness.judge import summaries
 from harness.judge.judgement import Result, Topic, values_of
-from harness.judge.observations import NEW, OLD
+from harness.judge.observations import RIGHT_SIDE
 from harness.model.finding import PLAIN_ERROR, Finding, finding_id
 from harness.model.states import Fault, Kind, State, Status
 from harness.recording.call_source import describe
@@ -158,8 +158,7 @@ class ResultTable:
     def known_steady(self) -> set[int]:
         """The sides that stayed steady in a case where the other one varied by itself."""
         varied = [cell for (_, topic), cell in self.cells.items() if topic.detail == Fault.FLAKY]
-        sides = {Status.REGRESSED: OLD, Status.FIXED: NEW}
-        return {side for status, side in sides.items() if any(cell.statuses[status] for cell in varied)}
+        return {side for status, side in RIGHT_SIDE.items() if any(cell.statuses[status] for cell in varied)}
 
     def _has_shown(self, case: Case, topic: Topic, status: Status) -> bool:
         classes = self._bugs[invocation_of(case.args).number, topic, status]

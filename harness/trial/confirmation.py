@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harness.cases import modes
 from harness.judge.judgement import Topic
-from harness.judge.observations import NEW, OLD
+from harness.judge.observations import NEW, OLD, RIGHT_SIDE
 from harness.model.states import Fault, State, Status
 from harness.suite.loading import Suites
 from harness.trial.execute import Executor
@@ -20,7 +20,6 @@ from harness.trial.run import run_trial
 from harness.worker.messages import RunRequest
 from harness.worker.outcome import Outcome
 
-_RIGHT_SIDE = {Status.REGRESSED: OLD, Status.FIXED: NEW}
 _RECENT_CALLS = 4
 _BY_CHANCE = (Fault.FLAKY, Fault.RACE)
 _TRIALS_IN_A_ROW = 5
@@ -80,12 +79,12 @@ class Confirmation:
         tested = {
             topic.aspect
             for topic, result in trial.results.items()
-            if result.status in _RIGHT_SIDE and result.culprit.fault in _BY_CHANCE
+            if result.status in RIGHT_SIDE and result.culprit.fault in _BY_CHANCE
         }
         return {
             claim
             for claim in _claims(trial)
-            if _RIGHT_SIDE[claim.status] in self._flaky_sides and claim.topic.aspect not in tested
+            if RIGHT_SIDE[claim.status] in self._flaky_sides and claim.topic.aspect not in tested
         }
 
     def _if_due_to_state(self, trial: Trial) -> Trial:
@@ -97,7 +96,7 @@ class Confirmation:
         doubtful = {
             topic: result
             for topic, result in trial.results.items()
-            if topic.aspect in trial.seldom_varied and result.status in _RIGHT_SIDE
+            if topic.aspect in trial.seldom_varied and result.status in RIGHT_SIDE
         }
         if not doubtful:
             return trial
@@ -160,7 +159,7 @@ def _claims(trial: Trial) -> set[_Claim]:
     return {
         _Claim(topic, result.status, tuple((side.state, side.exception) for side in result.sides))
         for topic, result in trial.results.items()
-        if result.status in _RIGHT_SIDE and result.culprit.fault not in _BY_CHANCE
+        if result.status in RIGHT_SIDE and result.culprit.fault not in _BY_CHANCE
     }
 
 
