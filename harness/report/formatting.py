@@ -37,12 +37,10 @@ def line_ranges(lines: Iterable[int]) -> str:
 
 
 def where(input_classes: Iterable[str], most: int | None) -> str:
-    classes = list(filter(None, input_classes))
+    classes = [name.removeprefix("with ") for name in input_classes if name]
     if "ordinary" in classes and most is not None:
         others = len(set(classes)) - 1
-        return "on ordinary inputs" + (
-            f" and in {counted(others, 'other class', 'other classes')}" if others else ""
-        )
+        return "on ordinary inputs" + (f" and {counted(others, 'other kind')}" if others else "")
     # A class that adds a factor to another one here says nothing more.
     parts = {name: set(name.split(", ")) for name in classes}
     plain = [

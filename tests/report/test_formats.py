@@ -125,6 +125,14 @@ def test_a_cause_stands_once_with_its_diff_and_all_that_it_broke(cli, monkeypatc
     assert cli("report", EXAMPLE, "--all").out.count("OLD BUG") > 7
 
 
+def test_what_was_not_checked_is_named_by_its_pass_or_as_performance(cli):
+    short, whole = (" ".join(cli("report", EXAMPLE, *flags).out.split()) for flags in ([], ["--all"]))
+    assert re.search(r"NOT CHECKED performance of \d+ ops, on some workloads: ", short)
+    assert "NOT CHECKED backward of adapt_layout, exp, softmax, with " in short
+    assert "performance of matmul, on the workload large, bfloat16: " in whole
+    assert "row_wise_sum, with gradients: " in whole
+
+
 def test_annotations_count_the_regressions_that_github_would_not_show(monkeypatch):
     report = store.load(EXAMPLE / "report.json")
     (regression,) = (entry for entry in digest.entries(report) if entry.tone == "bad")

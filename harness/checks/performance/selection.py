@@ -14,8 +14,8 @@ from harness.changes.marks import AT_IMPORT, Mark
 from harness.model.report import Source
 
 Key = TypeVar("Key")
-UNCHANGED = "it runs no changed code (--full times it)"
-SHARED = "its kernels are the same, and its changed host code was timed in others (--full times it)"
+UNCHANGED = "no changed code runs (--full times all)"
+SHARED = "the kernels are the same, and other workloads time the changed Python (--full times all)"
 _MOST_SUSPECTS = 3
 """For one piece of changed code: how many of the workloads that look slower, or faster, are timed."""
 

@@ -196,12 +196,8 @@ def not_checked(report: Report, most: Most) -> list[Entry]:
         if most and is_expected and (is_minor or len(made) >= max(2, surprises)):
             rest += group
             continue
-        which = _named_or_counted(list(dict.fromkeys(finding.op for finding in group)), most)
-        if not is_whole:
-            which += f" ({listed((finding.input_class for finding in group), most and 2, '; ')})"
-        made.append(
-            Entry("NOT CHECKED", "plain" if is_expected else "warning", f"{which}: {reason}", findings=group)
-        )
+        title = f"{_what_was_left_out(group, most)}: {reason}"
+        made.append(Entry("NOT CHECKED", "plain" if is_expected else "warning", title, findings=group))
 
     counts = []
     if rest:
@@ -216,6 +212,22 @@ def not_checked(report: Report, most: Most) -> list[Entry]:
     if counts:
         made.append(Entry("NOT CHECKED", "plain", "; ".join(counts), findings=rest))
     return made
+
+
+def _what_was_left_out(findings: list[Finding], most: Most) -> str:
+    ops = _named_or_counted(list(dict.fromkeys(finding.op for finding in findings)), most)
+    if _whole_ops(findings):
+        return ops
+    classes = list(dict.fromkeys(finding.input_class for finding in findings))
+    if all(finding.kind is Kind.PERFORMANCE for finding in findings):
+        if most and len(classes) > 1:
+            return f"performance of {ops}, on some workloads"
+        return (
+            f"performance of {ops}, on the workload{'s' * (len(classes) > 1)} {listed(classes, joint='; ')}"
+        )
+    if all(finding.aspect == "backward" for finding in findings):
+        ops = f"backward of {ops}"
+    return ", ".join(filter(None, [ops, where(classes, most and 2)]))
 
 
 def _whole_ops(findings: list[Finding]) -> bool:
