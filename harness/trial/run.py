@@ -14,13 +14,13 @@ from harness.common.errors import UsageError
 from harness.judge import addresses, stacks
 from harness.judge.admission import admitted
 from harness.judge.arrays import as_array
-from harness.judge.observations import Observations, Side
+from harness.judge.observations import RIGHT_SIDE, Observations, Side
 from harness.judge.outcomes import Results, faults_of, judge, judge_agreement, judge_outputs, judge_refusal
 from harness.judge.reference import Reference, from_oracle, from_results
 from harness.judge.reference_source import evaluation_of
 from harness.judge.rulings import with_rulings
 from harness.judge.status import worst
-from harness.model.states import Fault, State, Status
+from harness.model.states import Fault, State
 from harness.recording.ops import RecordedOp
 from harness.suite.loading import Suites
 from harness.suite.op import ASPECTS
@@ -34,8 +34,6 @@ from harness.trial.record import Trial, are_alike, shared_options, trial_of
 from harness.worker.messages import Poison, RunRequest
 from harness.worker.outcome import Outcome, PassResult
 from harness.worker.wire import Packed
-
-_DIFFERENCES = (Status.REGRESSED, Status.FIXED)
 
 
 def run_trial(
@@ -216,11 +214,11 @@ def _due_to_the_option(
     usual = next((each for each in shared_options(outcomes) if each.option == tried.option), None)
     if usual is None:
         return {}
-    if usual == tried or not any(each.status in _DIFFERENCES for each in results.values()):
+    if usual == tried or not any(each.status in RIGHT_SIDE for each in results.values()):
         return results
     as_it_was = dataclasses.replace(case.input_class, option=usual)
     control = run_trial(suites, executor, dataclasses.replace(case, input_class=as_it_was))
-    return {topic: each for topic, each in results.items() if control.status(topic) not in _DIFFERENCES}
+    return {topic: each for topic, each in results.items() if control.status(topic) not in RIGHT_SIDE}
 
 
 def _is_in_range(prepared: Prepared, executor: Executor) -> bool:
