@@ -93,7 +93,7 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none")
-@nox.parametrize("triton", OLDEST_AND_NEWEST_TRITON)
+@nox.parametrize("triton", OLDEST_AND_NEWEST_TRITON, ids=["oldest", "newest"])
 def device(session: nox.Session, triton: str) -> None:
     """Run the device's tests on the oldest and the newest Triton, after `nox -s tests`.
 
