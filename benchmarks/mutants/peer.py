@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -30,6 +31,7 @@ def passes(release: Release, cases: Sequence[Case]) -> set[tuple[int, str]]:
 
 def _passes(release: Release, cases: Sequence[Case]) -> set[tuple[int, str]]:
     alarm(_SECONDS)
+    warnings.simplefilter("ignore")  # Triton has one for most kernels of an old release.
     session, close = plain.imported(release), set()
     for number, case in enumerate(cases):
         op = session.suites.ops[case.op]
