@@ -159,7 +159,7 @@ def test_other_random_numbers_change_the_results_and_are_no_regression(compared)
     assert [(f.status, f.op) for f in findings] == [("changed", "toy.Dense")]
 
 
-@pytest.mark.parametrize("source", ["time.time_ns() % 997", "numpy.random.default_rng().random()"])
+@pytest.mark.parametrize("source", ["time.time_ns() % 10**7", "numpy.random.default_rng().random()"])
 @pytest.mark.parametrize(("edit", "expected"), [("-1 * x", "same"), ("x", "regressed")])
 def test_a_script_that_does_not_repeat_itself_is_compared_where_it_does(compared, source, edit, expected):
     package = TWICE + "def negated(x):\n    return -x"
