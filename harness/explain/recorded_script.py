@@ -118,7 +118,7 @@ def _call(writer: SourceWriter, invocation: model.Invocation) -> list[str]:
         )
     contexts = ["torch.no_grad()"] if invocation.no_grad else []
     if invocation.autocast:
-        contexts.append(f"torch.autocast(DEVICE, torch.{invocation.autocast})")
+        contexts.append(f"torch.autocast({writer.working_device}, torch.{invocation.autocast})")
     if contexts:
         return [*lines, f"with {', '.join(contexts)}:", f"    result = {call}"]
     return [*lines, f"result = {call}"]

@@ -18,6 +18,9 @@ class SourceWriter:
         """`tensor` gives the source of the tensor at a path."""
         self.case = case
         self.tensor = tensor
+        is_on_host = model.invocation_of(case.args).is_all_on_host(specs(case.args))
+        self.working_device = "'cpu'" if is_on_host else "DEVICE"
+        """The source of the device of its generators, and of autocast."""
         self.paths: list[str] = []
         """The package's names that the source so far needs."""
         self.is_exact = True
@@ -64,7 +67,7 @@ class SourceWriter:
             case Node.DEVICE:
                 return f"torch.device({'DEVICE' if details else repr('cpu')})"
             case Node.GENERATOR:
-                return f"torch.Generator(DEVICE).manual_seed({details + self.case.seed})"
+                return f"torch.Generator({self.working_device}).manual_seed({details + self.case.seed})"
             case Node.SLICE:
                 return f"slice({self.arguments(value, list(inside(value)), prefix)})"
             case Node.MAPPING:

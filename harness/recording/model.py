@@ -1,5 +1,6 @@
 """What a recording holds. docs/recordings.md describes the file."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -109,6 +110,10 @@ class Invocation(Struct, omit_defaults=True):
     """Those of them that the caller goes on to read, such as an `out` argument."""
     flaws: list[str] = []
     """What was amiss with the old release on the recorded call itself, and so says nothing of a variant."""
+
+    def is_all_on_host(self, paths: Collection[str]) -> bool:
+        """Whether the call takes tensors, at these paths, and none of them is on the card."""
+        return bool(paths) and set(paths) <= set(self.on_host)
 
 
 def invocation_of(args: Args) -> Invocation:

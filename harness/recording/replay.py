@@ -7,7 +7,7 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -36,10 +36,14 @@ class _Replay:
         self.invocation = model.invocation_of(args)
         self.args = {name: value for name, value in args.items() if name != CALL}
         given = {path: each for path, each in leaves(self.args) if isinstance(each, torch.Tensor)}
+        # A case's host tensors are there already. Those of a timed workload are not.
         self.tensors = {path: t.cpu() if path in self.invocation.on_host else t for path, t in given.items()}
         # Without a GPU, CUDA is there only for a release that gets the emulated one.
-        is_cuda = any(each.is_cuda for each in given.values()) if given else torch.cuda.is_available()
+        others = [each for path, each in given.items() if path not in self.invocation.on_host]
+        is_cuda = any(each.is_cuda for each in others) if others else torch.cuda.is_available()
         self.device = torch.device("cuda" if is_cuda else "cpu")
+        self.working_device = "cpu" if self.invocation.is_all_on_host(given) else self.device.type
+        """That of its generators, and of autocast."""
         self.initial_values: dict[str, str] = {}
         """Of the parameters that the recorded ones replace."""
 
@@ -69,7 +73,7 @@ class _Replay:
                 outputs |= {
                     f"self.{name}": each.detach() for name, each in made.named_buffers() if name in saved
                 }
-            return self._on_device(outputs | self.initial_values)
+            return outputs | self.initial_values
 
         return call
 
@@ -82,14 +86,7 @@ class _Replay:
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         if not self.invocation.autocast:
             return contextlib.nullcontext()
-        on_host = len(self.invocation.on_host) == len(self.tensors)
-        return torch.autocast("cpu" if on_host else self.device.type, dtype_named(self.invocation.autocast))
-
-    def _on_device(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        """The upstream gradients will be there."""
-        if not self.invocation.on_host or self.device.type == "cpu":
-            return outputs
-        return torch.utils._pytree.tree_map_only(torch.Tensor, lambda each: each.to(self.device), outputs)
+        return torch.autocast(self.working_device, dtype_named(self.invocation.autocast))
 
     def _run_optimizer(self) -> dict[str, Any]:
         parameters = {
@@ -138,11 +135,8 @@ class _Replay:
             case Node.DEVICE:
                 return self.device if details else torch.device("cpu")
             case Node.GENERATOR:
-                on_host = len(self.invocation.on_host) == len(self.tensors) > 0
                 # The global seed is the same on both sides, and changes when other draws are wanted.
-                return torch.Generator("cpu" if on_host else self.device).manual_seed(
-                    details + torch.initial_seed()
-                )
+                return torch.Generator(self.working_device).manual_seed(details + torch.initial_seed())
             case Node.SLICE:
                 return slice(*self._built(value, prefix).values())
             case Node.MAPPING:
@@ -200,7 +194,10 @@ class _Replay:
             given[next(iter(details.positional), "params")] = parameters
         positional = [given.pop(name) for name in details.positional]
         # Initial weights are drawn at random, and are then replaced. The call must not seem random for that.
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
+            _fresh_memory_as_nan(),
+        ):
             made = names.own(self.module, details.path)(*positional, **given)
         for name, attribute in value.get(ATTRIBUTES, {}).items():
             if not name.startswith("_"):
@@ -209,6 +206,18 @@ class _Replay:
             self.initial_values |= _initial_values(made, prefix)
             _load(made.to("cpu" if details.on_host else self.device), details, self._built(value, prefix))
         return made
+
+
+@contextlib.contextmanager
+def _fresh_memory_as_nan() -> Iterator[None]:
+    """A layer is made on the host, where the guards may not watch. torch's deterministic mode fills it."""
+    usual = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(usual or "warn")
+    try:
+        yield
+    finally:
+        if torch.is_deterministic_algorithms_warn_only_enabled():  # Else the constructor changed it.
+            torch.set_deterministic_debug_mode(usual)
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import random
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -35,7 +34,8 @@ from harness.worker.call_trace import TRACE
 from harness.worker.comparison_log import ComparisonLog
 from harness.worker.failures import classify
 from harness.worker.gradient_sums import GradientSums
-from harness.worker.guards import AllocatorGuards, Guards, HookGuards, storage_bytes
+from harness.worker.guards import AllocatorGuards, Guards, HookGuards
+from harness.worker.input_writes import Given, snapshots_of
 from harness.worker.line_coverage import COVERAGE
 from harness.worker.messages import RunRequest
 from harness.worker.option_watch import OptionWatch
@@ -44,26 +44,15 @@ from harness.worker.session import Session
 from harness.worker.wire import Packed
 
 
-@dataclass(frozen=True)
-class _Given:
-    """A tensor that the release was handed."""
-
-    key: str
-    """As an op's `overwrites` names it."""
-    name: str
-    tensor: torch.Tensor
-    may_change: bool
-
-
 def run_case(
     session: Session, request: RunRequest, forward_done: Callable[[Outcome], None] = lambda _: None
 ) -> Outcome:
     case = request.case.case()
     op = op_of(session.suites, case)
-    guards: Guards = HookGuards(session.device, request.poison)
+    on_host = invocation_of(case.args).on_host if CALL in case.args else []
+    guards: Guards = HookGuards(session.device, request.poison, bool(on_host))
     if session.emulator:
-        has_host_tensors = CALL in case.args and bool(invocation_of(case.args).on_host)
-        guards = AllocatorGuards(session.emulator, request.poison, has_host_tensors)
+        guards = AllocatorGuards(session.emulator, request.poison, bool(on_host))
     outcome = Outcome()
     COVERAGE.take()  # What extensions did for an earlier request is not this case's.
     TRACE.reset(case.config)
@@ -72,8 +61,9 @@ def run_case(
     TRACE.comparisons = ComparisonLog(session.root, session.owns) if request.logs_comparisons else None
     session.seed(case.seed + request.draw, is_recorded=CALL in case.args)
 
-    inputs = _place(request.inputs, all_layouts(op, case), guards, "`{}`")
-    given = [_Given(path, f"`{path}`", tensor, may_overwrite(op, path)) for path, tensor in inputs.items()]
+    devices = {path: "cpu" if path in on_host else session.tensor_device for path in request.inputs}
+    inputs = _place(request.inputs, all_layouts(op, case), devices, guards, "`{}`")
+    given = [Given(path, f"`{path}`", tensor, may_overwrite(op, path)) for path, tensor in inputs.items()]
     passed, leaves = with_autograd(session, case, inputs)
     sums = GradientSums(passed)
     outputs: Tensors = {}
@@ -107,9 +97,10 @@ def run_case(
     forward_done(outcome)
     sums.watch(outputs)
     name = "the gradient of `{}`"
-    gradients = _place(upstream, gradient_layouts(case, upstream), guards, name)
+    devices = {key: outputs[key].device.type for key in upstream}
+    gradients = _place(upstream, gradient_layouts(case, upstream), devices, guards, name)
     given += [
-        _Given("gradient", name.format(key), each, "gradient" in op.overwrites)
+        Given("gradient", name.format(key), each, "gradient" in op.overwrites)
         for key, each in gradients.items()
     ]
     with _observed(session, outcome.backward, guards, given), session.form(case):
@@ -128,9 +119,11 @@ def _generator_states(session: Session) -> list[object]:
     return states
 
 
-def _place(values: Tensors, layouts: Mapping[str, Layout], guards: Guards, name: str) -> Tensors:
+def _place(
+    values: Tensors, layouts: Mapping[str, Layout], devices: Mapping[str, str], guards: Guards, name: str
+) -> Tensors:
     laid_out = arranged(values, layouts, guards.gap_value)
-    return {key: guards.protect(name.format(key), tensor) for key, tensor in laid_out.items()}
+    return {key: guards.protect(name.format(key), tensor, devices[key]) for key, tensor in laid_out.items()}
 
 
 def _forward(
@@ -238,10 +231,9 @@ def record_error(session: Session, result: PassResult, error: BaseException) -> 
 
 
 @contextlib.contextmanager
-def _observed(session: Session, result: PassResult, guards: Guards, given: list[_Given]) -> Iterator[None]:
+def _observed(session: Session, result: PassResult, guards: Guards, given: list[Given]) -> Iterator[None]:
     """Record in `result` how the body ended and which memory it touched."""
-    contents = _contents(given)
-    sizes = [each.tensor.untyped_storage().nbytes() for each in given]
+    snapshots = snapshots_of(given)
     session.synchronise()  # The release may use another stream than the one that fills its inputs.
     usual_settings = settings.snapshot()
     result.state = State.RETURNED
@@ -263,27 +255,5 @@ def _observed(session: Session, result: PassResult, guards: Guards, given: list[
     breached = guards.breached()
     if breached:
         result.faults.setdefault(Fault.WRITES_OUTSIDE, f"beside {breached}")
-    if not torch.equal(_contents(given), contents):
-        for each, before in zip(given, contents.split(sizes), strict=True):
-            _note_writes(each, before, result)
-
-
-def _contents(given: list[_Given]) -> torch.Tensor:
-    """A copy of all their storages, end to end, so that one comparison shows that none has changed."""
-    return torch.cat([storage_bytes(each.tensor) for each in given]) if given else torch.empty(0)
-
-
-def _note_writes(given: _Given, before: torch.Tensor, result: PassResult) -> None:
-    tensor = given.tensor
-    now = storage_bytes(tensor)
-    if now.shape != before.shape or torch.equal(now, before):
-        return
-    changed = (now != before).view(-1, tensor.element_size()).any(1)
-    inside = torch.zeros_like(changed)
-    inside.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(True)
-    if bool((changed & ~inside).any()):
-        result.faults.setdefault(Fault.WRITES_OUTSIDE, f"between the elements of {given.name}")
-    if bool((changed & inside).any()):
-        result.overwritten.append(given.key)
-        if not given.may_change:
-            result.faults.setdefault(Fault.OVERWRITES, given.name)
+    for snapshot in snapshots:
+        snapshot.note_writes(result)

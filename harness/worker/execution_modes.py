@@ -18,9 +18,12 @@ _DELAY_CYCLES = 50_000_000
 
 
 def autocast(prepare: Prepare, inputs: Tensors, session: Session) -> Any:
-    is_cuda = any(tensor.is_cuda for tensor in inputs.values())
-    with torch.autocast("cuda" if is_cuda else session.device, torch.float16):
+    with torch.autocast("cpu" if _are_on_host(inputs) else session.tensor_device, torch.float16):
         return prepare()()
+
+
+def _are_on_host(inputs: Tensors) -> bool:
+    return bool(inputs) and not any(tensor.is_cuda for tensor in inputs.values())
 
 
 def compiled(prepare: Prepare, inputs: Tensors, session: Session) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -48,8 +49,8 @@ class Guards(ABC):
     def watching(self) -> contextlib.AbstractContextManager[None]: ...
 
     @abstractmethod
-    def protect(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        """A copy on the device with the same strides, whose storage is exactly as large and has bands."""
+    def protect(self, name: str, tensor: torch.Tensor, device: str) -> torch.Tensor:
+        """A copy on that device with the same strides, whose storage is exactly as large and has bands."""
 
     @abstractmethod
     def breached(self) -> str | None:
@@ -62,19 +63,22 @@ class AllocatorGuards(Guards):
     def __init__(self, emulator: DeviceLibrary, poison: Poison, watches_host: bool) -> None:
         super().__init__(poison)
         self._emulator = emulator
-        self._on_host = HookGuards("cpu", poison) if watches_host else None
+        self._on_host = HookGuards("cpu", poison, watches_host)
+        self._watches_host = watches_host
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         self._emulator.take_roundings()
-        on_host = self._on_host.watching() if self._on_host else contextlib.nullcontext()
+        on_host = self._on_host.watching() if self._watches_host else contextlib.nullcontext()
         try:
             with self._emulator.filling(self._fresh), on_host:
                 yield
         finally:
             TRACE.rounds_to |= self._emulator.take_roundings()
 
-    def protect(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    def protect(self, name: str, tensor: torch.Tensor, device: str) -> torch.Tensor:
+        if device == "cpu":
+            return self._on_host.protect(name, tensor, device)
         storage = storage_bytes(tensor).to("cuda").untyped_storage()
         empty = torch.empty(0, dtype=tensor.dtype, device="cuda")
         return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -83,31 +87,32 @@ class AllocatorGuards(Guards):
         size = self._emulator.take_breach()
         if size:
             return f"a tensor of {size} bytes"
-        return self._on_host.breached() if self._on_host else None
+        return self._on_host.breached()
 
 
 class HookGuards(OperatorHook, Guards):
     """On a real GPU and on the CPU, where a hook must replace what torch's operators allocate."""
 
-    def __init__(self, device: str, poison: Poison) -> None:
+    def __init__(self, device: str, poison: Poison, watches_host: bool) -> None:
         OperatorHook.__init__(self, device)
         Guards.__init__(self, poison)
-        self._device = device
-        self._banded: list[_Banded] = []
+        self._watched = {device, "cpu"} if watches_host else {device}
+        self._banded: dict[str, list[_Banded]] = defaultdict(list)
+        """By device."""
 
-    def protect(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    def protect(self, name: str, tensor: torch.Tensor, device: str) -> torch.Tensor:
         """The copy is queued on the current stream, and not waited for."""
         size = tensor.untyped_storage().nbytes()
         if not size:
-            return tensor.to(self._device)
+            return tensor.to(device)
         # As wide as the tensor would be if it were dense: a wrong stride reaches about that far.
         wanted = min(max(size, tensor.nbytes, 4096), _WIDEST_BAND)
         band = math.ceil(wanted / _ALIGNMENT) * _ALIGNMENT
-        whole = torch.full((size + 2 * band,), self._outside, dtype=torch.uint8, device=self._device)
+        whole = torch.full((size + 2 * band,), self._outside, dtype=torch.uint8, device=device)
         whole[band:-band].copy_(storage_bytes(tensor), non_blocking=True)
-        self._banded.append(_Banded(name, whole[:band], whole[-band:]))
+        self._banded[device].append(_Banded(name, whole[:band], whole[-band:]))
         storage = whole.untyped_storage()[band : band + size]
-        empty = torch.empty(0, dtype=tensor.dtype, device=self._device)
+        empty = torch.empty(0, dtype=tensor.dtype, device=device)
         return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def before(self, operator: Any, args: Any) -> None:
@@ -125,20 +130,26 @@ class HookGuards(OperatorHook, Guards):
         if name not in UNINITIALISED and name not in _FILLED:
             return result
         plain = type(result) is torch.Tensor and result.layout == torch.strided and "out" not in kwargs
-        if not plain or result.device.type != self._device or not result.numel():
+        if not plain or result.device.type not in self._watched or not result.numel():
             return result
         if name in UNINITIALISED:
             storage_bytes(result).fill_(self._fresh)
-        return self.protect(f"a new tensor of shape {list(result.shape)}", result)
+        if kwargs.get("pin_memory"):  # A copy between bands would not be pinned.
+            return result
+        return self.protect(f"a new tensor of shape {list(result.shape)}", result, result.device.type)
 
     def breached(self) -> str | None:
-        bands = [band for banded in self._banded for band in (banded.before, banded.after)]
+        names = [self._first_breached(tensors) for tensors in self._banded.values()]
+        return next(filter(None, names), None)
+
+    def _first_breached(self, tensors: list[_Banded]) -> str | None:
+        bands = [band for banded in tensors for band in (banded.before, banded.after)]
         batches = (bands[start : start + _BANDS_AT_ONCE] for start in range(0, len(bands), _BANDS_AT_ONCE))
         # One wait for all: on a GPU that many workers share, each wait is for a turn.
-        if not bands or not torch.stack([(torch.cat(each) != self._outside).any() for each in batches]).any():
+        if not torch.stack([(torch.cat(each) != self._outside).any() for each in batches]).any():
             return None
         found = None
-        for banded in self._banded:
+        for banded in tensors:
             if bool((torch.cat([banded.before, banded.after]) != self._outside).any()):
                 found = found or banded.name
                 banded.before.fill_(self._outside)

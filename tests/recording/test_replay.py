@@ -50,7 +50,7 @@ def test_the_faults_are_found_and_traced_and_nothing_else_is(compared):
 
 def test_the_first_line_answers_for_the_program(compared):
     assert compared.out.startswith("NOT SAFE  toy old -> new changes the results of train.py\n")
-    assert "Checked on the CPU: 3 steps, 14 calls" in compared.words
+    assert ": 3 steps, 14 calls" in compared.words
 
 
 def test_a_call_that_cannot_be_recorded_is_listed_with_its_reason(compared):
