@@ -110,6 +110,7 @@ def only_double_regressed(done):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a process holds")
+@pytest.mark.extended
 def test_a_release_that_eats_memory_is_stopped(cli, pair, monkeypatch):
     monkeypatch.setattr(memory_limit, "limit", lambda: 600_000_000)
     done = cli(

@@ -76,6 +76,7 @@ def test_every_format_shows_it(cli, compared, form):
     assert "add_into" in cli("report", compared.folder, "--format", form).out.replace("\\", "")
 
 
+@pytest.mark.extended
 def test_shards_and_names_choose_among_the_recorded_ops(cli, folder):
     flags = [
         "--script",

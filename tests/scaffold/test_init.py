@@ -61,6 +61,7 @@ def test_of_two_projects_with_kernels_the_user_chooses(cli, write, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_library_that_has_moved_on_is_capped(cli, write, tmp_path):
     for version, code in (("1.0", "NAME = 1"), ("1.1", "NAME = 1"), ("2.0", "")):
         wheel(tmp_path / "wheels", version, code, name="library")

@@ -142,6 +142,7 @@ def square(x):
 """
 
 
+@pytest.mark.extended
 def test_a_gradient_that_differs_from_the_derivative_on_purpose_is_not_fixed_by_losing_that(gate):
     edits = {"y.detach()": "y", "sin().detach()": "sin()", "no_grad": "enable_grad", "-0.6 * g": "2 * g", "g.clamp(-0.1, 0.1)": "g", "g * x": "2 * g * x"}  # fmt: skip
     deliberate = {"partly_stopped", "without_grad", "reversed_", "clipped"}

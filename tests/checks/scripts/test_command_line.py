@@ -45,6 +45,7 @@ def test_a_fault_that_only_the_run_shows_has_its_step_and_its_hunk(gate):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_graph_break_fails_a_script_that_asks_for_one_graph(gate):
     script = "torch.compile(toy.twice, fullgraph=True)(torch.ones(3))"
     done = gate(TWICE, {"return x + x": "print(end=''); return x + x"}, script, "--no-causes")
@@ -113,6 +114,7 @@ def test_a_damaged_notebook_is_refused(gate, text):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_cause_names_the_package_among_several(cli, index, write, tmp_path):
     for version, factor in (("1.0", 2), ("2.0", 3)):
         wheel(index.folder, version, f"FACTOR = {factor}", "scale")

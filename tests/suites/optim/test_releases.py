@@ -39,6 +39,7 @@ def test_the_place_of_eps_is_read_from_one_step():
     assert not adds_eps_first(optim.AdamP)
 
 
+@pytest.mark.extended
 def test_fairseq_keeps_its_update_and_changes_its_choice(tmp_path):
     found = findings(tmp_path, "compare", "fairseq==0.9.0", "fairseq==0.12.2", "--no-causes")
     assert found["fairseq_adam.forward.ordinary"]["status"] == "same"
