@@ -7,6 +7,7 @@ from collections.abc import Iterable
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_PREPOSITIONS = ("as ", "at ", "in ", "on ", "with ")
 
 
 def printable(text: str) -> str:
@@ -37,7 +38,7 @@ def line_ranges(lines: Iterable[int]) -> str:
 
 
 def where(input_classes: Iterable[str], most: int | None) -> str:
-    classes = [name.removeprefix("with ") for name in input_classes if name]
+    classes = list(filter(None, input_classes))
     if "ordinary" in classes and most is not None:
         others = len(set(classes)) - 1
         return "on ordinary inputs" + (f" and {counted(others, 'other kind')}" if others else "")
@@ -55,4 +56,5 @@ def where(input_classes: Iterable[str], most: int | None) -> str:
         f"{start} {' or '.join(filter(None, [', '.join(ends[:-1]), ends[-1]]))}".strip()
         for start, ends in endings.items()
     ]
-    return f"with {listed(phrases, most, '; ')}" if phrases else ""
+    said = listed(phrases, most, "; ")
+    return f"with {said}" if said and not said.startswith(_PREPOSITIONS) else said

@@ -16,6 +16,7 @@ from harness.model.finding import Cause, Evidence, Finding
 from harness.model.report import Report, Target
 from harness.model.states import State, Status
 from harness.report import annotations, digest, html, markdown, store
+from harness.report.formatting import where
 from harness.report.short_names import shortener
 
 ROOT = Path(__file__).parents[2]
@@ -131,6 +132,21 @@ def test_what_was_not_checked_is_named_by_its_pass_or_as_performance(cli):
     assert "NOT CHECKED backward of adapt_layout, exp, softmax, with " in short
     assert "performance of matmul, on the workload large, bfloat16: " in whole
     assert "row_wise_sum, with gradients: " in whole
+
+
+@pytest.mark.parametrize(
+    ("classes", "words"),
+    [
+        (["rank 1", "rank 4"], "with rank 1 or 4"),
+        (["input sliced"], "with input sliced"),
+        (["at train.py:7"], "at train.py:7"),
+        (["as recorded"], "as recorded"),
+        (["ordinary", "ties", "zeros"], "on ordinary inputs and 2 other kinds"),
+        ([""], ""),
+    ],
+)
+def test_kinds_of_input_read_as_a_phrase(classes, words):
+    assert where(classes, 2) == words
 
 
 def test_annotations_count_the_regressions_that_github_would_not_show(monkeypatch):
