@@ -25,7 +25,7 @@ def functions(
         return None
 
     padded = side.fault is Fault.READS_OUTSIDE
-    tensors = Tensors(op, case, inliner, ".to(DEVICE)", padded)
+    tensors = Tensors(op, case, inliner, padded)
     lines = ["inputs = {", *(f"    {path!r}: {code}," for path, code in tensors.inputs().items()), "}"]
     if side.fault is Fault.OVERWRITES:
         lines.append("given = [(tensor, tensor.detach().clone()) for tensor in inputs.values()]")

@@ -55,7 +55,7 @@ def functions(
     inliner.add(op.oracle, "oracle")
     inliner.add(package.calls[op.name], "call")
     run = _run(op, case, reference if aspect == "backward" else None, inliner, bool(defaults))
-    parts = [function("test()", check), function("run(function, wide=None, fill=None)", run)]
+    parts = [function("test()", check), function("run(function, device=DEVICE, wide=None, fill=None)", run)]
     if defaults:
         parts.insert(0, "DEFAULTS = {}  # What the package chooses for the options that are left out.")
     return parts
@@ -80,7 +80,8 @@ def _check(aspect: str, side: Evidence, reference: Reference) -> list[str]:
         return []
     lines = [
         f"actual = run(call)[{key(side.output)}]",
-        f"expected = run(oracle, torch.float64)[{key(side.output)}]",
+        # On the CPU, as in a comparison: an oracle need not put its own tensors beside its arguments.
+        f"expected = run(oracle, 'cpu', torch.float64)[{key(side.output)}]",
     ]
     if expected[side.output].dtype == TEXT:
         return [*lines, "assert actual == expected, (actual, expected)"]
@@ -96,7 +97,7 @@ def _check(aspect: str, side: Evidence, reference: Reference) -> list[str]:
 
 def _run(op: Op, case: Case, reference: Reference | None, inliner: Inliner, has_defaults: bool) -> list[str]:
     """The body of a function that builds the inputs, makes one call and returns its results by name."""
-    tensors = Tensors(op, case, inliner, ".to(DEVICE, wide)", padded=True)
+    tensors = Tensors(op, case, inliner, padded=True, device="device", dtype="wide")
     upstream = reference.upstream if reference else {}
     written = tensors.inputs()
     written |= {

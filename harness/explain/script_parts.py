@@ -28,13 +28,16 @@ SEEN_BY_THE_DEVICE = (Fault.WRITES_OUTSIDE, Fault.RACE, Fault.DIVERGENT_BARRIER,
 
 
 class Tensors:
-    """Writes a case's tensors. `convert` goes on the end of each float tensor's values."""
+    """Writes a case's tensors. `device` and `dtype` are the script's variables for where floats end up."""
 
-    def __init__(self, op: Op, case: Case, inliner: Inliner, convert: str, padded: bool) -> None:
+    def __init__(
+        self, op: Op, case: Case, inliner: Inliner, padded: bool, device: str = "DEVICE", dtype: str = ""
+    ) -> None:
         self.op = op
         self.case = case
         self.inliner = inliner
-        self.convert = convert
+        self.move = f".to({device})"
+        self.convert = f".to({device}, {dtype})" if dtype else self.move
         self.padded = padded
         """Whether each is surrounded by the variable `fill`."""
 
@@ -77,7 +80,7 @@ class Tensors:
             if not values.numel():
                 code += f".reshape({list(values.shape)})"
             is_float = isinstance(spec, Data) and values.is_floating_point()
-            return code + (self.convert if is_float else ".to(DEVICE)")
+            return code + (self.convert if is_float else self.move)
         code = f"{self.inliner.add(standalone.normal)}({list(spec.shape)}, seed={seed_for(case.seed, path)})"
         value_class = case.input_class.values
         if value_class in DRAWN and spec.extremes:
