@@ -11,14 +11,14 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def test():
     actual = run(call)['output.0']
-    expected = run(oracle, torch.float64)['output.0']
+    expected = run(oracle, 'cpu', torch.float64)['output.0']
     assert actual.shape == expected.shape, (actual.shape, expected.shape)
 
 
-def run(function, wide=None, fill=None):
+def run(function, device=DEVICE, wide=None, fill=None):
     inputs = {
-        'x': padded(normal([1, 32, 32], seed=501786808).to(torch.float32).to(DEVICE, wide), fill).requires_grad_(),
-        'layout': torch.tensor([[[True]]], dtype=torch.bool).to(DEVICE),
+        'x': padded(normal([1, 32, 32], seed=501786808).to(torch.float32).to(device, wide), fill).requires_grad_(),
+        'layout': torch.tensor([[[True]]], dtype=torch.bool).to(device),
     }
     args = {'x': inputs['x'], 'layout': inputs['layout'], 'block': 32, 'block_to': 16}
     before = {name: each.detach().clone() for name, each in inputs.items() if name not in []}

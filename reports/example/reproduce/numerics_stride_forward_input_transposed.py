@@ -10,15 +10,15 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def test():
     actual = run(call)['output.0']
-    expected = run(oracle, torch.float64)['output.0']
+    expected = run(oracle, 'cpu', torch.float64)['output.0']
     assert actual.shape == expected.shape, (actual.shape, expected.shape)
     expected = expected.to(torch.int64).double()
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
-def run(function, wide=None, fill=None):
+def run(function, device=DEVICE, wide=None, fill=None):
     inputs = {
-        'x': padded(transposed(normal([2, 2], seed=4247475999).to(torch.float32).to(DEVICE, wide), fill or 0), fill),
+        'x': padded(transposed(normal([2, 2], seed=4247475999).to(torch.float32).to(device, wide), fill or 0), fill),
     }
     args = {'x': inputs['x']}
     before = {name: each.detach().clone() for name, each in inputs.items() if name not in []}

@@ -12,9 +12,9 @@ def test():
     run(call)
 
 
-def run(function, wide=None, fill=None):
+def run(function, device=DEVICE, wide=None, fill=None):
     inputs = {
-        'x': padded(normal([], seed=4247475999).to(torch.float32).to(DEVICE, wide), fill),
+        'x': padded(normal([], seed=4247475999).to(torch.float32).to(device, wide), fill),
     }
     args = {'x': inputs['x']}
     before = {name: each.detach().clone() for name, each in inputs.items() if name not in []}
