@@ -10,7 +10,7 @@ from harness.report.digest.entry import Entry, Line, Tone, joined, place_of
 from harness.report.formatting import counted, listed
 from harness.report.summary import is_time
 
-_MOST_OPS = 3
+_MOST_OPS = 2
 
 
 def of_ops(
